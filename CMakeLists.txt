@@ -1,0 +1,21 @@
+cmake_minimum_required(VERSION 3.25)
+project(quaver VERSION 0.1.0 DESCRIPTION "FP8 transformer training for the H100" LANGUAGES CXX)
+
+option(QUAVER_CUDA "Build the CUDA backend if a CUDA toolkit is found" ON)
+option(QUAVER_TESTS "Build the tests" ON)
+option(QUAVER_WERROR "Treat compiler warnings as errors" OFF)
+
+include(cmake/compiler.cmake)
+include(cmake/targets.cmake)
+include(cmake/cuda.cmake)
+
+add_subdirectory(core)
+add_subdirectory(kernels)
+add_subdirectory(fp8)
+add_subdirectory(layers)
+add_subdirectory(engine)
+add_subdirectory(tools)
+if(QUAVER_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

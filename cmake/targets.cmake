@@ -1,0 +1,29 @@
+# quaver_library(NAME [PUBLIC libs...] [PRIVATE libs...])
+# The static library quaver_NAME, from every source file of the calling folder.
+function(quaver_library name)
+  cmake_parse_arguments(ARG "" "" "PUBLIC;PRIVATE" ${ARGN})
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp *.cu)
+  add_library(quaver_${name} STATIC ${sources})
+  target_include_directories(quaver_${name} PUBLIC ${PROJECT_SOURCE_DIR})
+  target_link_libraries(quaver_${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
+endfunction()
+
+# quaver_test(NAME libs...)
+# The GoogleTest program test_NAME, from every source file of the calling folder.
+function(quaver_test name)
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  add_executable(test_${name} ${sources})
+  target_link_libraries(test_${name} PRIVATE quaver_test_support GTest::gmock GTest::gtest_main ${ARGN})
+  target_compile_options(test_${name} PRIVATE -O0)
+  set_target_properties(test_${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  gtest_discover_tests(test_${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
+endfunction()
+
+# Adds every subfolder of the calling folder that has a CMakeLists.txt.
+function(quaver_add_subfolders)
+  file(GLOB lists CONFIGURE_DEPENDS */CMakeLists.txt)
+  foreach(list IN LISTS lists)
+    cmake_path(GET list PARENT_PATH folder)
+    add_subdirectory(${folder})
+  endforeach()
+endfunction()

@@ -1,0 +1,6 @@
+find_package(fmt REQUIRED)
+find_package(spdlog REQUIRED)
+find_package(Threads REQUIRED)
+quaver_library(core PUBLIC fmt::fmt Threads::Threads PRIVATE spdlog::spdlog_header_only)
+# The codecs' loops vectorise.
+set_source_files_properties(convert.cpp PROPERTIES COMPILE_OPTIONS -O3)

@@ -1,0 +1,1 @@
+quaver_add_subfolders()

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/dtype.h"
+#include "fp8/recipe.h"
+#include "layers/models/model_spec.h"
+
+namespace quaver {
+
+enum class DeviceChoice : uint8_t { automatic, cuda, cpu };
+enum class OptimizerLevel : uint8_t { o0, o1, o2, o3 };
+
+struct RunConfig {
+  std::filesystem::path dir;  // default: runs/<the config file's stem> under the working directory
+  uint64_t seed = 1;
+  DeviceChoice device = DeviceChoice::automatic;
+  bool deterministic = false;
+  double timeout_s = 600;
+  double time_limit_s = 0;  // save and stop after this long; 0 is no limit
+  bool cuda_graph = true;
+};
+
+struct DataConfig {
+  std::vector<std::filesystem::path> train;  // may be empty for `bench` and `plan`
+  std::vector<std::filesystem::path> validation;
+  double validation_fraction = 0.1;
+  std::string tokenizer = "bytes";  // or an absolute path
+  int64_t sequence = 1024;
+  int64_t target_sequence = 0;  // above 0 exactly for t5
+  int64_t predictions = 0;      // above 0 exactly for bert
+};
+
+struct TrainConfig {
+  int64_t steps = 1000;
+  int64_t batch = 64;
+  std::optional<int64_t> micro_batch;  // empty is auto; else it divides `batch`
+  int64_t eval_every = 250;
+  int64_t eval_samples = 0;  // caps evaluations during training; 0 is the whole validation set
+  int64_t checkpoint_every = 250;
+  int64_t keep = 2;
+  Recompute recompute = Recompute::none;
+  std::optional<int64_t> stop_at;
+  int64_t head_chunk = 0;  // tokens whose logits exist at once; 0 is auto
+  int64_t max_skipped_in_a_row = 25;
+  std::string sample_prompt = "\n";  // a decoder's run ends with a sample that continues this
+  int64_t sample_tokens = 0;         // its length; 0 is no sample
+};
+
+struct OptimizerConfig {
+  // lr, min_lr (default lr / 10), warmup, schedule, decay_steps (default steps / 5); steps is train.steps.
+  Schedule schedule;
+  std::array<double, 2> betas = {0.9, 0.95};
+  double eps = 1e-8;
+  double weight_decay = 0.1;
+  double clip = 1.0;        // 0 is off
+  double spike_factor = 0;  // skip a step whose loss or gradient norm is this many times the recent mean
+  OptimizerLevel level = OptimizerLevel::o0;
+};
+
+struct PrecisionConfig {
+  DType dtype = DType::bf16;      // activations
+  DType parameters = DType::f32;  // the weights that the optimizer updates: fp32, or equal to dtype
+  double loss_scale = 65536;      // fp16 only: the first value of the dynamic loss scale
+};
+
+struct ParallelConfig {
+  int64_t tensor = 1;
+  int zero = 1;
+};
+
+struct LoraConfig {
+  int64_t rank = 0;
+  double alpha = 16;
+};
+
+// A checked config, with every default resolved and every path absolute.
+struct Config {
+  RunConfig run;
+  ModelSpec model;
+  std::optional<std::filesystem::path> model_from;
+  DataConfig data;
+  TrainConfig train;
+  OptimizerConfig optimizer;
+  PrecisionConfig precision;
+  Recipe fp8;
+  ParallelConfig parallel;
+  LoraConfig lora;
+};
+
+}  // namespace quaver

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace quaver {
+
+// The ids that objectives and documents need. A tokenizer has those that its vocabulary defines.
+struct SpecialTokens {
+  std::optional<std::int32_t> bos, eos, pad, cls, sep, mask;
+  std::vector<std::int32_t> sentinels;  // <extra_id_0>, <extra_id_1>, ...
+};
+
+// All methods may be called from several threads at once.
+class Tokenizer {
+ public:
+  virtual ~Tokenizer() = default;
+
+  // Appends the ids of `text`, with no template around them.
+  virtual void encode(std::string_view text, std::vector<std::int32_t>& ids) const = 0;
+  // The ids of `text` inside the tokenizer's template: [CLS] text [SEP], <s> text, text </s>.
+  virtual std::vector<std::int32_t> encode_with_template(std::string_view text) const = 0;
+  // An id that the vocabulary lacks is written as <|id|>.
+  virtual std::string decode(std::span<const std::int32_t> ids) const = 0;
+
+  virtual std::int64_t vocab_size() const = 0;
+  virtual const SpecialTokens& special() const = 0;
+  // Differs between tokenizers that may give different ids.
+  virtual std::uint64_t fingerprint() const = 0;
+};
+
+// The ids that the byte tokenizer adds after its 256.
+enum class ByteSpecials : std::uint8_t {
+  none,
+  masking,  // pad, cls, sep, mask
+  spans,    // pad, eos and the sentinels
+};
+
+// `name` is "bytes", a tokenizer.json, a SentencePiece model or a folder with one.
+std::unique_ptr<Tokenizer> load_tokenizer(const std::string& name,
+                                          ByteSpecials specials = ByteSpecials::none);
+
+}  // namespace quaver

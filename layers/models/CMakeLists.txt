@@ -1,0 +1,1 @@
+quaver_library(models PUBLIC quaver_core)

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "layers/layer_spec.h"
+
+namespace quaver {
+
+enum class Family : uint8_t { gpt, bert, t5, llama, internlm, qwen2 };
+enum class Positions : uint8_t { learned, rotary, relative };
+enum class RopeScaling : uint8_t { none, linear, dynamic, llama3 };
+
+struct RopeSpec {
+  double theta = 10000;
+  RopeScaling scaling = RopeScaling::none;
+  double factor = 1;
+  double low_freq_factor = 1;         // llama3
+  double high_freq_factor = 4;        // llama3
+  int64_t original_positions = 8192;  // llama3; dynamic scaling starts at ModelSpec::max_positions
+};
+
+// A whole model, with every default resolved.
+struct ModelSpec {
+  Family family = Family::gpt;
+  int64_t layers = 12;
+  int64_t decoder_layers = 0;  // above 0 only for an encoder-decoder
+  int64_t vocab = 256;
+  LayerSpec layer;
+
+  Positions positions = Positions::learned;
+  int64_t max_positions = 1024;
+  RopeSpec rope;
+  int64_t relative_buckets = 32;
+  int64_t relative_max_distance = 128;
+  int64_t token_types = 0;
+
+  bool tied = true;  // the head reads the token embedding
+  // For MaskType::arbitrary: [sequence, sequence], non-zero where a query may not see a key.
+  std::vector<uint8_t> hidden_keys;
+  // Shell patterns; a parameter whose name matches one is not trained.
+  std::vector<std::string> frozen;
+};
+
+// What makes a family: its norms, positions, activation, biases and tying. T5 is v1.1; v1.0 is the
+// same with an ungated ReLU and a tied head. Sizes keep ModelSpec's defaults.
+ModelSpec family_defaults(Family family);
+
+// The usual FFN width of a family.
+int64_t default_ffn(Family family, int64_t hidden);
+
+}  // namespace quaver
