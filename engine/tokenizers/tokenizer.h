@@ -16,6 +16,18 @@ struct SpecialTokens {
   std::vector<std::int32_t> sentinels;  // <extra_id_0>, <extra_id_1>, ...
 };
 
+// A place where a text may be split: its ids are those of text[0, end), then those of text[resume, ...).
+// `resume` lies one past `end` for tokenizers that put the space in between back themselves.
+struct TextCut {
+  std::size_t end = 0;
+  std::size_t resume = 0;
+};
+
+struct TokenizerFile {
+  std::string name;  // without a folder: tokenizer.json, tokenizer_config.json, ...
+  std::string bytes;
+};
+
 // All methods may be called from several threads at once.
 class Tokenizer {
  public:
@@ -32,6 +44,14 @@ class Tokenizer {
   virtual const SpecialTokens& special() const = 0;
   // Differs between tokenizers that may give different ids.
   virtual std::uint64_t fingerprint() const = 0;
+
+  // The first cut with `end` at `from` or later, and text on both sides. `text` may be any window of a
+  // longer text: the cut holds whatever precedes and follows. Most tokenizers cut between any two
+  // words; some never do.
+  virtual std::optional<TextCut> find_cut(std::string_view text, std::size_t from) const = 0;
+  // What the tokenizer was read from. A folder with these files loads as the same tokenizer. The byte
+  // tokenizer has none.
+  virtual std::span<const TokenizerFile> files() const = 0;
 };
 
 // The ids that the byte tokenizer adds after its 256.

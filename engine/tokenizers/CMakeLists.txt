@@ -1,0 +1,1 @@
+quaver_library(tokenizers PUBLIC quaver_core)

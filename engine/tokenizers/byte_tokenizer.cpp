@@ -1,0 +1,112 @@
+#include "engine/tokenizers/byte_tokenizer.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "core/random.h"
+
+namespace quaver {
+namespace {
+
+constexpr std::int32_t byte_count = 256;
+constexpr int sentinel_count = 100;
+
+class ByteTokenizer final : public Tokenizer {
+ public:
+  explicit ByteTokenizer(ByteSpecials specials) : specials_(specials), names_(byte_special_names(specials)) {
+    std::int32_t next = byte_count;
+    if (specials != ByteSpecials::none) special_.pad = next++;
+    if (specials == ByteSpecials::masking) {
+      special_.cls = next++;
+      special_.sep = next++;
+      special_.mask = next++;
+    } else if (specials == ByteSpecials::spans) {
+      special_.eos = next++;
+      for (int index = 0; index < sentinel_count; ++index) special_.sentinels.push_back(next++);
+    }
+    for (const std::string& name : names_) longest_name_ = std::max(longest_name_, name.size());
+  }
+
+  void encode(std::string_view text, std::vector<std::int32_t>& ids) const override {
+    while (!text.empty()) {
+      const std::optional<std::size_t> name = name_at(text);
+      ids.push_back(name ? byte_count + static_cast<std::int32_t>(*name)
+                         : static_cast<unsigned char>(text[0]));
+      text.remove_prefix(name ? names_[*name].size() : 1);
+    }
+  }
+
+  std::vector<std::int32_t> encode_with_template(std::string_view text) const override {
+    std::vector<std::int32_t> ids;
+    if (special_.cls) ids.push_back(*special_.cls);
+    encode(text, ids);
+    if (special_.sep) ids.push_back(*special_.sep);
+    if (special_.eos) ids.push_back(*special_.eos);
+    return ids;
+  }
+
+  std::string decode(std::span<const std::int32_t> ids) const override {
+    std::string text;
+    for (const std::int32_t id : ids) {
+      if (id < 0 || id >= vocab_size()) {
+        text += fmt::format("<|{}|>", id);
+      } else if (id < byte_count) {
+        text += static_cast<char>(id);
+      } else {
+        text += names_[static_cast<std::size_t>(id - byte_count)];
+      }
+    }
+    return text;
+  }
+
+  std::int64_t vocab_size() const override { return byte_count + std::ssize(names_); }
+  const SpecialTokens& special() const override { return special_; }
+  std::uint64_t fingerprint() const override {
+    return random_u64(byte_count, static_cast<std::uint64_t>(specials_), 0);
+  }
+
+  std::optional<TextCut> find_cut(std::string_view text, std::size_t from) const override {
+    // Anywhere that no special name can have begun shortly before.
+    for (std::size_t at = std::max({from, longest_name_, std::size_t{1}}); at < text.size(); ++at) {
+      const std::string_view before = text.substr(at - longest_name_, longest_name_);
+      if (std::ranges::none_of(before, opens_name)) return TextCut{at, at};
+    }
+    return std::nullopt;
+  }
+
+  std::span<const TokenizerFile> files() const override { return {}; }
+
+ private:
+  static bool opens_name(char byte) { return byte == '[' || byte == '<'; }
+
+  // The index of the special name that `text` starts with.
+  std::optional<std::size_t> name_at(std::string_view text) const {
+    if (!opens_name(text[0])) return std::nullopt;
+    for (std::size_t index = 0; index < names_.size(); ++index) {
+      if (text.starts_with(names_[index])) return index;
+    }
+    return std::nullopt;
+  }
+
+  ByteSpecials specials_;
+  std::vector<std::string> names_;
+  std::size_t longest_name_ = 0;
+  SpecialTokens special_;
+};
+
+}  // namespace
+
+std::vector<std::string> byte_special_names(ByteSpecials specials) {
+  if (specials == ByteSpecials::none) return {};
+  if (specials == ByteSpecials::masking) return {"[PAD]", "[CLS]", "[SEP]", "[MASK]"};
+  std::vector<std::string> names{"<pad>", "</s>"};
+  for (int index = 0; index < sentinel_count; ++index) names.push_back(fmt::format("<extra_id_{}>", index));
+  return names;
+}
+
+std::unique_ptr<Tokenizer> make_byte_tokenizer(ByteSpecials specials) {
+  return std::make_unique<ByteTokenizer>(specials);
+}
+
+}  // namespace quaver

@@ -1,0 +1,1 @@
+quaver_test(tokenizers quaver_tokenizers)
