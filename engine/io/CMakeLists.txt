@@ -1,0 +1,1 @@
+quaver_library(io PUBLIC quaver_core)

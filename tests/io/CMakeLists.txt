@@ -1,0 +1,1 @@
+quaver_test(io quaver_io)
