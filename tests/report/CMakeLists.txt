@@ -1,0 +1,1 @@
+quaver_test(report quaver_report)
