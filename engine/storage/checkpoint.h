@@ -23,25 +23,42 @@ struct Snapshot {
 struct Checkpoint {
   std::filesystem::path folder;
   int64_t step = 0;
+  std::vector<std::string> files;  // the names in the manifest
+
+  bool contains(const std::string& name) const;
+  // The path of a verified file. Throws InputError if the manifest does not list it.
+  std::filesystem::path file(const std::string& name) const;
 };
+
+// Whether `folder` has a manifest, intact or not.
+bool is_checkpoint(const std::filesystem::path& folder);
 
 // Throws InputError that names the damaged file.
 Checkpoint open_checkpoint(const std::filesystem::path& folder);
 
 // The newest intact checkpoint under `folder`, with a warning for each newer, damaged one. Empty if
-// there are none at all; an InputError if there are some and none is intact.
+// there are none at all; an InputError if there are some and none is intact, or if a later version
+// of Quaver wrote the newest.
 std::optional<Checkpoint> newest_checkpoint(const std::filesystem::path& folder);
 
-// Writes checkpoints under one folder, atomically and in the background, and keeps the newest `keep`.
+// Writes checkpoints under one folder, atomically and in the background, and keeps the newest `keep`
+// intact ones (all, if it is 0). No other writer may use the folder, which the run folder's lock ensures.
 class CheckpointWriter {
  public:
   CheckpointWriter(std::filesystem::path folder, int64_t keep);
+  // Waits for a save in progress. Only wait() can report its failure as an exception.
   ~CheckpointWriter();
+
+  // For use before step 1. Throws DiskFullError if one checkpoint of `bytes` does not fit on the disk,
+  // and warns if the disk will fill up during the `saves` to come.
+  void check_room(int64_t bytes, int64_t saves);
 
   // Waits for the previous save, then starts this one.
   void save(Snapshot snapshot);
   // Returns once the last save is on disk and its memory released, and rethrows its failure.
   void wait();
+  // Whether wait() would return at once. A failed save can so end a run without holding up a sound one.
+  bool idle() const;
 
  private:
   struct State;

@@ -5,30 +5,15 @@
 #include <string>
 #include <vector>
 
-#include "core/portable.h"
+#include "engine/report/records.h"
 
 namespace quaver {
-
-struct StepMetrics {
-  int64_t step = 0;  // from 1
-  float loss = 0;
-  float grad_norm = 0;
-  float lr = 0;
-  float tokens_per_s = 0;
-  bool skipped = false;
-};
-
-// The state of one FP8 tensor's delayed scale, after a step.
-struct ScaleHealth {
-  std::string name;  // "layers.3.mlp.up.input", ".weight" or ".grad"
-  float scale = 1;
-  float range_used = 0;  // the step's amax times the scale it was cast with, over the largest FP8 value
-};
 
 // The files of a run other than its checkpoints. It holds the folder's lock while it lives.
 class RunFolder {
  public:
-  // Creates the folder. Throws InputError if another run holds it.
+  // Creates the folder. Throws InputError if another run holds it, or if it is not a run folder and
+  // has files that a run would overwrite.
   explicit RunFolder(const std::filesystem::path& path);
   ~RunFolder();
 
@@ -36,14 +21,18 @@ class RunFolder {
   std::filesystem::path checkpoints() const { return path() / "checkpoints"; }
 
   // Writes config.yaml and drops every record later than `resumed_step`, which is 0 for a new run.
+  // It must come before any record.
   void begin(const std::string& config_yaml, int64_t resumed_step);
 
   void record_step(const StepMetrics& metrics);
+  // Does nothing if this step's evaluation is on record from before a resume.
   void record_evaluation(int64_t step, float val_loss);
+  // A line takes some 90 bytes a tensor, so a few hundred calls a run are a sensible number.
   void record_scales(int64_t step, const std::vector<ScaleHealth>& scales);
 
   // Puts all records on disk. Call it before saving a checkpoint, so that none of its steps is missing.
   void sync();
+  // Writes report.html from the records so far. It reads them all.
   void write_report();
 
  private:

@@ -1,0 +1,1 @@
+quaver_test(storage quaver_storage)
