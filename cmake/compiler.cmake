@@ -27,3 +27,11 @@ if(QUAVER_WERROR)
   list(APPEND host_flags -Werror)
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${host_flags}>")
+
+# The build type Sanitize runs everything under AddressSanitizer and UndefinedBehaviorSanitizer. It needs
+# Clang, whose libFuzzer also makes programs of tests/fuzz.
+if(CMAKE_BUILD_TYPE STREQUAL "Sanitize")
+  set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
+  add_compile_options(${sanitizers} -O1 -gline-tables-only -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS)
+  add_link_options(${sanitizers} -fuse-ld=lld)
+endif()

@@ -6,6 +6,11 @@ function(quaver_library name)
   add_library(quaver_${name} STATIC ${sources})
   target_include_directories(quaver_${name} PUBLIC ${PROJECT_SOURCE_DIR})
   target_link_libraries(quaver_${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
+  # The parsers are all in engine/. Elsewhere the fuzzers' counters would only slow the tests down.
+  if(CMAKE_CURRENT_SOURCE_DIR STREQUAL "${PROJECT_SOURCE_DIR}/engine/${name}")
+    set_property(GLOBAL APPEND PROPERTY QUAVER_ENGINE_LIBRARIES quaver_${name})
+    target_compile_options(quaver_${name} PRIVATE $<$<CONFIG:Sanitize>:-fsanitize=fuzzer-no-link>)
+  endif()
 endfunction()
 
 # quaver_test(NAME libs...)

@@ -1,0 +1,56 @@
+# Finds out what is missing, and installs it on Debian and Ubuntu. Presence is judged by programs and
+# headers, so copies from source, conda or environment modules count, and need no network.
+
+missing_packages=()
+
+say() { printf '%s\n' "$*" >&2; }
+
+fail() {
+  say "error: $*"
+  exit 1
+}
+
+has_program() { command -v "$1" > /dev/null; }
+
+# has_header PATTERN
+has_header() {
+  local folder folders prefixes
+  IFS=: read -ra folders <<< "${CPATH:-}:${CPLUS_INCLUDE_PATH:-}:${CMAKE_INCLUDE_PATH:-}"
+  IFS=: read -ra prefixes <<< "${CMAKE_PREFIX_PATH:-}:/usr/local:/usr"
+  for folder in "${prefixes[@]/%//include}" /usr/include/*-linux-gnu "${folders[@]}"; do
+    if [[ -n $folder ]] && compgen -G "$folder/$1" > /dev/null; then return 0; fi
+  done
+  return 1
+}
+
+# need_program PROGRAM PACKAGE, and likewise need_header. Both only take note; install_missing acts.
+need_program() { has_program "$1" || missing_packages+=("$2"); }
+need_header() { has_header "$1" || missing_packages+=("$2"); }
+
+install_missing() {
+  ((${#missing_packages[@]} > 0)) || return 0
+  has_program apt-get || fail "install this system's equivalents of these Debian packages: ${missing_packages[*]}"
+  local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
+  if ((EUID != 0)); then
+    has_program sudo || fail "run this as root: apt-get install ${missing_packages[*]}"
+    apt=(sudo "${apt[@]}")
+  fi
+  say "Installing ${missing_packages[*]}"
+  # One unreachable source fails the update, and the lists at hand may still do.
+  "${apt[@]}" update >&2 || true
+  "${apt[@]}" install -y --no-install-recommends "${missing_packages[@]}" > /dev/null ||
+    fail "could not install ${missing_packages[*]}"
+  missing_packages=()
+}
+
+# python_environment FOLDER REQUIREMENTS
+# A virtual environment that holds exactly those pinned packages.
+python_environment() {
+  cmp -s "$2" "$1/requirements.txt" && return 0
+  python3 -c 'import ensurepip' 2> /dev/null || missing_packages+=(python3 python3-venv)
+  install_missing
+  say "Installing the Python packages of $2 into $1"
+  python3 -m venv --clear "$1"
+  "$1/bin/python" -m pip install --quiet --disable-pip-version-check -r "$2" >&2
+  cp "$2" "$1/requirements.txt"
+}
