@@ -13,6 +13,7 @@ namespace quaver {
 
 enum class DeviceChoice : uint8_t { automatic, cuda, cpu };
 enum class OptimizerLevel : uint8_t { o0, o1, o2, o3 };
+enum class ChatFormat : uint8_t { automatic, chatml, llama3, llama2, plain };
 
 struct RunConfig {
   std::filesystem::path dir;  // default: runs/<the config file's stem> under the working directory
@@ -26,12 +27,22 @@ struct RunConfig {
 
 struct DataConfig {
   std::vector<std::filesystem::path> train;  // may be empty for `bench` and `plan`
+  std::vector<double> weights;               // empty, or one for each entry of `train`
   std::vector<std::filesystem::path> validation;
   double validation_fraction = 0.1;
   std::string tokenizer = "bytes";  // or an absolute path
   int64_t sequence = 1024;
   int64_t target_sequence = 0;  // above 0 exactly for t5
   int64_t predictions = 0;      // above 0 exactly for bert
+  double mask_rate = 0.15;      // bert and t5
+  double mean_span = 3;         // t5
+  std::optional<bool> pack;     // empty packs text, but not prompts with answers
+  bool isolate = false;
+  std::optional<int64_t> delimiter;  // empty is the tokenizer's end of text
+  ChatFormat chat_format = ChatFormat::automatic;
+  int token_bytes = 2;  // of a .bin file with no header
+  bool check_tokens = true;
+  std::optional<std::filesystem::path> cache;  // empty is the user's cache folder
 };
 
 struct TrainConfig {
@@ -82,6 +93,7 @@ struct Config {
   RunConfig run;
   ModelSpec model;
   std::optional<std::filesystem::path> model_from;
+  std::optional<std::filesystem::path> mask_file;  // the source of model.hidden_keys
   DataConfig data;
   TrainConfig train;
   OptimizerConfig optimizer;

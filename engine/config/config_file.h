@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "engine/config/config.h"
+#include "engine/tokenizers/tokenizer.h"
 
 namespace quaver {
 
@@ -12,7 +13,20 @@ namespace quaver {
 // Throws InputError with file, line and cause.
 Config load_config(const std::filesystem::path& file, const std::vector<std::string>& overrides = {});
 
+// The same for text in memory, which cannot extend a file. `file` names it and anchors its paths.
+Config parse_config(const std::string& yaml, const std::filesystem::path& file,
+                    const std::vector<std::string>& overrides = {});
+
 // Every key with its resolved value. Loading the result gives the same config.
 std::string to_yaml(const Config& config);
+
+// "key: was X, now Y" for each difference that keeps a checkpoint of `saved` from resuming under `now`.
+std::vector<std::string> resume_conflicts(const Config& saved, const Config& now);
+
+// The tokenizer that `config` names. The byte tokenizer gets the special ids of the family's objective.
+std::unique_ptr<Tokenizer> load_tokenizer(const Config& config);
+
+// Every key in Markdown, a table a section.
+std::string config_reference();
 
 }  // namespace quaver

@@ -1,0 +1,111 @@
+#include "engine/config/checks.h"
+
+#include "core/error.h"
+
+namespace quaver::config {
+namespace {
+
+void check_heads(const ModelSpec& model, const Given& given) {
+  const LayerSpec& layer = model.layer;
+  if (given.find("model.head_dim") == nullptr && layer.hidden % layer.heads != 0) {
+    given.fail({"model.heads", "model.hidden"},
+               fmt::format("{} heads do not divide hidden {}; change one of them, or give model.head_dim",
+                           layer.heads, layer.hidden));
+  }
+  if (layer.head_dim > kMostHeadDim) {
+    given.fail({"model.heads", "model.hidden"},
+               fmt::format("hidden {} over {} heads gives a head_dim of {}, and the most is {}", layer.hidden,
+                           layer.heads, layer.head_dim, kMostHeadDim));
+  }
+  if (layer.heads % layer.kv_heads != 0) {
+    given.fail({"model.kv_heads"},
+               fmt::format("{} does not divide the {} heads", layer.kv_heads, layer.heads));
+  }
+  if (model.positions == Positions::rotary && layer.head_dim % 2 != 0) {
+    given.fail({"model.head_dim", "model.heads", "model.hidden"},
+               fmt::format("rotary positions need an even head_dim, and it is {}", layer.head_dim));
+  }
+}
+
+void check_positions(const ModelSpec& model, const DataConfig& data, const Given& given) {
+  const int64_t longest = std::max(data.sequence, data.target_sequence);
+  if (model.positions == Positions::learned && model.max_positions < longest) {
+    given.fail(
+        {"model.max_positions", "data.target_sequence"},
+        fmt::format("{} learned positions are too few for a sequence of {}", model.max_positions, longest));
+  }
+  if (model.rope.high_freq_factor <= model.rope.low_freq_factor) {
+    given.fail({"model.rope_high_freq_factor", "model.rope_low_freq_factor"},
+               fmt::format("the high factor {} must be above the low factor {}", model.rope.high_freq_factor,
+                           model.rope.low_freq_factor));
+  }
+  if (model.relative_max_distance <= model.relative_buckets / 2) {
+    given.fail({"model.relative_max_distance", "model.relative_buckets"},
+               fmt::format("the largest distance, {}, must be above half of the {} buckets",
+                           model.relative_max_distance, model.relative_buckets));
+  }
+}
+
+void check_data(const Config& config, const Given& given) {
+  const DataConfig& data = config.data;
+  const bool hides_tokens = config.model.family == Family::bert || config.model.family == Family::t5;
+  constexpr int64_t kLeastMaskedSequence = 5;  // [CLS] a [SEP] b [SEP]
+  if (hides_tokens && data.sequence < kLeastMaskedSequence) {
+    given.fail({"data.sequence"}, fmt::format("bert and t5 need at least {} tokens", kLeastMaskedSequence));
+  }
+  if (data.predictions > data.sequence) {
+    given.fail({"data.predictions"},
+               fmt::format("{} is more than the sequence, {}", data.predictions, data.sequence));
+  }
+  if (!data.weights.empty() && data.weights.size() != data.train.size()) {
+    given.fail({"data.weights"}, fmt::format("{} weights for the {} entries of data.train",
+                                             data.weights.size(), data.train.size()));
+  }
+  if (data.isolate && hides_tokens) {
+    given.fail({"data.isolate"},
+               "only decoders isolate documents; `data.pack: false` gives each its own sample");
+  }
+  if (config.model.layer.mask == MaskType::arbitrary && !config.mask_file) {
+    given.fail({"model.mask"}, "an arbitrary mask needs model.mask_file");
+  }
+}
+
+void check_training(const Config& config, const Given& given) {
+  const TrainConfig& train = config.train;
+  if (train.micro_batch && train.batch % *train.micro_batch != 0) {
+    given.fail({"train.micro_batch"},
+               fmt::format("{} does not divide train.batch, {}", *train.micro_batch, train.batch));
+  }
+  const double spike_factor = config.optimizer.spike_factor;
+  if (spike_factor > 0 && spike_factor <= 1) {
+    given.fail({"optimizer.spike_factor"}, "a factor of 1 or less would skip ordinary steps; 0 turns it off");
+  }
+  const PrecisionConfig& precision = config.precision;
+  if (precision.parameters != DType::f32 && precision.parameters != precision.dtype) {
+    given.fail({"precision.parameters"},
+               fmt::format("expected fp32 or precision.dtype, which is {}; found {}",
+                           name_of(precision.dtype), name_of(precision.parameters)));
+  }
+  if (config.fp8.scaling == Scaling::blockwise && config.fp8.fast_accumulation != PerGemm{}) {
+    given.fail({"fp8.fast_accumulation"}, "blockwise GEMMs cannot use fast accumulation");
+  }
+}
+
+}  // namespace
+
+void refuse_unsupported(const Config& config, const Given& given) {
+  if (config.model_from) given.fail({"model.from"}, "starting from a model is not supported yet");
+  if (config.parallel.tensor > 1) given.fail({"parallel.tensor"}, "tensor parallelism is not supported yet");
+  if (config.optimizer.level != OptimizerLevel::o0)
+    given.fail({"optimizer.level"}, "a level above O0 is not supported yet");
+  if (config.lora.rank > 0) given.fail({"lora.rank"}, "LoRA is not supported yet");
+}
+
+void check_combinations(const Config& config, const Given& given) {
+  check_heads(config.model, given);
+  check_positions(config.model, config.data, given);
+  check_data(config, given);
+  check_training(config, given);
+}
+
+}  // namespace quaver::config

@@ -1,0 +1,134 @@
+#include "engine/config/config_file.h"
+
+#include "core/error.h"
+#include "engine/config/checks.h"
+#include "engine/config/mask_file.h"
+#include "engine/config/spelling.h"
+
+namespace quaver {
+namespace {
+
+namespace fs = std::filesystem;
+using config::Key;
+using config::Schema;
+
+void resolve_key(const Key& key, const config::Given& given) {
+  const config::Setting* setting = given.find(key.name);
+  if (!key.applies()) {
+    if (setting != nullptr) setting->fail(fmt::format("this key applies only with {}", key.condition));
+  } else if (setting != nullptr) {
+    key.field.read(*setting);
+    if (key.after_read) key.after_read();
+  } else if (key.set_default) {
+    key.set_default();
+  }
+}
+
+Config resolve(std::vector<config::Layer> layers, const fs::path& file,
+               const std::vector<std::string>& overrides) {
+  for (const std::string& assignment : overrides) layers.push_back(config::parse_override(assignment));
+  Config result;
+  result.run.dir = fs::current_path() / "runs" / file.stem();
+  result.model = family_defaults(result.model.family);
+  const Schema schema = config::schema_of(result);
+  const config::Given given(layers, schema, file);
+  for (const Key& key : schema) resolve_key(key, given);
+  result.optimizer.schedule.steps = result.train.steps;
+  config::refuse_unsupported(result, given);
+  config::check_combinations(result, given);
+  if (result.mask_file)
+    result.model.hidden_keys = config::read_mask_file(*result.mask_file, result.data.sequence);
+  return result;
+}
+
+// The text of `describe(key, its name within the section)` for every key, gathered under `heading(section)`.
+std::string by_section(const Schema& schema, const std::function<std::string(const std::string&)>& heading,
+                       const std::function<std::string(const Key&, const std::string&)>& describe) {
+  std::vector<std::string> order;
+  std::map<std::string, std::string> sections;
+  for (const Key& key : schema) {
+    const std::size_t dot = key.name.find('.');
+    const std::string section = key.name.substr(0, dot);
+    if (sections.emplace(section, heading(section)).second) order.push_back(section);
+    sections[section] += describe(key, key.name.substr(dot + 1));
+  }
+  for (std::string& section : order) section = sections[section];
+  return config::join(order, "\n");
+}
+
+// A tokenizer that was copied or moved is still the same one.
+bool same_tokenizer(const Config& saved, const Config& now) {
+  const fs::path before = saved.data.tokenizer;
+  const fs::path after = now.data.tokenizer;
+  if (!before.is_absolute() || !after.is_absolute()) return before == after;
+  std::error_code ignored;
+  if (!fs::exists(before, ignored)) return before.filename() == after.filename();
+  return load_tokenizer(saved)->fingerprint() == load_tokenizer(now)->fingerprint();
+}
+
+}  // namespace
+
+Config load_config(const fs::path& file, const std::vector<std::string>& overrides) {
+  return resolve(config::read_layers(file), file, overrides);
+}
+
+Config parse_config(const std::string& yaml, const fs::path& file,
+                    const std::vector<std::string>& overrides) {
+  return resolve({config::parse_layer(yaml, file)}, file, overrides);
+}
+
+std::string to_yaml(const Config& config) {
+  Config copy = config;
+  return by_section(
+      config::schema_of(copy), [](const std::string& section) { return section + ":\n"; },
+      [](const Key& key, const std::string& name) {
+        return key.is_written() ? fmt::format("  {}: {}\n", name, key.field.write()) : "";
+      });
+}
+
+std::vector<std::string> resume_conflicts(const Config& saved, const Config& now) {
+  Config saved_copy = saved;
+  Config now_copy = now;
+  const Schema saved_keys = config::schema_of(saved_copy);
+  const Schema now_keys = config::schema_of(now_copy);
+  std::vector<std::string> conflicts;
+  for (std::size_t i = 0; i < saved_keys.size(); ++i) {
+    const Key& key = saved_keys[i];
+    // A key that applies on one side only follows from another difference, which is reported.
+    if (!key.is_fixed || !key.is_written() || !now_keys[i].is_written()) continue;
+    const std::string before = key.field.write();
+    const std::string after = now_keys[i].field.write();
+    if (before == after || (key.name == "data.tokenizer" && same_tokenizer(saved, now))) continue;
+    conflicts.push_back(fmt::format("{}: was {}, now {}", key.name, before, after));
+  }
+  if (saved.mask_file && now.mask_file && saved.model.hidden_keys != now.model.hidden_keys) {
+    conflicts.push_back(
+        fmt::format("model.mask_file: was {}, now {}", saved.mask_file->string(), now.mask_file->string()));
+  }
+  return conflicts;
+}
+
+std::unique_ptr<Tokenizer> load_tokenizer(const Config& config) {
+  ByteSpecials specials = ByteSpecials::none;
+  if (config.model.family == Family::bert) specials = ByteSpecials::masking;
+  if (config.model.family == Family::t5) specials = ByteSpecials::spans;
+  return load_tokenizer(config.data.tokenizer, specials);
+}
+
+std::string config_reference() {
+  Config defaults;
+  return by_section(
+      config::schema_of(defaults),
+      [](const std::string& section) {
+        return fmt::format("### {}\n\n| key | value | default | meaning |\n|---|---|---|---|\n", section);
+      },
+      [](const Key& key, const std::string& name) {
+        std::string help = key.help;
+        if (!key.condition.empty()) help += fmt::format(" Only with {}.", key.condition);
+        if (!key.other_name.empty()) help += fmt::format(" Also spelled `{}`.", key.other_name);
+        return fmt::format("| `{}`{} | {} | {} | {} |\n", name, key.is_fixed ? " †" : "", key.field.expected,
+                           key.default_text.empty() ? '`' + key.field.write() + '`' : key.default_text, help);
+      });
+}
+
+}  // namespace quaver

@@ -1,0 +1,344 @@
+#include "engine/config/schema.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "engine/config/config_file.h"
+
+namespace quaver::config {
+namespace {
+
+constexpr int64_t kMostHidden = 8192;  // the norm kernels hold a row in registers
+constexpr int64_t kMostLayers = 4096;
+constexpr int64_t kMostWidth = 1 << 24;
+constexpr int64_t kMostBatch = 1 << 22;
+constexpr int kMostHistory = 1 << 16;
+
+Key& add(Schema& schema, const char* name, Field field, const char* help) {
+  return schema.emplace_back(Key{.name = name, .field = std::move(field), .help = help});
+}
+
+// clang-format off
+void add_run(Schema& s, RunConfig& run) {
+  using enum DeviceChoice;
+  add(s, "run.dir", path(run.dir), "The run folder.")
+      .otherwise("`runs/NAME` in the working directory, for `NAME.yaml`");
+  add(s, "run.seed", whole(run.seed), "Seeds the weights, the data order, masking and dropout.").fixed();
+  add(s, "run.device", choice(run.device, {{"auto", automatic}, {"cuda", cuda}, {"cpu", cpu}}),
+      "`auto` takes the GPU if there is one.");
+  add(s, "run.deterministic", flag(run.deterministic), "Makes GPU runs repeat bit for bit.");
+  add(s, "run.timeout_s", real(run.timeout_s, kPositive), "Seconds to wait for another rank.");
+  add(s, "run.time_limit_s", real(run.time_limit_s, kNotNegative),
+      "Saves and stops after this many seconds; 0 is no limit.");
+  add(s, "run.cuda_graph", flag(run.cuda_graph), "Replays the step as a CUDA graph.");
+}
+
+void add_family(Schema& s, Config& config) {
+  using enum Family;
+  ModelSpec& model = config.model;
+  add(s, "model.family", choice(model.family, {{"gpt", gpt}, {"bert", bert}, {"t5", t5}, {"llama", llama},
+                                               {"internlm", internlm}, {"qwen2", qwen2}}),
+      "Gives the objective and the defaults marked \"by family\".")
+      .then([&] { model = family_defaults(model.family); }).fixed();
+  add(s, "model.from", path(config.model_from), "A Hugging Face folder or a checkpoint to start from.");
+  add(s, "model.version", choice_shorthand({"v1.0", "v1.1"}, [&](const std::string& version) {
+        if (version != "v1.0") return;
+        model.layer.activation = Activation::relu;
+        model.layer.gated = false;
+        model.tied = true;
+      }), "`v1.0` has an ungated ReLU and a tied head.")
+      .otherwise("`v1.1`").only_with("family t5", [&] { return model.family == t5; });
+}
+
+void add_data(Schema& s, DataConfig& data, const Family& family) {
+  using enum ChatFormat;
+  const auto is_t5 = [&] { return family == Family::t5; };
+  const auto is_bert = [&] { return family == Family::bert; };
+  add(s, "data.train", paths(data.train), "Text, JSON Lines or token files; folders and globs too.");
+  add(s, "data.weights", reals(data.weights, kPositive),
+      "Each entry of `train`'s share of the samples; if empty, its size.");
+  add(s, "data.validation", paths(data.validation), "As `train`; if empty, the end of `train` is held out.");
+  add(s, "data.validation_fraction", real(data.validation_fraction, kBelowOne),
+      "How much is held out if `validation` is empty.");
+  add(s, "data.tokenizer", path_or("bytes", data.tokenizer),
+      "A tokenizer.json, a SentencePiece model or a folder with one.").fixed();
+  add(s, "data.sequence", whole(data.sequence, 1, kMostWidth), "Tokens a sample.").fixed();
+  add(s, "data.mask_rate", real(data.mask_rate, {.least = 0, .most = 0.5, .excludes_least = true}),
+      "The share of tokens that are hidden and predicted.")
+      .only_with("family bert or t5", [=] { return is_bert() || is_t5(); });
+  add(s, "data.mean_span", real(data.mean_span, {.least = 1}), "The mean length of a hidden span.")
+      .only_with("family t5", is_t5);
+  add(s, "data.target_sequence", whole(data.target_sequence, 3, kMostWidth), "Decoder tokens a sample.")
+      .otherwise("5/3 of `mask_rate` x `sequence`, up to a multiple of 16", [&] {
+        const double tokens = static_cast<double>(data.sequence) * data.mask_rate * 5 / 3;
+        data.target_sequence = round_up(std::max<int64_t>(std::llround(tokens), 1), 16);
+      }).only_with("family t5", is_t5).fixed();
+  add(s, "data.predictions", whole(data.predictions, 1, kMostWidth), "The most masked positions a sample.")
+      .otherwise("`mask_rate` x `sequence`, rounded up", [&] {
+        data.predictions = static_cast<int64_t>(std::ceil(static_cast<double>(data.sequence) * data.mask_rate));
+      }).only_with("family bert", is_bert).fixed();
+  add(s, "data.pack", flag_or_auto(data.pack),
+      "Whether documents share a sample; `auto` packs text, but not prompts with answers.");
+  add(s, "data.isolate", flag(data.isolate), "Keeps attention within each document of a packed sample.");
+  add(s, "data.delimiter", whole_or("auto", data.delimiter, 0, kMostWidth),
+      "The id between documents in token files with no index; `auto` is the tokenizer's end of text.");
+  add(s, "data.chat_format", choice(data.chat_format, {{"auto", automatic}, {"chatml", chatml},
+                                    {"llama3", llama3}, {"llama2", llama2}, {"plain", plain}}),
+      "How `messages` are laid out; `auto` goes by the tokenizer's special tokens.");
+  add(s, "data.token_bytes", choice(data.token_bytes, {{"2", 2}, {"4", 4}}),
+      "The width of a token in a `.bin` file that has no header.");
+  add(s, "data.check_tokens", flag(data.check_tokens),
+      "Checks every id before step 1; if false, each is checked when it is read.");
+  add(s, "data.cache", path(data.cache), "The folder for tokenized text; if null, `quaver/tokens` in the user's cache.");
+}
+
+void add_block(Schema& s, LayerSpec& layer) {
+  add(s, "model.norm", choice(layer.norm, {{"layer", NormKind::layer}, {"rms", NormKind::rms}}),
+      "LayerNorm or RMSNorm.").by_family().fixed();
+  add(s, "model.norm_eps", real(layer.norm_eps, kPositive), "Added to the variance.").by_family().fixed();
+  add(s, "model.activation",
+      choice(layer.activation, {{"gelu_tanh", Activation::gelu_tanh}, {"gelu_erf", Activation::gelu_erf},
+                                {"relu", Activation::relu}, {"silu", Activation::silu}}),
+      "The MLP's activation.").by_family().fixed();
+  add(s, "model.gated", flag(layer.gated), "The MLP is down(activation(gate) * up).").by_family().fixed();
+  add(s, "model.bias", flag_shorthand([&](bool bias) {
+        layer.qkv_bias = layer.out_bias = layer.mlp_bias = bias;
+        layer.norm_bias = bias && layer.norm == NormKind::layer;
+      }), "Sets the default of the next four keys; an RMSNorm gets no bias from it.").by_family();
+  add(s, "model.norm_bias", flag(layer.norm_bias), "A bias in each norm.").by_family().fixed();
+  add(s, "model.qkv_bias", flag(layer.qkv_bias), "Biases on queries, keys and values.").by_family().fixed();
+  add(s, "model.out_bias", flag(layer.out_bias), "A bias on attention's output.").by_family().fixed();
+  add(s, "model.mlp_bias", flag(layer.mlp_bias), "Biases in the MLP.").by_family().fixed();
+  add(s, "model.residual_post_norm", flag(layer.residual_post_norm),
+      "The residual leaves after each norm instead of before it.")
+      .also_named("model.apply_residual_connection_post_layernorm").by_family().fixed();
+  add(s, "model.output_norm", flag(layer.output_norm), "A norm ends each layer, and none starts it.")
+      .also_named("model.output_layernorm").by_family().fixed();
+  add(s, "model.fuse_qkv_params", flag(layer.fuse_qkv_params),
+      "One named tensor instead of q, k and v; results are the same.").fixed();
+  add(s, "model.scale_attention", flag(layer.scale_attention), "Divides scores by the root of `head_dim`.")
+      .by_family().fixed();
+}
+
+void add_shape(Schema& s, Config& config) {
+  ModelSpec& model = config.model;
+  LayerSpec& layer = model.layer;
+  add(s, "model.layers", whole(model.layers, 1, kMostLayers), "Layers; for t5, those of the encoder.").fixed();
+  add(s, "model.decoder_layers", whole(model.decoder_layers, 1, kMostLayers), "Layers of the decoder.")
+      .otherwise("`layers`", [&] { model.decoder_layers = model.layers; })
+      .only_with("family t5", [&] { return model.family == Family::t5; }).fixed();
+  add(s, "model.hidden", whole(layer.hidden, 1, kMostHidden), "The width of the residual stream.").fixed();
+  add(s, "model.heads", whole(layer.heads, 1, kMostHidden), "Query heads.").fixed();
+  add(s, "model.kv_heads", whole(layer.kv_heads, 1, kMostHidden), "Key and value heads; they divide `heads`.")
+      .otherwise("`heads`", [&] { layer.kv_heads = layer.heads; }).fixed();
+  add(s, "model.head_dim", whole(layer.head_dim, 1, kMostHeadDim), "The width of a head.")
+      .also_named("model.kv_channels")
+      .otherwise("`hidden` / `heads`", [&] { layer.head_dim = layer.hidden / layer.heads; }).fixed();
+  add(s, "model.vocab", whole(model.vocab, 2, kMostWidth), "Rows of the token embedding.")
+      .otherwise("the tokenizer's", [&] { model.vocab = load_tokenizer(config)->vocab_size(); }).fixed();
+  add_block(s, layer);
+  add(s, "model.ffn", whole(layer.ffn, 1, kMostWidth), "The MLP's inner width.")
+      .otherwise("4 x `hidden`; about 8/3 x `hidden` if the family and the MLP are gated",
+                 [&] { layer.ffn = default_ffn(layer.gated ? model.family : Family::gpt, layer.hidden); }).fixed();
+  add(s, "model.tied", flag(model.tied), "The head reads the token embedding.").by_family().fixed();
+  add(s, "model.token_types", whole(model.token_types, 0, 256), "Rows of the token type embedding.")
+      .otherwise("`2`").only_with("family bert", [&] { return model.family == Family::bert; }).fixed();
+  add(s, "model.mask", choice(layer.mask, {{"none", MaskType::none}, {"causal", MaskType::causal},
+                                           {"padding", MaskType::padding}, {"arbitrary", MaskType::arbitrary}}),
+      "Which keys self-attention hides; for t5, in the encoder.").by_family().fixed();
+  add(s, "model.mask_file", path(config.mask_file),
+      "A text file with a line a query and a digit a key: 1 hides the key, 0 shows it.")
+      .only_with("mask arbitrary", [&] { return layer.mask == MaskType::arbitrary; });
+}
+
+void add_positions(Schema& s, ModelSpec& model, const DataConfig& data) {
+  using enum RopeScaling;
+  RopeSpec& rope = model.rope;
+  const auto is_rotary = [&] { return model.positions == Positions::rotary; };
+  const auto is_relative = [&] { return model.positions == Positions::relative; };
+  const auto is_llama3 = [&] { return rope.scaling == llama3; };
+  add(s, "model.positions", choice(model.positions, {{"learned", Positions::learned},
+                                   {"rotary", Positions::rotary}, {"relative", Positions::relative}}),
+      "How the model knows a token's place.").by_family().fixed();
+  add(s, "model.max_positions", whole(model.max_positions, 1, kMostWidth),
+      "Rows of a learned position embedding, and where dynamic rotary scaling starts.")
+      .otherwise("`data.sequence`", [&] { model.max_positions = data.sequence; }).fixed();
+  add(s, "model.rope_theta", real(rope.theta, kPositive), "The base of the rotary frequencies.")
+      .only_with("positions rotary", is_rotary).fixed();
+  add(s, "model.rope_scaling", choice(rope.scaling, {{"none", none}, {"linear", linear}, {"dynamic", dynamic},
+                                                     {"llama3", llama3}}),
+      "How the frequencies stretch for long sequences.").only_with("positions rotary", is_rotary).fixed();
+  add(s, "model.rope_factor", real(rope.factor, {.least = 1}), "How far they stretch.")
+      .only_with("a rope_scaling", [&] { return rope.scaling != none; }).fixed();
+  add(s, "model.rope_low_freq_factor", real(rope.low_freq_factor, kPositive),
+      "Frequencies with fewer turns than this in the original length stretch fully.")
+      .only_with("rope_scaling llama3", is_llama3).fixed();
+  add(s, "model.rope_high_freq_factor", real(rope.high_freq_factor, kPositive),
+      "Those with more turns than this do not stretch.").only_with("rope_scaling llama3", is_llama3).fixed();
+  add(s, "model.rope_original_positions", whole(rope.original_positions, 1, kMostWidth), "The original length.")
+      .only_with("rope_scaling llama3", is_llama3).fixed();
+  add(s, "model.relative_buckets", whole(model.relative_buckets, 4, 1024), "Rows of the relative bias table.")
+      .only_with("positions relative", is_relative).fixed();
+  add(s, "model.relative_max_distance", whole(model.relative_max_distance, 2, kMostWidth),
+      "Distances from here on share the last bucket.").only_with("positions relative", is_relative).fixed();
+}
+
+void add_regularisation(Schema& s, ModelSpec& model) {
+  LayerSpec& layer = model.layer;
+  add(s, "model.dropout", real(layer.dropout, kBelowOne), "On each branch, and on the embeddings.")
+      .also_named("model.hidden_dropout");
+  add(s, "model.attention_dropout", real(layer.attention_dropout, kBelowOne), "On attention's probabilities.");
+  add(s, "model.activation_dropout", real(layer.activation_dropout, kBelowOne), "After the MLP's activation.")
+      .otherwise("`dropout` for t5, else `0`",
+                 [&] { layer.activation_dropout = model.family == Family::t5 ? layer.dropout : 0; });
+  add(s, "model.drop_path", real(layer.drop_path, kZeroToOne), "The chance that a sample skips a whole branch.");
+  add(s, "model.init_std", real(layer.init_std, kPositive), "The standard deviation of new weights.");
+  add(s, "model.scaled_output_init", flag(layer.scaled_output_init),
+      "Projections into the residual start at `init_std` / sqrt(2 x `layers`).").by_family();
+  add(s, "model.freeze", texts(model.frozen), "Shell patterns; a parameter whose name matches is not trained.")
+      .fixed();
+}
+
+void add_train(Schema& s, TrainConfig& train) {
+  using enum Recompute;
+  add(s, "train.steps", whole(train.steps, 1), "Optimizer steps.");
+  add(s, "train.batch", whole(train.batch, 1, kMostBatch), "Samples a step, over all ranks.").fixed();
+  add(s, "train.micro_batch", whole_or("auto", train.micro_batch, 1, kMostBatch),
+      "Samples a pass on one rank; it divides `batch`. `auto` is the most that fit.");
+  add(s, "train.eval_every", whole(train.eval_every, 0), "Steps between evaluations; 0 is never.");
+  add(s, "train.eval_samples", whole(train.eval_samples, 0),
+      "Samples an evaluation during training; 0 is the whole validation set.");
+  add(s, "train.checkpoint_every", whole(train.checkpoint_every, 0),
+      "Steps between checkpoints; 0 is never. The last step always saves.");
+  add(s, "train.keep", whole(train.keep, 1), "Checkpoints to keep.");
+  add(s, "train.recompute", choice(train.recompute, {{"none", none}, {"selective", selective}, {"full", full}}),
+      "Saves memory: `selective` recomputes each MLP in backward, and `full` attention too.");
+  add(s, "train.stop_at", whole_or("null", train.stop_at, 1),
+      "Saves and stops after this step, leaving the schedule as it is.");
+  add(s, "train.head_chunk", whole(train.head_chunk, 0), "Tokens whose logits exist at once; 0 is automatic.");
+  add(s, "train.max_skipped_in_a_row", whole(train.max_skipped_in_a_row, 1),
+      "A streak of this many skipped steps ends the run.");
+  add(s, "train.sample_prompt", text(train.sample_prompt), "A decoder's run ends with a sample that continues this.");
+  add(s, "train.sample_tokens", whole(train.sample_tokens, 0, kMostWidth), "That sample's length; 0 is no sample.");
+}
+
+void add_optimizer(Schema& s, OptimizerConfig& optimizer, const TrainConfig& train) {
+  using enum Decay;
+  using enum OptimizerLevel;
+  Schedule& schedule = optimizer.schedule;
+  add(s, "optimizer.lr", real(schedule.lr, kNotNegative), "The peak learning rate.")
+      .also_named("optimizer.learning_rate");
+  add(s, "optimizer.min_lr", real(schedule.min_lr, kNotNegative), "The rate at the last step.")
+      .otherwise("`lr` / 10", [&] { schedule.min_lr = schedule.lr / 10; });
+  add(s, "optimizer.warmup", whole(schedule.warmup, 0), "Steps of linear warm-up; may be longer than the run.");
+  add(s, "optimizer.schedule", choice(schedule.decay, {{"cosine", cosine}, {"linear", linear},
+                                                       {"constant", constant}, {"wsd", wsd}}),
+      "What follows the warm-up. `wsd` holds the rate, then lowers it linearly.");
+  add(s, "optimizer.decay_steps", whole(schedule.decay_steps, 0), "The final steps, over which `wsd` lowers the rate.")
+      .otherwise("`train.steps` / 5", [&] { schedule.decay_steps = train.steps / 5; });
+  add(s, "optimizer.betas", reals(optimizer.betas, kBelowOne), "AdamW's decay rates.");
+  add(s, "optimizer.eps", real(optimizer.eps, kPositive), "Added to AdamW's denominator.");
+  add(s, "optimizer.weight_decay", real(optimizer.weight_decay, kNotNegative), "Decoupled weight decay.");
+  add(s, "optimizer.clip", real(optimizer.clip, kNotNegative), "The largest gradient norm; 0 is off.");
+  add(s, "optimizer.spike_factor", real(optimizer.spike_factor, kNotNegative),
+      "Skips a step whose loss or gradient norm is this many times the recent mean; 0 is off.");
+  add(s, "optimizer.level", choice(optimizer.level, {{"O0", o0}, {"O1", o1}, {"O2", o2}, {"O3", o3}}),
+      "How much optimizer state is narrow; `O0` is all FP32.").fixed();
+}
+
+void add_precision(Schema& s, PrecisionConfig& precision) {
+  const auto dtype = [](DType& value) {
+    return choice(value, {{"fp32", DType::f32}, {"bf16", DType::bf16}, {"fp16", DType::f16}});
+  };
+  add(s, "precision.dtype", dtype(precision.dtype), "The type of activations.");
+  add(s, "precision.parameters", dtype(precision.parameters),
+      "The type of the weights that the optimizer updates: `fp32`, or equal to `dtype`.").fixed();
+  add(s, "precision.loss_scale", real(precision.loss_scale, kPositive),
+      "The first value of `fp16`'s dynamic loss scale.");
+}
+
+void add_fp8(Schema& s, Recipe& fp8) {
+  using enum Scaling;
+  add(s, "fp8.enabled", flag(fp8.enabled), "Runs the GEMMs of linear layers in FP8.");
+  add(s, "fp8.recipe", choice(fp8.scaling, {{"delayed", delayed}, {"current", current}, {"blockwise", blockwise}}),
+      "Scales come from past steps, from the tensor itself, or from each block of 128.");
+  add(s, "fp8.format", choice(fp8.format, {{"hybrid", Fp8Format::hybrid}, {"e4m3", Fp8Format::e4m3}}),
+      "`hybrid` is E4M3 with E5M2 for gradients. E5M2 alone is too coarse for weights and inputs.")
+      .otherwise("`e4m3` if blockwise, else `hybrid`", [&] { if (fp8.scaling == blockwise) fp8.format = Fp8Format::e4m3; });
+  add(s, "fp8.margin", whole(fp8.margin, 0, 32), "Powers of two of headroom in a delayed scale.");
+  add(s, "fp8.interval", whole(fp8.interval, 1, 1 << 30), "Steps between updates of a delayed scale.");
+  add(s, "fp8.amax_history_len", whole(fp8.amax_history_len, 1, kMostHistory), "Steps whose amax is remembered.")
+      .fixed();
+  add(s, "fp8.amax_compute_algo", choice(fp8.amax_rule, {{"most_recent", AmaxRule::most_recent},
+                                                         {"max", AmaxRule::max}, {"min", AmaxRule::min}}),
+      "Which amax of the history sets the scale.");
+  add(s, "fp8.scaling_factor_compute_algo", choice(fp8.scale_rule, {{"exact", ScaleRule::exact}, {"pow2", ScaleRule::pow2}}),
+      "`pow2` rounds scales down to a power of two.")
+      .otherwise("`pow2` if blockwise, else `exact`", [&] { if (fp8.scaling == blockwise) fp8.scale_rule = ScaleRule::pow2; });
+  add(s, "fp8.reduce_amax", flag(fp8.reduce_amax), "Takes each amax over all ranks.");
+  add(s, "fp8.calibrate", flag(fp8.calibrate), "Sets delayed scales from the first batch, instead of 1.");
+  add(s, "fp8.override_linear_precision", flags(fp8.keep_wide), "Keeps fprop, dgrad or wgrad out of FP8.");
+  add(s, "fp8.fast_accumulation", flags(fp8.fast_accumulation), "Faster, coarser sums in fprop, dgrad or wgrad.")
+      .otherwise("none if blockwise, else `[true, false, false]`",
+                 [&] { if (fp8.scaling == blockwise) fp8.fast_accumulation = {}; });
+  add(s, "fp8.first_wide_layers", whole(fp8.first_wide_layers, 0, kMostLayers),
+      "Layers at the start of each stack that stay out of FP8.");
+  add(s, "fp8.last_wide_layers", whole(fp8.last_wide_layers, 0, kMostLayers), "The same at the end.");
+  add(s, "fp8.head", flag(fp8.head), "Runs the output head in FP8.");
+}
+
+void add_parallel_and_lora(Schema& s, ParallelConfig& parallel, LoraConfig& lora) {
+  add(s, "parallel.tensor", whole(parallel.tensor, 1, 1024), "Ranks that share each layer.");
+  add(s, "parallel.zero", whole(parallel.zero, 0, 3),
+      "What data-parallel ranks shard: 1 optimizer state, 2 gradients too, 3 weights too.");
+  add(s, "lora.rank", whole(lora.rank, 0, kMostHidden), "The rank of the adapters; 0 is off.").fixed();
+  add(s, "lora.alpha", real(lora.alpha, kPositive), "An adapter's output is multiplied by `alpha` / `rank`.");
+}
+// clang-format on
+
+}  // namespace
+
+Key& Key::also_named(const char* spelling) {
+  other_name = spelling;
+  return *this;
+}
+
+Key& Key::otherwise(const char* description, std::function<void()> assign) {
+  default_text = description;
+  set_default = std::move(assign);
+  return *this;
+}
+
+Key& Key::only_with(const char* description, std::function<bool()> holds) {
+  condition = description;
+  condition_holds = std::move(holds);
+  return *this;
+}
+
+Key& Key::then(std::function<void()> action) {
+  after_read = std::move(action);
+  return *this;
+}
+
+Key& Key::fixed() {
+  is_fixed = true;
+  return *this;
+}
+
+Schema schema_of(Config& config) {
+  Schema schema;
+  add_run(schema, config.run);
+  add_family(schema, config);
+  add_data(schema, config.data, config.model.family);
+  add_shape(schema, config);
+  add_positions(schema, config.model, config.data);
+  add_regularisation(schema, config.model);
+  add_train(schema, config.train);
+  add_optimizer(schema, config.optimizer, config.train);
+  add_precision(schema, config.precision);
+  add_fp8(schema, config.fp8);
+  add_parallel_and_lora(schema, config.parallel, config.lora);
+  return schema;
+}
+
+}  // namespace quaver::config

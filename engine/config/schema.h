@@ -1,0 +1,45 @@
+#pragma once
+
+#include <deque>
+
+#include "engine/config/config.h"
+#include "engine/config/fields.h"
+
+namespace quaver::config {
+
+constexpr int64_t kMostHeadDim = 256;  // the limit of fused attention
+
+// One key of a config: all that reading, writing, resuming and the reference know about it.
+struct Key {
+  std::string name;
+  Field field;
+  std::string help;
+
+  std::string other_name;
+  std::string default_text;  // if empty, the default is the variable's initial value
+  std::function<void()> set_default;
+  std::string condition;
+  std::function<bool()> condition_holds;
+  std::function<void()> after_read;
+  bool is_fixed = false;
+
+  Key& also_named(const char* spelling);
+  // The default, which may use any key that comes earlier in the schema.
+  Key& otherwise(const char* description, std::function<void()> assign = {});
+  Key& by_family() { return otherwise("by family"); }
+  // Where `holds` is false, giving the key is an error and it is not written.
+  Key& only_with(const char* description, std::function<bool()> holds);
+  Key& then(std::function<void()> action);
+  // A checkpoint cannot be resumed with another value.
+  Key& fixed();
+
+  bool applies() const { return !condition_holds || condition_holds(); }
+  bool is_written() const { return field.write && applies(); }
+};
+
+using Schema = std::deque<Key>;
+
+// Every key, bound to its member of `config`, in the order in which they are resolved.
+Schema schema_of(Config& config);
+
+}  // namespace quaver::config
