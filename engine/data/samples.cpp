@@ -1,0 +1,195 @@
+#include "engine/data/samples.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/log.h"
+#include "core/random.h"
+
+namespace quaver::data {
+namespace {
+
+struct Range {
+  int64_t first = 0;
+  int64_t size = 0;
+
+  int64_t last() const { return first + size; }
+};
+
+// Full windows of the first `tokens`, back to back from an offset that each epoch draws anew.
+class TrainingWindows final : public Samples {
+ public:
+  TrainingWindows(std::shared_ptr<const Corpus> corpus, int64_t tokens, const Objective& objective)
+      : Samples(std::move(corpus)), window_(objective.window()), stride_(window_ - objective.overlap()) {
+    // One window fewer than would fit leaves room for every offset.
+    count_ = std::max<int64_t>((tokens - window_ + 1) / stride_, 1);
+    offsets_ = tokens - window_ + 1 - (count_ - 1) * stride_;
+  }
+
+  int64_t count() const override { return count_; }
+  bool needs_padding() const override { return false; }
+  Passage read(int64_t index, uint64_t epoch_key) const override {
+    return corpus().read(static_cast<int64_t>(random_u64(epoch_key, 0, 0) % offsets_) + index * stride_,
+                         window_);
+  }
+
+ private:
+  int64_t window_, stride_;
+  int64_t count_ = 0;
+  int64_t offsets_ = 0;
+};
+
+// Windows that cover a range once. A decoder's last one is short. Other models attend to padding unless
+// every batch pays for a mask, so theirs is filled up with the text before it, as context.
+class ValidationWindows final : public Samples {
+ public:
+  ValidationWindows(std::shared_ptr<const Corpus> corpus, Range range, const Objective& objective)
+      : Samples(std::move(corpus)),
+        range_(range),
+        window_(objective.window()),
+        overlap_(objective.overlap()) {}
+
+  int64_t count() const override { return ceil_div(std::max<int64_t>(range_.size - overlap_, 0), stride()); }
+  bool needs_padding() const override {
+    return count() > 0 && !fills_up() && (range_.size - overlap_) % stride() != 0;
+  }
+  Passage read(int64_t index, uint64_t /*epoch_key*/) const override {
+    const int64_t first = range_.first + index * stride();
+    const int64_t size = std::min(window_, range_.last() - first);
+    const int64_t context = fills_up() ? window_ - size : 0;
+    Passage passage = corpus().read(first - context, context + size);
+    for (int64_t i = 0; i < context; ++i) passage.marks[i] |= kContext;
+    return passage;
+  }
+
+ private:
+  int64_t stride() const { return window_ - overlap_; }
+  bool fills_up() const { return overlap_ == 0 && range_.size >= window_; }
+
+  Range range_;
+  int64_t window_, overlap_;
+};
+
+// Samples that follow documents.
+class ListedSamples final : public Samples {
+ public:
+  ListedSamples(std::shared_ptr<const Corpus> corpus, std::vector<Range> ranges)
+      : Samples(std::move(corpus)), ranges_(std::move(ranges)) {}
+
+  int64_t count() const override { return std::ssize(ranges_); }
+  bool needs_padding() const override { return !ranges_.empty(); }
+  Passage read(int64_t index, uint64_t /*epoch_key*/) const override {
+    return corpus().read(ranges_[index].first, ranges_[index].size);
+  }
+
+ private:
+  std::vector<Range> ranges_;
+};
+
+std::vector<Range> pieces_of_documents(const Corpus& corpus, const Objective& objective) {
+  std::vector<Range> pieces;
+  const int64_t overlap = objective.overlap();
+  corpus.for_each_document(overlap, [&](int64_t first, int64_t last) {
+    for (; last - first > overlap; first += objective.window() - overlap) {
+      pieces.push_back({first, std::min(objective.window(), last - first)});
+    }
+  });
+  return pieces;
+}
+
+// The examples that have a target within the sequence. Says how many are dropped or cut.
+std::vector<Range> usable_examples(const Corpus& corpus, const Config& config, const Objective& objective) {
+  const DataConfig& data = config.data;
+  const bool is_pair = data.target_sequence > 0;
+  std::vector<Range> examples;
+  int64_t dropped = 0;
+  int64_t cut = 0;
+  corpus.for_each_document(0, [&](int64_t start, int64_t end) {
+    const int64_t size = is_pair ? end - start : std::min(end - start, objective.window());
+    const auto [first, last] = last_answer(corpus.read(start, size));
+    if (last <= objective.overlap()) {
+      ++dropped;
+      return;
+    }
+    cut +=
+        int64_t{is_pair ? first > data.sequence || last - first > data.target_sequence : size < end - start};
+    examples.push_back({start, size});
+  });
+  const int64_t total = dropped + std::ssize(examples);
+  if (examples.empty()) {
+    throw InputError("{}: all {} examples are dropped: none has an answer within data.sequence, {} tokens",
+                     corpus.name(), total, data.sequence);
+  }
+  if (dropped > 0) {
+    log::warn("{}: dropped {} of {} examples, which have no answer within data.sequence, {} tokens",
+              corpus.name(), dropped, total, data.sequence);
+  }
+  if (cut > 0) {
+    log::warn("{}: cut {} of {} examples to fit data.sequence{}", corpus.name(), cut, total,
+              is_pair ? " and data.target_sequence" : "");
+  }
+  return examples;
+}
+
+// Joins neighbours for as long as they fit a window. No example is split.
+std::vector<Range> packed(const std::vector<Range>& examples, int64_t window) {
+  std::vector<Range> packs;
+  for (const Range& example : examples) {
+    if (!packs.empty() && packs.back().last() == example.first &&
+        packs.back().size + example.size <= window) {
+      packs.back().size += example.size;
+    } else {
+      packs.push_back(example);
+    }
+  }
+  return packs;
+}
+
+Split split_stream(const std::shared_ptr<const Corpus>& corpus, double held_out, const Objective& objective) {
+  const auto kept = static_cast<int64_t>(static_cast<double>(corpus->size()) * (1 - held_out));
+  Split split;
+  split.validation =
+      std::make_unique<ValidationWindows>(corpus, Range{kept, corpus->size() - kept}, objective);
+  if (held_out == 1) return split;
+  if (kept < objective.window()) {
+    throw InputError("{}: {} tokens to train on, and one sample takes {}; add text or lower data.sequence",
+                     corpus->name(), kept, objective.window());
+  }
+  split.training = std::make_unique<TrainingWindows>(corpus, kept, objective);
+  return split;
+}
+
+}  // namespace
+
+Split cut_samples(const std::shared_ptr<const Corpus>& corpus, double held_out, const Config& config,
+                  const Objective& objective) {
+  const bool has_prompts = corpus->has_prompts();
+  const bool packs = config.data.pack.value_or(!has_prompts);
+  if (packs && !has_prompts) return split_stream(corpus, held_out, objective);
+  if (has_prompts && config.model.family == Family::bert) {
+    throw InputError("{}: bert learns from plain text, and this holds prompts with answers", corpus->name());
+  }
+  if (packs && config.model.family == Family::t5) {
+    throw InputError("{}: t5 takes one source and target a sample; leave data.pack at auto", corpus->name());
+  }
+
+  std::vector<Range> ranges =
+      has_prompts ? usable_examples(*corpus, config, objective) : pieces_of_documents(*corpus, objective);
+  if (ranges.empty()) throw InputError("{}: no document is longer than one token", corpus->name());
+  const int64_t count = std::ssize(ranges);
+  int64_t held = held_out == 1 ? count : 0;
+  if (held_out > 0 && held_out < 1) {
+    held = std::min(std::max<int64_t>(std::llround(static_cast<double>(count) * held_out), 1), count - 1);
+  }
+  const auto list = [&](std::vector<Range> part) {
+    return std::make_unique<ListedSamples>(corpus,
+                                           packs ? packed(part, objective.window()) : std::move(part));
+  };
+  Split split;
+  split.validation = list({ranges.end() - held, ranges.end()});
+  ranges.resize(count - held);
+  if (!ranges.empty()) split.training = list(std::move(ranges));
+  return split;
+}
+
+}  // namespace quaver::data

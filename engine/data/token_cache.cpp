@@ -1,0 +1,134 @@
+#include "engine/data/token_cache.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+
+#include "core/log.h"
+#include "core/random.h"
+#include "core/units.h"
+#include "engine/data/shard.h"
+#include "engine/data/tokenize.h"
+
+namespace quaver::data {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Less than this is tokenized in about a second, which is not worth leaving a file behind for.
+constexpr int64_t kLeastCachedBytes = 4 << 20;
+// Rises whenever the same text and tokenizer would give another shard.
+constexpr uint64_t kEncodingVersion = 1;
+
+struct Identity {
+  uint64_t entry = 0;  // which files, read how: it names the shard
+  uint64_t stamp = 0;  // their present state: a change replaces the shard
+  int64_t bytes = 0;
+};
+
+Identity identify(const std::vector<fs::path>& files, const DataConfig& data, const Tokenizer& tokenizer) {
+  Identity identity{.entry = random_u64(tokenizer.fingerprint(), static_cast<uint64_t>(data.chat_format),
+                                        kEncodingVersion)};
+  for (const fs::path& file : files) {
+    struct stat status {};
+    if (stat(file.c_str(), &status) != 0)
+      throw InputError("{}: {}", file.string(), std::generic_category().message(errno));
+    if (!S_ISREG(status.st_mode))
+      throw InputError("{}: data must be a regular file, which can be read again", file.string());
+    for (const char letter : file.string())
+      identity.entry = random_u64(identity.entry, 0, static_cast<uint8_t>(letter));
+    // The change time also moves when a tool restores the modification time.
+    for (const timespec& time : {status.st_mtim, status.st_ctim}) {
+      identity.stamp = random_u64(identity.stamp ^ status.st_size, time.tv_sec, time.tv_nsec);
+    }
+    identity.bytes += status.st_size;
+  }
+  return identity;
+}
+
+// Empty if the user has no cache folder that can be written.
+std::optional<fs::path> default_cache() {
+  const char* cache_home = std::getenv("XDG_CACHE_HOME");
+  const char* home = std::getenv("HOME");
+  fs::path folder = cache_home != nullptr ? cache_home : "";
+  if (folder.empty() && home != nullptr) folder = fs::path(home) / ".cache";
+  if (!folder.is_absolute()) return std::nullopt;
+  folder /= "quaver/tokens";
+  std::error_code ignored;
+  fs::create_directories(folder, ignored);
+  return access(folder.c_str(), W_OK) == 0 ? std::optional(folder) : std::nullopt;
+}
+
+bool is_current(const fs::path& shard, uint64_t stamp) {
+  try {
+    return read_shard_header(MappedFile(shard).text(), shard.string()).source_stamp == stamp;
+  } catch (const InputError&) {
+    return false;  // absent or damaged, and about to be written again
+  }
+}
+
+// A private folder that goes away with its contents. A file mapped from it stays readable.
+class ScratchFolder {
+ public:
+  ScratchFolder() {
+    std::string name = (fs::temp_directory_path() / "quaver-XXXXXX").string();
+    if (mkdtemp(name.data()) == nullptr) throw Error("{}: {}", name, std::generic_category().message(errno));
+    path_ = name;
+  }
+  ScratchFolder(const ScratchFolder&) = delete;
+  ScratchFolder& operator=(const ScratchFolder&) = delete;
+  ~ScratchFolder() {
+    std::error_code ignored;
+    fs::remove_all(path_, ignored);
+  }
+
+  const fs::path& path() const { return path_; }
+
+ private:
+  fs::path path_;
+};
+
+}  // namespace
+
+TokenFile tokens_of_text(const std::vector<fs::path>& files, const DataConfig& data,
+                         const Tokenizer& tokenizer, const IdLimit& limit) {
+  const Identity identity = identify(files, data, tokenizer);
+  const TokenizeOptions options{.chat_format = data.chat_format, .source_stamp = identity.stamp};
+  std::string name = files.front().string();
+  if (files.size() > 1) name += fmt::format(" and {} more", files.size() - 1);
+
+  std::optional<fs::path> cache = data.cache;
+  if (!cache && identity.bytes >= kLeastCachedBytes) {
+    cache = default_cache();
+    if (!cache)
+      log::warn("{}: there is no cache folder to write to, so every start tokenizes it; set data.cache",
+                name);
+  }
+  if (!cache) {
+    const ScratchFolder scratch;
+    const fs::path shard = scratch.path() / "tokens.tok";
+    tokenize_files(files, tokenizer, shard, options);
+    return {shard, data.token_bytes, limit, name};
+  }
+
+  const fs::path folder = *cache / fmt::format("{:016x}", identity.entry);
+  const fs::path shard = folder / "tokens.tok";
+  if (!is_current(shard, identity.stamp)) {
+    create_folder(folder);
+    // The lock only saves work. Where a file system has none, each process writes the same shard atomically.
+    const Descriptor lock(open((folder / "lock").c_str(), O_CREAT | O_RDWR | O_CLOEXEC, 0666));
+    if (lock && flock(lock.number(), LOCK_EX) == 0) remove_abandoned_files(folder);
+    if (!is_current(shard, identity.stamp)) {
+      const TokenizeResult result = tokenize_files(files, tokenizer, shard, options);
+      log::info("{}: {} tokens, cached in {}", name, format_count(static_cast<double>(result.tokens)),
+                shard.string());
+    }
+  }
+  return {shard, data.token_bytes, limit, name};
+}
+
+}  // namespace quaver::data
