@@ -1,0 +1,1 @@
+quaver_test(config quaver_config quaver_io)
