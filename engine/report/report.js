@@ -6,7 +6,7 @@ const { runs, clipsAbove } = JSON.parse(document.getElementById("data").textCont
 // Okabe and Ito's colours, which stay apart under colour blindness.
 const RUN_COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8c8c8c"];
 const RANGE_BANDS = [
-  { upTo: 1 / 256, colour: "#d9e6f2", label: "under 0.4%: small values are lost" },
+  { upTo: 1 / 256, colour: "#d9e6f2", label: "under 0.4%" },
   { upTo: 1 / 16, colour: "#9cc3e4", label: "to 6%" },
   { upTo: 1 / 2, colour: "#5a9bd0", label: "to 50%" },
   { upTo: clipsAbove, colour: "#24689f", label: "to 100%" },
@@ -19,6 +19,9 @@ const CLIPPED_SHOWN = 10;
 runs.forEach((run, index) => {
   run.colour = RUN_COLOURS[index % RUN_COLOURS.length];
   run.dashes = index < RUN_COLOURS.length ? "none" : "5 3";
+  // Curves that lie on top of each other are told apart by their difference, at the steps that they share.
+  const baseline = new Map(index === 0 ? [] : runs[0].loss);
+  run.lossGap = run.loss.filter(([step]) => baseline.has(step)).map(([step, loss]) => [step, loss - baseline.get(step)]);
 });
 
 function fill(node, attributes, children) {
@@ -182,6 +185,7 @@ document.title = `${runs.map((run) => run.name).join(", ")} · Quaver`;
 drawSummary();
 document.getElementById("curves").append(...[
   { key: "loss", title: "Training loss" },
+  ...(runs.some((run) => run.lossGap.length > 0) ? [{ key: "lossGap", title: `Training loss minus that of ${runs[0].name}` }] : []),
   { key: "valLoss", title: "Validation loss" },
   { key: "gradNorm", title: "Gradient norm, before clipping" },
   { key: "speed", title: "Tokens a second", fromZero: true },
