@@ -32,6 +32,6 @@ add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${host_flags}>")
 # Clang, whose libFuzzer also makes programs of tests/fuzz.
 if(CMAKE_BUILD_TYPE STREQUAL "Sanitize")
   set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
-  add_compile_options(${sanitizers} -O1 -gline-tables-only -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS)
+  add_compile_options(${sanitizers} -gline-tables-only -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS)
   add_link_options(${sanitizers} -fuse-ld=lld)
 endif()

@@ -11,6 +11,10 @@ function(quaver_library name)
     set_property(GLOBAL APPEND PROPERTY QUAVER_ENGINE_LIBRARIES quaver_${name})
     target_compile_options(quaver_${name} PRIVATE $<$<CONFIG:Sanitize>:-fsanitize=fuzzer-no-link>)
   endif()
+  # Optimizing instrumented code nearly doubles its build time, which only the arithmetic repays.
+  if(name MATCHES "^(core|cpu)$")
+    target_compile_options(quaver_${name} PRIVATE $<$<CONFIG:Sanitize>:-O1>)
+  endif()
 endfunction()
 
 # quaver_test(NAME libs...)
