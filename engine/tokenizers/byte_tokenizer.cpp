@@ -9,13 +9,13 @@
 namespace quaver {
 namespace {
 
-constexpr std::int32_t byte_count = 256;
-constexpr int sentinel_count = 100;
+constexpr std::int32_t kByteCount = 256;
+constexpr int kSentinelCount = 100;
 
 class ByteTokenizer final : public Tokenizer {
  public:
   explicit ByteTokenizer(ByteSpecials specials) : specials_(specials), names_(byte_special_names(specials)) {
-    std::int32_t next = byte_count;
+    std::int32_t next = kByteCount;
     if (specials != ByteSpecials::none) special_.pad = next++;
     if (specials == ByteSpecials::masking) {
       special_.cls = next++;
@@ -23,7 +23,7 @@ class ByteTokenizer final : public Tokenizer {
       special_.mask = next++;
     } else if (specials == ByteSpecials::spans) {
       special_.eos = next++;
-      for (int index = 0; index < sentinel_count; ++index) special_.sentinels.push_back(next++);
+      for (int index = 0; index < kSentinelCount; ++index) special_.sentinels.push_back(next++);
     }
     for (const std::string& name : names_) longest_name_ = std::max(longest_name_, name.size());
   }
@@ -31,7 +31,7 @@ class ByteTokenizer final : public Tokenizer {
   void encode(std::string_view text, std::vector<std::int32_t>& ids) const override {
     while (!text.empty()) {
       const std::optional<std::size_t> name = name_at(text);
-      ids.push_back(name ? byte_count + static_cast<std::int32_t>(*name)
+      ids.push_back(name ? kByteCount + static_cast<std::int32_t>(*name)
                          : static_cast<unsigned char>(text[0]));
       text.remove_prefix(name ? names_[*name].size() : 1);
     }
@@ -51,19 +51,19 @@ class ByteTokenizer final : public Tokenizer {
     for (const std::int32_t id : ids) {
       if (id < 0 || id >= vocab_size()) {
         text += fmt::format("<|{}|>", id);
-      } else if (id < byte_count) {
+      } else if (id < kByteCount) {
         text += static_cast<char>(id);
       } else {
-        text += names_[static_cast<std::size_t>(id - byte_count)];
+        text += names_[static_cast<std::size_t>(id - kByteCount)];
       }
     }
     return text;
   }
 
-  std::int64_t vocab_size() const override { return byte_count + std::ssize(names_); }
+  std::int64_t vocab_size() const override { return kByteCount + std::ssize(names_); }
   const SpecialTokens& special() const override { return special_; }
   std::uint64_t fingerprint() const override {
-    return random_u64(byte_count, static_cast<std::uint64_t>(specials_), 0);
+    return random_u64(kByteCount, static_cast<std::uint64_t>(specials_), 0);
   }
 
   std::optional<TextCut> find_cut(std::string_view text, std::size_t from) const override {
@@ -101,7 +101,7 @@ std::vector<std::string> byte_special_names(ByteSpecials specials) {
   if (specials == ByteSpecials::none) return {};
   if (specials == ByteSpecials::masking) return {"[PAD]", "[CLS]", "[SEP]", "[MASK]"};
   std::vector<std::string> names{"<pad>", "</s>"};
-  for (int index = 0; index < sentinel_count; ++index) names.push_back(fmt::format("<extra_id_{}>", index));
+  for (int index = 0; index < kSentinelCount; ++index) names.push_back(fmt::format("<extra_id_{}>", index));
   return names;
 }
 

@@ -1,13 +1,15 @@
 #include "engine/tokenizers/tokenizer.h"
 
-#include "core/error.h"
 #include "engine/tokenizers/byte_tokenizer.h"
+#include "engine/tokenizers/file_tokenizer.h"
 
 namespace quaver {
 
 std::unique_ptr<Tokenizer> load_tokenizer(const std::string& name, ByteSpecials specials) {
   if (name == "bytes") return make_byte_tokenizer(specials);
-  throw InputError("{}: unknown tokenizer", name);
+  tokenizers::Source source = tokenizers::Source::read(name);
+  if (source.is_json()) return tokenizers::make_json_tokenizer(std::move(source));
+  return tokenizers::make_sentencepiece_tokenizer(std::move(source));
 }
 
 }  // namespace quaver

@@ -33,7 +33,8 @@ class Tokenizer {
  public:
   virtual ~Tokenizer() = default;
 
-  // Appends the ids of `text`, with no template around them.
+  // Appends the ids of `text`, with no template around them. A tokenizer from a file reads
+  // ill-formed UTF-8 as U+FFFD.
   virtual void encode(std::string_view text, std::vector<std::int32_t>& ids) const = 0;
   // The ids of `text` inside the tokenizer's template: [CLS] text [SEP], <s> text, text </s>.
   virtual std::vector<std::int32_t> encode_with_template(std::string_view text) const = 0;
@@ -45,9 +46,9 @@ class Tokenizer {
   // Differs between tokenizers that may give different ids.
   virtual std::uint64_t fingerprint() const = 0;
 
-  // The first cut with `end` at `from` or later, and text on both sides. `text` may be any window of a
-  // longer text: the cut holds whatever precedes and follows. Most tokenizers cut between any two
-  // words; some never do.
+  // A cut with `end` at `from` or soon after. `text` may be any window of a longer text: the cut holds
+  // whatever precedes and follows, and so keeps some 100 bytes away from the window's ends. Most
+  // tokenizers cut between any two words; some never do.
   virtual std::optional<TextCut> find_cut(std::string_view text, std::size_t from) const = 0;
   // What the tokenizer was read from. A folder with these files loads as the same tokenizer. The byte
   // tokenizer has none.

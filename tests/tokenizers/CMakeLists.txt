@@ -1,1 +1,2 @@
-quaver_test(tokenizers quaver_tokenizers)
+find_library(SENTENCEPIECE_TRAIN_LIBRARY sentencepiece_train REQUIRED)
+quaver_test(tokenizers quaver_tokenizers ${SENTENCEPIECE_TRAIN_LIBRARY} ${SENTENCEPIECE_LIBRARY})

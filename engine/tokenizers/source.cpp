@@ -1,0 +1,74 @@
+#include "engine/tokenizers/source.h"
+
+#include <algorithm>
+#include <array>
+
+#include "engine/io/file.h"
+
+namespace quaver::tokenizers {
+namespace {
+
+namespace fs = std::filesystem;
+
+// In order of preference.
+constexpr std::array<std::string_view, 3> kModelNames{Source::kJsonName, "tokenizer.model", "spiece.model"};
+constexpr std::array<std::string_view, 4> kSettingsNames{"tokenizer_config.json", "special_tokens_map.json",
+                                                         "added_tokens.json", "chat_template.jinja"};
+
+bool is_present(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(path, ignored);
+}
+
+fs::path model_file(const fs::path& path) {
+  std::error_code ignored;
+  if (!is_present(path)) {
+    throw InputError(
+        "{}: no such file or folder; a tokenizer is \"bytes\", a tokenizer.json, a SentencePiece "
+        "model or a folder with one",
+        path.string());
+  }
+  if (!fs::is_directory(path, ignored)) return path;
+  for (const std::string_view name : kModelNames) {
+    if (is_present(path / name)) return path / name;
+  }
+  throw InputError("{}: the folder has no tokenizer.json, tokenizer.model or spiece.model", path.string());
+}
+
+}  // namespace
+
+Source Source::read(const fs::path& path) {
+  Source source{.path = model_file(path)};
+  std::string bytes = read_whole_file(source.path, kMaxFileBytes);
+  if (bytes.starts_with("version https://git-lfs")) {
+    throw InputError("{}: this is a Git LFS pointer; `git lfs pull` fetches the file", source.path.string());
+  }
+  const std::string name = source.path.filename().string();
+  if (std::ranges::find(kModelNames, name) == kModelNames.end()) {
+    const bool is_json = source.path.extension() == ".json" || bytes.starts_with('{');
+    source.files.push_back({std::string(kModelNames[is_json ? 0 : 1]), std::move(bytes)});
+    return source;
+  }
+  source.files.push_back({name, std::move(bytes)});
+  const fs::path folder = source.path.parent_path();
+  for (const std::string_view settings : kSettingsNames) {
+    if (!is_present(folder / settings)) continue;
+    source.files.push_back({std::string(settings), read_whole_file(folder / settings, kMaxFileBytes)});
+  }
+  if (is_present(folder / "config.json"))
+    source.model_config = read_whole_file(folder / "config.json", kMaxFileBytes);
+  return source;
+}
+
+JsonValue Source::json(std::string_view name) const {
+  const auto file = std::ranges::find(files, name, &TokenizerFile::name);
+  std::string_view text = name == "config.json" ? model_config : std::string_view();
+  if (file != files.end()) {
+    text = file->bytes;
+  } else if (text.empty()) {
+    text = "{}";
+  }
+  return JsonValue::parse(text, (file == files.begin() ? path : path.parent_path() / name).string());
+}
+
+}  // namespace quaver::tokenizers
