@@ -1,6 +1,7 @@
 #include "engine/config/checks.h"
 
 #include "core/error.h"
+#include "core/log.h"
 
 namespace quaver::config {
 namespace {
@@ -75,6 +76,11 @@ void check_training(const Config& config, const Given& given) {
   if (train.micro_batch && train.batch % *train.micro_batch != 0) {
     given.fail({"train.micro_batch"},
                fmt::format("{} does not divide train.batch, {}", *train.micro_batch, train.batch));
+  }
+  const Schedule& schedule = config.optimizer.schedule;
+  if (schedule.min_lr > schedule.lr && schedule.decay != Decay::constant) {
+    log::warn("optimizer.min_lr, {}, is above optimizer.lr, {}: the rate will rise", schedule.min_lr,
+              schedule.lr);
   }
   const double spike_factor = config.optimizer.spike_factor;
   if (spike_factor > 0 && spike_factor <= 1) {

@@ -81,7 +81,7 @@ void add_data(Schema& s, DataConfig& data, const Family& family) {
       "Whether documents share a sample; `auto` packs text, but not prompts with answers.");
   add(s, "data.isolate", flag(data.isolate), "Keeps attention within each document of a packed sample.");
   add(s, "data.delimiter", whole_or("auto", data.delimiter, 0, kMostWidth),
-      "The id between documents in token files with no index; `auto` is the tokenizer's end of text.");
+      "The id between documents of plain text; `auto` is the tokenizer's end of text.");
   add(s, "data.chat_format", choice(data.chat_format, {{"auto", automatic}, {"chatml", chatml},
                                     {"llama3", llama3}, {"llama2", llama2}, {"plain", plain}}),
       "How `messages` are laid out; `auto` goes by the tokenizer's special tokens.");

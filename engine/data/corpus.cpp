@@ -31,7 +31,20 @@ void Corpus::require_boundaries() const {
   }
 }
 
-Passage Corpus::read(int64_t first, int64_t count) const {
+void Corpus::mark(const TokenFile& file, int64_t first, std::span<const int32_t> ids,
+                  std::span<uint8_t> marks) const {
+  if (!file.has_index()) {
+    for (std::size_t i = 0; i < ids.size(); ++i) marks[i] |= ids[i] == delimiter_ ? kDelimiter : 0;
+    return;
+  }
+  file.mark_documents(first, marks);
+  // One text file often holds many documents, with the end token written out between them.
+  for (int64_t i = std::ssize(ids) - 1; i > 0 && !has_prompts(); --i) {
+    if (ids[i - 1] == delimiter_ && (marks[i - 1] & kStartsDocument) == 0) marks[i] |= kStartsDocument;
+  }
+}
+
+Passage Corpus::read(int64_t first, int64_t count, bool marks_documents) const {
   Passage passage{std::vector<int32_t>(count), std::vector<uint8_t>(count)};
   auto index = std::upper_bound(starts_.begin(), starts_.end(), first) - starts_.begin() - 1;
   for (int64_t done = 0; done < count; ++index) {
@@ -41,11 +54,7 @@ Passage Corpus::read(int64_t first, int64_t count) const {
     const auto ids = std::span(passage.ids).subspan(done, length);
     const auto marks = std::span(passage.marks).subspan(done, length);
     file.read(offset, ids, marks);
-    if (marks_documents_ && file.has_index()) {
-      file.mark_documents(offset, marks);
-    } else if (marks_documents_) {
-      for (int64_t i = 0; i < length; ++i) marks[i] |= ids[i] == delimiter_ ? kDelimiter : 0;
-    }
+    if (marks_documents) mark(file, offset, ids, marks);
     if (size() > kMostResidentTokens) file.release(offset, length);
     done += length;
   }
@@ -54,24 +63,21 @@ Passage Corpus::read(int64_t first, int64_t count) const {
 
 void Corpus::for_each_document(int64_t overlap, const std::function<void(int64_t, int64_t)>& visit) const {
   require_boundaries();
-  int64_t open = 0;  // the start of a document that no delimiter has ended yet; it may span files
-  for (std::size_t index = 0; index < files_.size(); ++index) {
-    const TokenFile& file = files_[index];
-    const int64_t start = starts_[index];
-    if (file.has_index()) {
-      if (open < start) visit(open, start);
-      file.for_each_document([&](int64_t first, int64_t last) { visit(start + first, start + last); });
-      open = starts_[index + 1];
-      continue;
-    }
-    file.for_each_piece([&](int64_t first, std::span<const int32_t> ids) {
-      for (int64_t i = 0; i < std::ssize(ids); ++i) {
-        if (ids[i] != delimiter_) continue;
-        const int64_t last = start + first + i + 1;
-        visit(open, last);
-        open = last - overlap;
+  int64_t open = 0;
+  for (int64_t piece = 0; piece < size(); piece += kPieceTokens) {
+    // A mark depends on the token before it.
+    const int64_t first = std::max<int64_t>(piece - 1, 0);
+    const int64_t last = std::min(piece + kPieceTokens, size());
+    const Passage passage = read(first, last - first, true);
+    for (int64_t position = piece; position < last; ++position) {
+      const uint8_t marks = passage.marks[position - first];
+      if ((marks & kDelimiter) != 0) {
+        visit(open, position + 1);
+        open = position + 1 - overlap;
+      } else if ((marks & kStartsDocument) != 0 && open < position) {
+        visit(std::exchange(open, position), position);
       }
-    });
+    }
   }
   if (open < size()) visit(open, size());
 }

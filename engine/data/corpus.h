@@ -18,7 +18,7 @@ struct Passage {
 // Token files laid end to end.
 class Corpus {
  public:
-  // Passages get document marks only if `marks_documents`. `delimiter` parts files that have no index.
+  // Passages get document marks only if `marks_documents`. `delimiter` parts documents of plain text.
   Corpus(std::vector<TokenFile> files, std::optional<int64_t> delimiter, bool marks_documents);
 
   // The first file's, and how many more there are.
@@ -26,14 +26,18 @@ class Corpus {
   int64_t size() const { return starts_.back(); }
   bool has_prompts() const { return files_.front().view().has_prompts; }
 
-  Passage read(int64_t first, int64_t count) const;
+  Passage read(int64_t first, int64_t count) const { return read(first, count, marks_documents_); }
 
-  // A document ends with its delimiter, if it has one. With `overlap` 1 the next one starts with it too.
+  // A document ends with its delimiter. In a file with no index, where the delimiter may as well be the
+  // start token of the next, that one begins `overlap` tokens earlier.
   void for_each_document(int64_t overlap,
                          const std::function<void(int64_t first, int64_t last)>& visit) const;
 
  private:
   void require_boundaries() const;
+  void mark(const TokenFile& file, int64_t first, std::span<const int32_t> ids,
+            std::span<uint8_t> marks) const;
+  Passage read(int64_t first, int64_t count, bool marks_documents) const;
 
   std::vector<TokenFile> files_;
   std::vector<int64_t> starts_{0};  // of each file, then the end

@@ -8,7 +8,6 @@
 namespace quaver::data {
 
 constexpr std::int64_t kMostLineBytes = 64 << 20;
-constexpr int kMostJsonNesting = 64;
 
 struct Message {
   std::string role;  // system, user, assistant or tool

@@ -16,8 +16,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int64_t kPieceTokens = 1 << 18;
-
 std::string extension_of(const fs::path& path) { return config::lower_case(path.extension().string()); }
 
 // Drops the pages around bytes [first, last) of a mapping: one fault maps up to a huge page of neighbours.
@@ -59,7 +57,7 @@ TokenFile::TokenFile(const fs::path& path, int raw_width, IdLimit limit, std::st
   } else {
     view_ = view_raw(bytes, raw_width, limit_.count, name_);
   }
-  for_each_document([](int64_t /*first*/, int64_t /*last*/) {});  // checks the index
+  check_index();
 }
 
 template <typename Stored>
@@ -124,41 +122,31 @@ void TokenFile::release(int64_t first, int64_t count) const {
   }
 }
 
-void TokenFile::for_each_piece(const std::function<void(int64_t, std::span<const int32_t>)>& visit) const {
+void TokenFile::check_index() const {
+  if (!has_index() && view_.has_prompts) throw InputError("{}: the index of documents is empty", name_);
+  int64_t previous = 0;
+  for (int64_t document = 0; document < view_.documents; ++document) {
+    const int64_t start = view_.document_start(document);
+    if (start < previous || start > size() || (document == 0 && start != 0)) {
+      throw InputError("{}: the index is damaged: document {} starts at token {}, after {} and of {}", name_,
+                       document, start, previous, size());
+    }
+    previous = start;
+    if ((document + 1) % kPieceTokens == 0) release(0, 0);
+  }
+  release(0, 0);
+}
+
+void TokenFile::check_ids() const {
+  if (!view_.is_signed && view_.width <= 2 && limit_.count >= 1 << (8 * view_.width)) return;
   std::vector<int32_t> ids;
   std::vector<uint8_t> marks;
   for (int64_t first = 0; first < size(); first += kPieceTokens) {
     ids.resize(std::min(kPieceTokens, size() - first));
     marks.resize(ids.size());
     read(first, ids, marks);
-    visit(first, ids);
     release(first, std::ssize(ids));
   }
-}
-
-void TokenFile::for_each_document(const std::function<void(int64_t, int64_t)>& visit) const {
-  if (view_.documents == 0 && view_.has_prompts && size() > 0)
-    throw InputError("{}: the index is empty", name_);
-  int64_t first = 0;
-  int64_t released = 0;
-  for (int64_t next = 0; has_index() && next <= view_.documents; ++next) {
-    const int64_t last = next < view_.documents ? view_.document_start(next) : size();
-    if (last < first || last > size()) {
-      throw InputError("{}: the index is damaged: document {} starts at token {}, outside {} to {}", name_,
-                       next, last, first, size());
-    }
-    if (last > first) visit(first, last);
-    first = last;
-    if (first - released >= 4 * kPieceTokens || next == view_.documents) {
-      release(released, first - released);
-      released = first;
-    }
-  }
-}
-
-void TokenFile::check_ids() const {
-  const bool cannot_exceed = !view_.is_signed && view_.width <= 2 && limit_.count >= 1 << (8 * view_.width);
-  if (!cannot_exceed) for_each_piece([](int64_t /*first*/, std::span<const int32_t> /*ids*/) {});
 }
 
 }  // namespace quaver::data

@@ -15,9 +15,12 @@ FileKind kind_of(const std::filesystem::path& path);
 // What is known about a token besides its id, as bits.
 enum Mark : uint8_t {
   kContext = 1,         // the model reads it, and never predicts it
-  kStartsDocument = 2,  // by the file's index
+  kStartsDocument = 2,  // in a file with an index
   kDelimiter = 4,       // parts the documents of a file with no index
 };
+
+// How many tokens a pass over a whole file reads at once.
+constexpr int64_t kPieceTokens = 1 << 18;
 
 // The ids that a run can take: those below `count`.
 struct IdLimit {
@@ -43,12 +46,11 @@ class TokenFile {
   // Takes tokens [first, first + count) and the index out of resident memory.
   void release(int64_t first, int64_t count) const;
 
-  // Each goes through the whole file in constant memory.
-  void for_each_piece(const std::function<void(int64_t first, std::span<const int32_t> ids)>& visit) const;
-  void for_each_document(const std::function<void(int64_t first, int64_t last)>& visit) const;
+  // Reads the whole file, in constant memory.
   void check_ids() const;
 
  private:
+  void check_index() const;
   template <typename Stored>
   void read_as(int64_t first, std::span<int32_t> ids, std::span<uint8_t> marks) const;
 
