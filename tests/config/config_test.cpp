@@ -178,5 +178,15 @@ TEST(Config, AResolvedConfigNeedsNoDataOrTokenizer) {
               ElementsAre(HasSubstr("data.tokenizer: was")));
 }
 
+TEST(Config, TheReferenceInTheDocsIsCurrent) {
+  constexpr std::string_view kMarker = "<!-- Generated from the schema: everything below this line. -->\n\n";
+  const fs::path page = test::source_path("docs/configuration.md");
+  const std::string text = test::read_file(page);
+  ASSERT_THAT(text, HasSubstr(std::string(kMarker)));
+  const std::string current = text.substr(0, text.find(kMarker) + kMarker.size()) + config_reference();
+  if (std::getenv("QUAVER_UPDATE_DOCS") != nullptr) write_file_atomically(page, current);
+  EXPECT_EQ(test::read_file(page), current) << "run this test with QUAVER_UPDATE_DOCS=1 to rewrite the page";
+}
+
 }  // namespace
 }  // namespace quaver

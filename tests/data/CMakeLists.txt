@@ -1,0 +1,1 @@
+quaver_test(data quaver_data)
