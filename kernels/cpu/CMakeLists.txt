@@ -1,0 +1,5 @@
+find_library(OPENBLAS_LIBRARY openblas REQUIRED)
+find_path(OPENBLAS_INCLUDE_DIR openblas_config.h PATH_SUFFIXES openblas openblas-pthread REQUIRED)
+quaver_library(cpu PUBLIC quaver_kernels PRIVATE ${OPENBLAS_LIBRARY})
+target_include_directories(quaver_cpu SYSTEM PRIVATE ${OPENBLAS_INCLUDE_DIR})
+target_compile_options(quaver_cpu PRIVATE $<$<CONFIG:Release>:-O3> -fno-math-errno -fno-trapping-math)

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "kernels/ops/op.h"
+
+namespace quaver::cpu {
+
+void run(const Zero& op);
+void run(const Initialize& op);
+void run(const Cast& op);
+void run(const MeasureScale& op);
+void run(const BlockCast& op);
+void run(const UpdateScales& op);
+void run(const Gemm& op);
+void run(const Activate& op);
+void run(const ActivateGrad& op);
+void run(const GemmActivate& op);
+void run(const GemmActivateGrad& op);
+void run(const AddNorm& op);
+void run(const AddNormGrad& op);
+void run(const Rotate& op);
+void run(const Attention& op);
+void run(const AttentionGrad& op);
+void run(const RelativeBias& op);
+void run(const RelativeBiasGrad& op);
+void run(const Embed& op);
+void run(const EmbedGrad& op);
+void run(const CrossEntropy& op);
+void run(const GemmCrossEntropy& op);
+void run(const SumSquares& op);
+void run(const FinishStep& op);
+void run(const AdamW& op);
+
+}  // namespace quaver::cpu

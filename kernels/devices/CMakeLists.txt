@@ -1,0 +1,5 @@
+quaver_library(devices PUBLIC quaver_kernels quaver_cpu)
+if(QUAVER_HAS_CUDA)
+  target_link_libraries(quaver_devices PRIVATE quaver_cuda)
+  target_compile_definitions(quaver_devices PRIVATE QUAVER_HAS_CUDA)
+endif()

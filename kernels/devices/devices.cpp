@@ -1,0 +1,54 @@
+#include "kernels/devices/devices.h"
+
+#include <cstring>
+#include <limits>
+
+#include "core/error.h"
+#include "kernels/cpu/cpu_device.h"
+#ifdef QUAVER_HAS_CUDA
+#include "kernels/cuda/cuda_device.h"
+#endif
+
+namespace quaver {
+namespace {
+
+class DryDevice final : public Device {
+ public:
+  explicit DryDevice(const DeviceOptions& options) : Device(options) { reserve(kUnlimited); }
+
+  std::string name() const override { return "dry"; }
+  MemoryUse memory() const override { return {.used = 0, .available = kUnlimited}; }
+  void upload(const Tensor& /*tensor*/, const void* /*source*/) override {}
+  void download(const Tensor& tensor, void* destination) override {
+    std::memset(destination, 0, tensor.bytes());
+  }
+
+ private:
+  static constexpr int64_t kUnlimited = std::numeric_limits<int64_t>::max() / 4;
+
+  std::shared_ptr<std::byte> acquire(int64_t /*bytes*/) override {
+    // An aligned address that is never read; null would make the first tensor look absent.
+    return {reinterpret_cast<std::byte*>(Arena::kAlignment),
+            [](std::byte*) {}};  // NOLINT(performance-no-int-to-ptr)
+  }
+  void launch(const Op& /*op*/, const Tensor& /*scratch*/) override {}
+};
+
+}  // namespace
+
+std::unique_ptr<Device> make_dry_device(const DeviceOptions& options) {
+  return std::make_unique<DryDevice>(options);
+}
+std::unique_ptr<Device> make_cpu_device() { return std::make_unique<cpu::CpuDevice>(); }
+
+#ifdef QUAVER_HAS_CUDA
+std::optional<std::string> cuda_unavailable() { return cuda::unavailable(); }
+std::unique_ptr<Device> make_cuda_device(const DeviceOptions& options) { return cuda::make_device(options); }
+#else
+std::optional<std::string> cuda_unavailable() { return "this build has no CUDA backend"; }
+std::unique_ptr<Device> make_cuda_device(const DeviceOptions& /*options*/) {
+  throw Error("this build has no CUDA backend");
+}
+#endif
+
+}  // namespace quaver

@@ -1,0 +1,105 @@
+#include "kernels/ops/attention.h"
+
+#include <fmt/core.h>
+
+#include "kernels/ops/checker.h"
+
+namespace quaver {
+namespace {
+
+constexpr int64_t kLibrarySlack = 1 << 20;
+
+void check_inputs(Checker& check, const AttentionInputs& in, const Tensor& out, const Tensor& stats) {
+  check.wide("q", in.q, in.q.rows, in.q.cols);
+  check.require(in.batch > 0 && in.q.rows % in.batch == 0 && in.k.rows % in.batch == 0,
+                "samples are not whole");
+  check.require(in.heads > 0 && in.q.cols % in.heads == 0 && in.head_dim() <= kWidestHead,
+                "heads must be whole, and at most 256 wide");
+  check.require(in.kv_heads() > 0 && in.heads % in.kv_heads() == 0, "key heads must divide query heads");
+  check.tensor("k", in.k, in.q.dtype, in.k.rows, in.kv_heads() * in.head_dim());
+  check.tensor("v", in.v, in.q.dtype, in.k.rows, in.k.cols);
+  check.require(in.queries() == in.keys() || (!in.causal && !in.segments),
+                "the mask needs as many keys as queries");
+  if (in.key_lengths) check.list("key_lengths", in.key_lengths, DType::i32, in.batch);
+  if (in.segments) check.list("segments", in.segments, DType::i32, in.q.rows);
+  check.optional("hidden_keys", in.hidden_keys, DType::u8,
+                 in.hidden_keys.rows == in.queries() ? in.queries() : in.q.rows, in.keys());
+  if (in.bias) check.list("bias", in.bias, in.q.dtype, in.heads * in.queries() * in.keys());
+  check.dropout(in.dropout, in.heads * in.q.rows);
+  check.tensor("out", out, in.q.dtype, in.q.rows, in.q.cols);
+  check.list("stats", stats, DType::f32, in.heads * in.q.rows);
+}
+
+double product_flops(const AttentionInputs& in) {
+  return (in.causal ? 1.0 : 2.0) * static_cast<double>(in.q.size()) * static_cast<double>(in.keys());
+}
+
+// Room for the library's bookkeeping, and for masks that it takes as an additive bias.
+int64_t forward_scratch(const AttentionInputs& in) {
+  return kLibrarySlack + (in.segments || in.hidden_keys ? in.q.rows * in.keys() * 2 : 0);
+}
+
+std::string shape_of(const AttentionInputs& in) {
+  return fmt::format("{}x{}x{}x{}x{}", in.batch, in.heads, in.queries(), in.keys(), in.head_dim());
+}
+
+void check_relative(Checker& check, const Tensor& table, const Tensor& buckets, const Tensor& bias) {
+  check.wide("the table", table, table.rows, table.cols);
+  check.require(bias.rows % table.cols == 0, "the bias must have whole heads");
+  check.tensor("the bias", bias, table.dtype, bias.rows, bias.cols);
+  check.list("buckets", buckets, DType::i32, bias.rows / table.cols + bias.cols - 1);
+}
+
+}  // namespace
+
+Cost Rotate::check() const {
+  Checker check("rotate");
+  check.wide("x", x, x.rows, x.cols);
+  check.list("angles", angles, DType::f32, angles.size());
+  check.require(angles.cols % 2 == 0 && x.cols % angles.cols == 0, "heads must be whole, and of even width");
+  check.require(sequence > 0 && sequence <= angles.rows, "the sequence is longer than the table of angles");
+  if (positions) check.list("positions", positions, DType::i32, x.rows);
+  return check.cost() + Cost{.bytes = x.bytes()};
+}
+std::string Rotate::label() const { return fmt::format("rotate {}x{}", x.rows, x.cols); }
+
+Cost Attention::check() const {
+  Checker check("attention");
+  check_inputs(check, in, out, stats);
+  return check.cost(2 * product_flops(in), forward_scratch(in));
+}
+std::string Attention::label() const { return "attention " + shape_of(in); }
+
+Cost AttentionGrad::check() const {
+  Checker check("attention_grad");
+  check_inputs(check, in, out, stats);
+  check.tensor("dout", dout, out.dtype, out.rows, out.cols);
+  check.tensor("dq", dq, out.dtype, out.rows, out.cols);
+  check.tensor("dk", dk, out.dtype, in.k.rows, in.k.cols);
+  check.tensor("dv", dv, out.dtype, in.k.rows, in.k.cols);
+  if (dbias) check.list("dbias", dbias, DType::f32, in.bias.size());
+  // FP32 sums of dq and of each row; dk and dv by query head; the score gradients of every sample.
+  const int64_t rows = in.batch * in.heads * round_up(in.queries(), 128);
+  int64_t scratch = forward_scratch(in) + rows * (round_up(in.head_dim(), 64) + 2) * 4;
+  if (in.kv_heads() != in.heads) scratch += 2 * in.k.rows * in.q.cols * 2;
+  if (dbias || deterministic) scratch += (rows * round_up(in.keys(), 128) + dbias.size()) * 2;
+  return check.cost(4 * product_flops(in), scratch);
+}
+std::string AttentionGrad::label() const { return "attention_grad " + shape_of(in); }
+
+Cost RelativeBias::check() const {
+  Checker check("relative_bias");
+  check_relative(check, table, buckets, bias);
+  return check.cost();
+}
+std::string RelativeBias::label() const { return "relative_bias"; }
+
+Cost RelativeBiasGrad::check() const {
+  Checker check("relative_bias_grad");
+  check.require(dtable.dtype == DType::f32, "gradients must be FP32");
+  check_relative(check, dtable, buckets, dbias);
+  return check.cost(0, buckets.size() * dtable.cols * size_of(DType::f32));
+}
+std::string RelativeBiasGrad::label() const { return "relative_bias_grad"; }
+
+}  // namespace quaver

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <variant>
+
+#include "kernels/ops/attention.h"
+#include "kernels/ops/casts.h"
+#include "kernels/ops/gemm.h"
+#include "kernels/ops/norm.h"
+#include "kernels/ops/optimizer.h"
+#include "kernels/ops/tokens.h"
+
+namespace quaver {
+
+// Every op. Each backend has one `run` overload for each.
+using Op = std::variant<Zero, Initialize, Cast, MeasureScale, BlockCast, UpdateScales, Gemm, Activate,
+                        ActivateGrad, GemmActivate, GemmActivateGrad, AddNorm, AddNormGrad, Rotate, Attention,
+                        AttentionGrad, RelativeBias, RelativeBiasGrad, Embed, EmbedGrad, CrossEntropy,
+                        GemmCrossEntropy, SumSquares, FinishStep, AdamW>;
+
+}  // namespace quaver
