@@ -1,0 +1,1 @@
+quaver_library(fp8 PUBLIC quaver_kernels)

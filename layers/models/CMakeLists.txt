@@ -1,1 +1,1 @@
-quaver_library(models PUBLIC quaver_core)
+quaver_library(models PUBLIC quaver_layers)

@@ -1,0 +1,83 @@
+#pragma once
+
+#include "kernels/device.h"
+
+namespace quaver {
+
+// The forms of a matrix that its readers need.
+struct Forms {
+  bool wide = false;     // in the activations' type
+  bool rows = false;     // FP8
+  bool columns = false;  // FP8, transposed
+
+  bool fp8() const { return rows || columns; }
+  Forms operator|(Forms other) const {
+    return {wide || other.wide, rows || other.rows, columns || other.columns};
+  }
+};
+
+// How one matrix becomes FP8.
+struct CastPlan {
+  DType dtype = DType::e4m3;
+  ScaleLayout layout = ScaleLayout::tensor;
+  bool measured = false;  // the scale comes from the values, which takes passes after the producer's
+  Tensor slot;            // the scale's home; if absent, a measured tensor gets one of its own
+  Tensor watcher;         // a slot that hears of the amax when the scale lives elsewhere
+  bool record_amax = true;
+  ScaleRule rule = ScaleRule::exact;
+  int margin = 0;
+};
+
+// A matrix [N, D] on its way into GEMMs. Its consumer creates it, its producer writes `target()`, and
+// it travels with the scales that it was written with.
+class Operand {
+ public:
+  Operand() = default;
+
+  // For a producer to write.
+  static Operand empty(Device& device, DType dtype, int64_t rows, int64_t cols, Forms forms,
+                       const CastPlan& plan);
+  // Of values that exist. They serve as the wide form if their type is `dtype`. Call `fill_from`.
+  static Operand over(Device& device, const Tensor& values, DType dtype, Forms forms, const CastPlan& plan);
+
+  // The producer adds each column's sum to `sums`, if present.
+  void sum_columns_into(Tensor sums) { column_sums_ = std::move(sums); }
+  // Gives the producer `wide` to write instead of the operand's own wide form.
+  void share_wide(Tensor wide) { wide_ = std::move(wide); }
+
+  CastOut target() const;
+  // Does what is left once the producer has written `target()`. Later calls do nothing.
+  void finish(Device& device);
+
+  // Writes every form from `values`. `measure` forces a measured scale, as calibration needs.
+  void fill_from(Device& device, const Tensor& values, bool measure = false);
+  // For a producer that writes `target()` and `values` too, like the optimizer.
+  void finish_from(Device& device, const Tensor& values);
+
+  // Releases the other forms.
+  void keep(Forms forms);
+
+  int64_t rows() const { return rows_; }
+  const Tensor& wide() const { return wide_; }
+  // As the input of a GEMM that reduces over D, or over N.
+  GemmInput by_rows(bool fp8) const { return fp8 ? fp8_rows_ : GemmInput{.data = wide_}; }
+  GemmInput by_columns(bool fp8) const {
+    return fp8 ? fp8_columns_ : GemmInput{.data = wide_, .transposed = true};
+  }
+
+ private:
+  Operand(Device& device, Tensor wide, int64_t rows, int64_t cols, Forms forms, CastPlan plan);
+  CastOut fp8_target() const;
+  void measure_and_cast(Device& device, const Tensor& values) const;
+
+  int64_t rows_ = 0;
+  Forms forms_;
+  CastPlan plan_;
+  Tensor wide_;
+  GemmInput fp8_rows_;
+  GemmInput fp8_columns_;
+  Tensor column_sums_;
+  bool finished_ = false;
+};
+
+}  // namespace quaver

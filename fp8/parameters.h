@@ -1,0 +1,95 @@
+#pragma once
+
+#include <deque>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "fp8/scale_table.h"
+
+namespace quaver {
+
+// A run of a parameter's rows, or of a vector's elements, with a name of its own: q within QKV. Its
+// first values depend only on the seed, its name and their place in it.
+struct Part {
+  std::string name;
+  int64_t size = 0;
+  float deviation = 0;
+  float mean = 0;
+  int64_t first = 0;  // set by the store
+};
+
+// One buffer that the optimizer updates: a matrix [rows, cols], or a vector [1, cols].
+struct Parameter {
+  std::string name;
+  std::vector<Part> parts;  // they may end before the buffer does; the padding stays zero
+  int64_t rows = 0;
+  int64_t cols = 0;
+  bool is_vector = false;
+  bool saved_whole = false;  // files hold one tensor called `name` instead of the parts
+  bool trainable = true;
+
+  Forms forms;  // what its readers need, together
+  std::optional<ScaleTable::Id> scale;
+
+  Tensor master;    // what the optimizer updates
+  Tensor grad;      // FP32 and added to by backward; absent if it is not being trained
+  Operand compute;  // what ops read, written once a step
+
+  // The tensors that files hold, which never include padding.
+  std::vector<Part> named_tensors() const;
+  std::vector<int64_t> shape_of(const Part& part) const;
+  // The part's share of any tensor shaped like this parameter.
+  Tensor slice(const Tensor& whole, const Part& part) const;
+  int64_t element_count() const;
+};
+
+// The wide form or the gradient of a parameter that may not exist.
+inline Tensor values_of(const Parameter* parameter) {
+  return parameter != nullptr ? parameter->compute.wide() : Tensor{};
+}
+inline Tensor grad_of(const Parameter* parameter) {
+  return parameter != nullptr ? parameter->grad : Tensor{};
+}
+
+struct Precision {
+  DType activations = DType::bf16;
+  DType parameters = DType::f32;
+};
+
+// All parameters of a model. Layers declare theirs, and then one call allocates them.
+class ParameterStore {
+ public:
+  // `frozen` holds shell patterns for the names that are not trained.
+  explicit ParameterStore(std::vector<std::string> frozen = {}) : frozen_(std::move(frozen)) {}
+
+  // The references stay valid. The parts' total size is padded to a multiple of `multiple`.
+  Parameter& add_matrix(const std::string& name, std::vector<Part> parts, int64_t cols, int64_t multiple = 1);
+  Parameter& add_vector(const std::string& name, std::vector<Part> parts, int64_t multiple = 1);
+
+  // Throws InputError for a pattern that matches nothing.
+  void allocate(Device& device, Precision precision, const ScaleTable& scales, bool with_gradients);
+  void initialize(Device& device, uint64_t seed) const;
+  // Rewrites every compute form from its master. Call it after changing masters by hand.
+  void refresh(Device& device, bool measure_scales);
+
+  std::deque<Parameter>& all() { return parameters_; }
+  const std::deque<Parameter>& all() const { return parameters_; }
+  // Every gradient in one dense row, with zeros between them. Absent if nothing is trained.
+  const Tensor& gradients() const { return gradients_; }
+  int64_t element_count() const;
+
+ private:
+  Parameter& add(const std::string& name, std::vector<Part> parts, int64_t multiple);
+  bool is_frozen(const std::string& name) const;
+  void allocate_gradients(Device& device);
+
+  std::vector<std::string> frozen_;
+  std::deque<Parameter> parameters_;
+  Tensor gradients_;
+};
+
+// The key of a named tensor's random numbers.
+uint64_t key_for(uint64_t seed, std::string_view name);
+
+}  // namespace quaver

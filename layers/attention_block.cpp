@@ -1,0 +1,138 @@
+#include "layers/attention_block.h"
+
+#include <cmath>
+#include <utility>
+
+namespace quaver {
+namespace {
+
+// A projection whose outputs are named by `letters`: "qkv", "q" or "kv".
+LinearSpec projection_spec(const std::string& name, const LayerSpec& spec, const std::string& letters) {
+  LinearSpec linear{.name = name + "." + letters,
+                    .inputs = spec.hidden,
+                    .bias = spec.qkv_bias,
+                    .saved_whole = spec.fuse_qkv_params};
+  for (const char letter : letters) {
+    const bool query = letter == 'q';
+    // Where scores are not divided by sqrt(d), the queries start that much smaller instead.
+    const float shrink = query && !spec.scale_attention ? std::sqrt(static_cast<float>(spec.head_dim)) : 1;
+    linear.outputs.push_back(
+        {name + "." + letter, (query ? spec.heads : spec.kv_heads) * spec.head_dim, spec.init_std / shrink});
+  }
+  return linear;
+}
+
+NormSpec entry_norm_spec(const std::string& name, const LayerSpec& spec, AttentionKind kind) {
+  NormSpec norm = norm_spec(name + ".norm", spec);
+  if (spec.output_norm && kind == AttentionKind::self) norm.kind = NormKind::none;
+  return norm;
+}
+
+std::optional<Linear> memory_projection(Builder& builder, const std::string& name, const LayerSpec& spec,
+                                        AttentionKind kind) {
+  if (kind == AttentionKind::self) return std::nullopt;
+  return Linear(builder, projection_spec(name, spec, "kv"));
+}
+
+}  // namespace
+
+AttentionBlock::AttentionBlock(Builder& builder, const std::string& name, const LayerSpec& spec,
+                               AttentionKind kind, float output_std)
+    : spec_(spec),
+      input_(builder, entry_norm_spec(name, spec, kind),
+             projection_spec(name, spec, kind == AttentionKind::self ? "qkv" : "q"), spec.residual_post_norm),
+      memory_(memory_projection(builder, name, spec, kind)),
+      out_(builder,
+           plain_linear(name + ".out", spec.heads * spec.head_dim, spec.hidden, output_std, spec.out_bias)),
+      attention_dropout_{.rate = spec.attention_dropout, .site = builder.new_dropout_site()},
+      branch_dropout_{spec.dropout, kind == AttentionKind::self ? spec.drop_path : 0,
+                      builder.new_dropout_site()} {}
+
+AttentionBlock::Qkv AttentionBlock::split(const Tensor& projected, const Tensor& projected_memory) const {
+  const int64_t q_width = spec_.heads * spec_.head_dim;
+  const int64_t kv_width = spec_.kv_heads * spec_.head_dim;
+  const Tensor kv = memory_ ? projected_memory : projected.col_range(q_width, 2 * kv_width);
+  return {projected.col_range(0, q_width), kv.col_range(0, kv_width), kv.col_range(kv_width, kv_width)};
+}
+
+AttentionInputs AttentionBlock::inputs(const Step& step, const AttentionContext& context,
+                                       const Saved& saved) const {
+  const auto [q, k, v] = split(saved.projected, saved.projected_memory);
+  return {.q = q,
+          .k = k,
+          .v = v,
+          .batch = step.samples,
+          .heads = spec_.heads,
+          .scale = spec_.scale_attention ? 1 / std::sqrt(static_cast<float>(spec_.head_dim)) : 1,
+          .causal = context.causal,
+          .key_lengths = context.key_lengths,
+          .segments = context.segments,
+          .hidden_keys = context.hidden_keys,
+          .bias = context.bias,
+          .dropout = attention_dropout_.over(step, q.rows * spec_.heads)};
+}
+
+void AttentionBlock::rotate(const Step& step, const AttentionContext& context, const Tensor& projected,
+                            bool inverse) const {
+  if (!context.angles) return;
+  step.run(Rotate{.x = projected.col_range(0, (spec_.heads + spec_.kv_heads) * spec_.head_dim),
+                  .angles = context.angles,
+                  .positions = context.positions,
+                  .sequence = projected.rows / step.samples,
+                  .inverse = inverse});
+}
+
+void AttentionBlock::attend(const Step& step, const AttentionContext& context, Saved& saved) const {
+  saved.projected = input_.linear().forward(step, saved.input.x);
+  rotate(step, context, saved.projected, false);
+  if (memory_) {
+    saved.memory = memory_->input_from(step, context.memory);
+    saved.projected_memory = memory_->forward(step, saved.memory);
+  }
+  const int64_t tokens = saved.projected.rows;
+  saved.out = step.new_tensor(tokens, spec_.heads * spec_.head_dim);
+  saved.stats = step.device.allocate(DType::f32, step.samples * spec_.heads, tokens / step.samples);
+  step.run(Attention{inputs(step, context, saved), saved.out, saved.stats});
+  saved.out_operand = out_.input_from(step, saved.out);
+}
+
+Residual AttentionBlock::forward(const Step& step, Residual in, const AttentionContext& context,
+                                 Saved& saved) const {
+  const Tensor stream = input_.normalize(step, std::exchange(in, {}), saved.input);
+  attend(step, context, saved);
+  Tensor branch = out_.forward_without_bias(step, saved.out_operand);
+  if (step.recompute == Recompute::full) saved = {.input = {.norm = saved.input.norm}};
+  return {stream, std::move(branch), &out_, branch_dropout_.over(step, stream.rows)};
+}
+
+ResidualGrad AttentionBlock::backward(const Step& step, ResidualGrad grad, const AttentionContext& context,
+                                      Saved saved) const {
+  if (!saved.projected) {
+    input_.renormalize(step, saved.input);
+    attend(step, context, saved);
+  }
+  const Tensor dout = out_.backward(step, std::move(grad.branch), std::move(saved.out_operand));
+  const auto like = [&](const Tensor& tensor) {
+    return tensor ? step.new_tensor(tensor.rows, tensor.cols) : Tensor{};
+  };
+  const Tensor dprojected = like(saved.projected);
+  const Tensor dprojected_memory = like(saved.projected_memory);
+  const auto [dq, dk, dv] = split(dprojected, dprojected_memory);
+  step.run(AttentionGrad{inputs(step, context, saved), saved.out, saved.stats, dout, dq, dk, dv,
+                         context.dbias, step.device.options().deterministic});
+  saved.projected = saved.projected_memory = saved.out = {};
+
+  if (memory_) {
+    Operand dkv = memory_->output_grad_from(step, dprojected_memory);
+    memory_->wgrad(step, dkv, saved.memory);
+    Gemm gemm = memory_->dgrad(step, dkv);
+    gemm.out = context.dmemory.row_range(0, gemm.out.rows);
+    gemm.accumulate = true;
+    step.run(gemm);
+  }
+  rotate(step, context, dprojected, true);
+  return input_.backward(step, input_.linear().output_grad_from(step, dprojected), grad.stream,
+                         std::move(saved.input));
+}
+
+}  // namespace quaver

@@ -1,0 +1,68 @@
+#include "layers/head.h"
+
+#include <algorithm>
+
+namespace quaver {
+namespace {
+
+// Each chunk reads and writes the weight's whole gradient, which takes thousands of tokens to pay for.
+int64_t default_chunk(int64_t vocab) {
+  constexpr int64_t kMostLogits = int64_t{1} << 30;
+  return std::clamp<int64_t>(kMostLogits / vocab / 1024 * 1024, 1024, 8192);
+}
+
+LinearSpec padded(LinearSpec spec) {
+  spec.output_multiple = kVocabMultiple;
+  return spec;
+}
+
+}  // namespace
+
+Head::Head(Builder& builder, LinearSpec spec, int64_t chunk)
+    : vocab_(spec.outputs.front().size),
+      projection_(builder, padded(std::move(spec))),
+      chunk_(chunk > 0 ? round_up(chunk, kFp8Multiple) : default_chunk(projection_.outputs())) {}
+
+Tensor Head::loss(const Step& step, const Tensor& hidden, const Tensor& targets) const {
+  // Block scales make a GEMM write whole groups of 16 rows.
+  const Tensor dhidden =
+      step.training() ? step.new_tensor(round_up(hidden.rows, kFp8Multiple), hidden.cols) : Tensor{};
+  for (int64_t first = 0; first < hidden.rows; first += chunk_) {
+    const int64_t count = std::min(chunk_, hidden.rows - first);
+    chunk_loss(step, hidden.row_range(first, count), targets.row_range(first, count),
+               dhidden.row_range(first, round_up(count, kFp8Multiple)));
+  }
+  return dhidden.row_range(0, hidden.rows);
+}
+
+void Head::chunk_loss(const Step& step, const Tensor& hidden, const Tensor& targets,
+                      const Tensor& dhidden) const {
+  Operand x = projection_.input_from(step, hidden);
+  Operand dlogits;
+  if (step.training()) dlogits = projection_.new_output_grad(step, hidden.rows);
+  {
+    Gemm gemm = projection_.fprop(step, x);
+    gemm.bias = projection_.bias();
+    const Tensor logits = Linear::unpadded(gemm, x);
+    step.run(GemmCrossEntropy{gemm,
+                              {.logits = logits,
+                               .vocab = vocab_,
+                               .targets = targets,
+                               .losses = step.device.allocate(DType::f32, hidden.rows, 2),
+                               .dlogits = dlogits.target(),
+                               .batch = step.batch,
+                               .state = step.state}});
+  }
+  if (!step.training()) return;
+  projection_.wgrad(step, dlogits, x);
+  Gemm gemm = projection_.dgrad(step, dlogits);
+  gemm.out = dhidden.row_range(0, gemm.out.rows);
+  step.run(gemm);
+}
+
+Tensor Head::logits(const Step& step, const Tensor& hidden) const {
+  Operand x = projection_.input_from(step, hidden);
+  return projection_.forward(step, x).col_range(0, vocab_);
+}
+
+}  // namespace quaver

@@ -1,0 +1,71 @@
+#include "layers/layer_norm_mlp.h"
+
+#include <utility>
+
+namespace quaver {
+namespace {
+
+LinearSpec up_spec(const std::string& name, const LayerSpec& spec) {
+  LinearSpec up = plain_linear(name + ".up", spec.hidden, spec.ffn, spec.init_std, spec.mlp_bias);
+  if (spec.gated) {
+    up.name = name + ".gate_up";
+    up.outputs.insert(up.outputs.begin(), {name + ".gate", spec.ffn, spec.init_std});
+  }
+  return up;
+}
+
+}  // namespace
+
+LayerNormMLP::LayerNormMLP(Builder& builder, const std::string& name, const LayerSpec& spec, float output_std)
+    : up_(builder, norm_spec(name + ".norm", spec), up_spec(name, spec), spec.residual_post_norm),
+      down_(builder, plain_linear(name + ".down", spec.ffn, spec.hidden, output_std, spec.mlp_bias)),
+      activation_(spec.activation),
+      gated_(spec.gated),
+      activation_dropout_{.rate = spec.activation_dropout, .site = builder.new_dropout_site()},
+      branch_dropout_{spec.dropout, spec.drop_path, builder.new_dropout_site()} {}
+
+void LayerNormMLP::expand(const Step& step, Saved& saved) const {
+  const Gemm gemm = up_.linear().fprop(step, saved.up.x);
+  saved.pre = Linear::unpadded(gemm, saved.up.x);
+  saved.hidden = down_.new_input(step, saved.pre.rows);
+  step.run(GemmActivate{gemm,
+                        {.x = saved.pre,
+                         .bias = up_.linear().bias(),
+                         .y = saved.hidden.target(),
+                         .kind = activation_,
+                         .gated = gated_,
+                         .dropout = activation_dropout_.over(step, saved.pre.rows)}});
+}
+
+Residual LayerNormMLP::forward(const Step& step, Residual in, Saved& saved) const {
+  const Tensor stream = up_.normalize(step, std::exchange(in, {}), saved.up);
+  expand(step, saved);
+  Tensor branch = down_.forward_without_bias(step, saved.hidden);
+  if (step.recompute != Recompute::none) saved = {.up = {.norm = saved.up.norm}};
+  return {stream, std::move(branch), &down_, branch_dropout_.over(step, stream.rows)};
+}
+
+ResidualGrad LayerNormMLP::backward(const Step& step, ResidualGrad grad, Saved saved) const {
+  if (!saved.pre) {
+    up_.renormalize(step, saved.up);
+    expand(step, saved);
+  }
+  down_.wgrad(step, grad.branch, saved.hidden);
+  saved.hidden = {};
+  Operand dpre = up_.linear().new_output_grad(step, saved.pre.rows);
+  {
+    const Gemm gemm = down_.dgrad(step, grad.branch);
+    step.run(GemmActivateGrad{gemm,
+                              {.dy = Linear::unpadded(gemm, grad.branch),
+                               .x = std::exchange(saved.pre, {}),
+                               .bias = up_.linear().bias(),
+                               .dx = dpre.target(),
+                               .kind = activation_,
+                               .gated = gated_,
+                               .dropout = activation_dropout_.over(step, dpre.rows())}});
+    grad.branch = {};
+  }
+  return up_.backward(step, std::move(dpre), grad.stream, std::move(saved.up));
+}
+
+}  // namespace quaver

@@ -1,0 +1,68 @@
+#pragma once
+
+#include "layers/step.h"
+
+namespace quaver {
+
+struct LinearSpec {
+  std::string name;  // "layers.0.attention.qkv"
+  int64_t inputs = 0;
+  std::vector<Part> outputs;  // each gives a weight and a bias their names: "layers.0.attention.q"
+  bool bias = false;
+  bool saved_whole = false;
+  int64_t output_multiple = 1;  // pads the outputs with zero weights
+  Parameter* tied_weight = nullptr;
+};
+
+// A linear layer with one output part, called by its own name.
+LinearSpec plain_linear(const std::string& name, int64_t inputs, int64_t outputs, float deviation, bool bias);
+
+// y = x W^T + b, with any of its three GEMMs in FP8. It describes the operands that it wants, so that
+// the op before it can write them directly.
+class Linear {
+ public:
+  Linear(Builder& builder, const LinearSpec& spec);
+
+  // `also_wide` keeps a wide form for a second reader until `fprop`.
+  Operand new_input(const Step& step, int64_t tokens, bool also_wide = false) const;
+  Operand input_from(const Step& step, const Tensor& x) const;
+  // Its producer also sums the bias gradient.
+  Operand new_output_grad(const Step& step, int64_t tokens) const;
+  Operand output_grad_from(const Step& step, const Tensor& dy) const;
+
+  // Both leave in `x` only what `backward` needs. A bias in the GEMM's epilogue costs a fifth of its
+  // speed, so a caller whose next op can add `bias()` uses the second.
+  Tensor forward(const Step& step, Operand& x) const;
+  Tensor forward_without_bias(const Step& step, Operand& x) const;
+  // Adds to the weight's gradient and returns dx.
+  Tensor backward(const Step& step, Operand dy, Operand x) const;
+
+  // The same in pieces, for callers that fuse a GEMM with the next op. `fprop` has no bias. With block
+  // scales, `out` has padding rows: `unpadded` drops them.
+  Gemm fprop(const Step& step, Operand& x) const;
+  Gemm dgrad(const Step& step, Operand& dy) const;
+  void wgrad(const Step& step, Operand& dy, Operand& x) const;
+  static Tensor unpadded(const Gemm& gemm, const Operand& input) {
+    return gemm.out.row_range(0, input.rows());
+  }
+
+  Tensor bias() const { return values_of(bias_); }
+  int64_t outputs() const { return weight_->rows; }
+
+ private:
+  Forms wgrad_forms() const;
+  Forms input_forms(const Step& step) const;
+  Forms grad_forms() const;
+  CastPlan plan(ScaleTable::Id id, const Step& step) const;
+  Gemm product(const Step& step, GemmRole role, const GemmInput& a, const GemmInput& b,
+               Tensor out = {}) const;
+
+  const ScaleTable* scales_;
+  Parameter* weight_;
+  Parameter* bias_ = nullptr;
+  PerGemm fp8_{};
+  ScaleTable::Id input_scale_ = -1;
+  ScaleTable::Id grad_scale_ = -1;
+};
+
+}  // namespace quaver

@@ -1,0 +1,70 @@
+#include "layers/models/device_batch.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+
+namespace quaver {
+
+DeviceBatch::DeviceBatch(Device& device, const BatchLayout& layout, int64_t sample_count)
+    : samples(sample_count) {
+  const auto field = [&](int64_t per_sample, bool present = true) {
+    return present && per_sample > 0 ? device.allocate(DType::i32, samples * per_sample, 1) : Tensor{};
+  };
+  tokens = field(layout.sequence);
+  targets = field(layout.targets_per_sample());
+  decoder_tokens = field(layout.target_sequence);
+  predicted_rows = field(layout.predictions);
+  token_types = field(layout.sequence, layout.predictions > 0);
+  lengths = field(1, layout.padded);
+  segments = field(layout.sequence, layout.isolated);
+  positions = field(layout.sequence, layout.isolated);
+}
+
+void DeviceBatch::upload(Device& device, const Batch& batch, int64_t first) const {
+  const auto values_for = [&](const Tensor& field, const std::vector<int32_t>& values) {
+    const int64_t per_sample = field.rows / samples;
+    if (std::ssize(values) < (first + samples) * per_sample)
+      throw Error("the batch does not have the model's layout");
+    return values.data() + first * per_sample;
+  };
+  const auto send = [&](const Tensor& field, const std::vector<int32_t>& values) {
+    if (field) device.upload(field, values_for(field, values));
+  };
+  send(tokens, batch.tokens);
+  send(targets, batch.targets);
+  send(decoder_tokens, batch.decoder_tokens);
+  send(token_types, batch.token_types);
+  send(lengths, batch.lengths);
+  send(segments, batch.segments);
+  send(positions, batch.positions);
+  if (!predicted_rows) return;
+  const int32_t* predicted = values_for(predicted_rows, batch.predicted);
+  std::vector<int32_t> rows(predicted_rows.rows);
+  for (int64_t i = 0; i < predicted_rows.rows; ++i) {
+    rows[i] =
+        static_cast<int32_t>(i / (predicted_rows.rows / samples) * (tokens.rows / samples) + predicted[i]);
+  }
+  device.upload(predicted_rows, rows.data());
+}
+
+Batch blank_batch(const BatchLayout& layout, int64_t samples) {
+  const auto filled = [&](int64_t per_sample, int64_t value = 0) {
+    return std::vector<int32_t>(samples * per_sample, static_cast<int32_t>(value));
+  };
+  return {.samples = samples,
+          .tokens = filled(layout.sequence),
+          .targets = filled(layout.targets_per_sample(), kNoTarget),
+          .decoder_tokens = filled(layout.target_sequence),
+          .predicted = filled(layout.predictions),
+          .token_types = filled(layout.predictions > 0 ? layout.sequence : 0),
+          .lengths = filled(layout.padded ? 1 : 0, layout.sequence),
+          .segments = filled(layout.isolated ? layout.sequence : 0),
+          .positions = filled(layout.isolated ? layout.sequence : 0)};
+}
+
+int64_t count_targets(const Batch& batch) {
+  return std::ssize(batch.targets) - std::count(batch.targets.begin(), batch.targets.end(), kNoTarget);
+}
+
+}  // namespace quaver

@@ -1,0 +1,77 @@
+#include "layers/models/model.h"
+
+#include <cmath>
+
+namespace quaver {
+
+Model::Model(const ModelSpec& spec, const BatchLayout& layout, const Recipe& recipe, int64_t head_chunk)
+    : spec_(spec), parameters_(spec.frozen), scales_(recipe) {
+  Builder builder{parameters_, scales_};
+  const LayerSpec& layer = spec.layer;
+  // A tied T5 divides its output by sqrt(hidden), which suits embeddings of unit deviation.
+  const bool rescaled = spec.family == Family::t5 && spec.tied;
+  Parameter& tokens = add_table(builder, "embedding.tokens.weight", spec.vocab, layer.hidden,
+                                rescaled ? 1 : layer.init_std, kVocabMultiple);
+  const StackSpec first{.layers = spec.layers, .sequence = layout.sequence, .mask = layer.mask};
+  if (spec.decoder_layers == 0) {
+    stack_.emplace(builder, spec, first, tokens);
+  } else {
+    StackSpec encoder = first;
+    encoder.prefix = "encoder.";
+    encoder_.emplace(builder, spec, encoder, tokens);
+    const StackSpec decoder{.prefix = "decoder.",
+                            .layers = spec.decoder_layers,
+                            .sequence = layout.target_sequence,
+                            .type = LayerType::decoder,
+                            .output_scale = rescaled ? 1 / std::sqrt(static_cast<float>(layer.hidden)) : 1};
+    stack_.emplace(builder, spec, decoder, tokens);
+  }
+
+  builder.fp8 = recipe.head;
+  const bool masked = spec.family == Family::bert;
+  if (masked) transform_.emplace(builder, "head.transform", layer);
+  LinearSpec head = plain_linear("head", layer.hidden, spec.vocab, layer.init_std, masked && layer.mlp_bias);
+  if (spec.tied) head.tied_weight = &tokens;
+  head_.emplace(builder, head, head_chunk);
+  unaligned_ = std::move(builder.unaligned);
+}
+
+void Model::allocate(Device& device, Precision precision, bool with_gradients) {
+  scales_.allocate(device);
+  parameters_.allocate(device, precision, scales_, with_gradients);
+  if (encoder_) encoder_->allocate(device, spec_);
+  stack_->allocate(device, spec_);
+}
+
+Tensor Model::features(const Step& step, const DeviceBatch& batch, Saved& saved) const {
+  saved.stack_inputs = {batch.tokens, batch.token_types, batch.lengths, batch.segments, batch.positions};
+  if (encoder_) {
+    saved.encoder_inputs = std::move(saved.stack_inputs);
+    const Tensor memory = encoder_->forward(step, saved.encoder_inputs, saved.encoder);
+    saved.stack_inputs = {.tokens = batch.decoder_tokens,
+                          .cross = {.key_lengths = batch.lengths, .memory = memory}};
+  }
+  const Tensor hidden = stack_->forward(step, saved.stack_inputs, saved.stack);
+  return transform_ ? transform_->forward(step, hidden, batch.predicted_rows, saved.transform) : hidden;
+}
+
+void Model::run(const Step& step, const DeviceBatch& batch) const {
+  Saved saved;
+  Tensor grad = head_->loss(step, features(step, batch, saved), batch.targets);
+  if (!step.training()) return;
+  const int64_t tokens = batch.tokens.rows;
+  if (transform_)
+    grad = transform_->backward(step, grad, batch.predicted_rows, tokens, std::move(saved.transform));
+  const Tensor dmemory =
+      encoder_ ? step.device.zeros(step.dtype, round_up(tokens, kFp8Multiple), grad.cols) : Tensor{};
+  stack_->backward(step, std::move(grad), saved.stack_inputs, std::move(saved.stack), dmemory);
+  if (encoder_)
+    encoder_->backward(step, dmemory.row_range(0, tokens), saved.encoder_inputs, std::move(saved.encoder));
+}
+
+Tensor Model::logits(const Step& step, const DeviceBatch& batch, int64_t first, int64_t count) const {
+  Saved saved;
+  return head_->logits(step, features(step, batch, saved).row_range(first, count));
+}
+
+}  // namespace quaver

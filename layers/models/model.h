@@ -1,0 +1,55 @@
+#pragma once
+
+#include "layers/head.h"
+#include "layers/models/device_batch.h"
+#include "layers/models/masked_transform.h"
+#include "layers/models/stack.h"
+
+namespace quaver {
+
+// Any family: one stack, or an encoder and a decoder; BERT's transform, if it has one; and the head.
+class Model {
+ public:
+  // Declares parameters and scales, and touches no device. `head_chunk` is Head's.
+  Model(const ModelSpec& spec, const BatchLayout& layout, const Recipe& recipe, int64_t head_chunk = 0);
+  Model(const Model&) = delete;
+  Model& operator=(const Model&) = delete;
+
+  // Leaves the weights at zero: initialise or load them, then call `parameters().refresh`.
+  void allocate(Device& device, Precision precision, bool with_gradients);
+
+  // Adds the batch's summed loss to the step's state, and while training, its gradients to the parameters'.
+  void run(const Step& step, const DeviceBatch& batch) const;
+  // The logits of rows [first, first + count) among those that have a target. For evaluation only.
+  Tensor logits(const Step& step, const DeviceBatch& batch, int64_t first, int64_t count) const;
+
+  ParameterStore& parameters() { return parameters_; }
+  const ParameterStore& parameters() const { return parameters_; }
+  ScaleTable& scales() { return scales_; }
+  const ScaleTable& scales() const { return scales_; }
+  // The linear layers that stay wide because a width is no multiple of 16.
+  const std::vector<std::string>& unaligned_linears() const { return unaligned_; }
+
+ private:
+  struct Saved {
+    Stack::Saved encoder;
+    Stack::Saved stack;
+    StackInputs encoder_inputs;
+    StackInputs stack_inputs;
+    MaskedTransform::Saved transform;
+  };
+
+  // The head's input.
+  Tensor features(const Step& step, const DeviceBatch& batch, Saved& saved) const;
+
+  ModelSpec spec_;
+  ParameterStore parameters_;
+  ScaleTable scales_;
+  std::optional<Stack> encoder_;  // only beside a decoder
+  std::optional<Stack> stack_;    // the one that feeds the head
+  std::optional<MaskedTransform> transform_;
+  std::optional<Head> head_;
+  std::vector<std::string> unaligned_;
+};
+
+}  // namespace quaver

@@ -1,0 +1,59 @@
+#include "layers/models/positions.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+namespace quaver {
+namespace {
+
+// Radians a position, for the i-th pair of a head.
+double frequency(const ModelSpec& model, int64_t sequence, int64_t pair) {
+  const RopeSpec& rope = model.rope;
+  const auto width = static_cast<double>(model.layer.head_dim);
+  double theta = rope.theta;
+  if (rope.scaling == RopeScaling::dynamic && sequence > model.max_positions) {
+    const double stretch =
+        rope.factor * static_cast<double>(sequence) / static_cast<double>(model.max_positions);
+    theta *= std::pow(stretch - rope.factor + 1, width / (width - 2));
+  }
+  const double plain = std::pow(theta, -2 * static_cast<double>(pair) / width);
+  if (rope.scaling == RopeScaling::linear) return plain / rope.factor;
+  if (rope.scaling != RopeScaling::llama3) return plain;
+  const double turns = static_cast<double>(rope.original_positions) * plain / (2 * std::numbers::pi);
+  const double kept =
+      std::clamp((turns - rope.low_freq_factor) / (rope.high_freq_factor - rope.low_freq_factor), 0.0, 1.0);
+  return plain * (kept + (1 - kept) / rope.factor);
+}
+
+}  // namespace
+
+std::vector<float> rotary_angles(const ModelSpec& model, int64_t sequence) {
+  const int64_t width = model.layer.head_dim;
+  std::vector<float> table(sequence * width);
+  for (int64_t pair = 0; pair < width / 2; ++pair) {
+    const double step = frequency(model, sequence, pair);
+    for (int64_t position = 0; position < sequence; ++position) {
+      const double angle = step * static_cast<double>(position);
+      table[position * width + pair] = static_cast<float>(std::cos(angle));
+      table[position * width + width / 2 + pair] = static_cast<float>(std::sin(angle));
+    }
+  }
+  return table;
+}
+
+int32_t relative_bucket(int64_t distance, bool bidirectional, int64_t buckets, int64_t max_distance) {
+  const int64_t count = bidirectional ? buckets / 2 : buckets;
+  const int64_t offset = bidirectional && distance > 0 ? count : 0;
+  const int64_t reach = bidirectional ? std::abs(distance) : std::max<int64_t>(-distance, 0);
+  const int64_t exact = count / 2;
+  if (reach < exact) return static_cast<int32_t>(offset + reach);
+  // FP32 as in the pretrained models, whose borders between buckets depend on this rounding.
+  const float share =
+      std::log(static_cast<float>(reach) / static_cast<float>(exact)) /
+      static_cast<float>(std::log(static_cast<double>(max_distance) / static_cast<double>(exact)));
+  const auto far = static_cast<int64_t>(share * static_cast<float>(count - exact));
+  return static_cast<int32_t>(offset + std::min(count - 1, exact + far));
+}
+
+}  // namespace quaver

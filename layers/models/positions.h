@@ -1,0 +1,16 @@
+#pragma once
+
+#include <vector>
+
+#include "layers/models/model_spec.h"
+
+// The constant tables of position encodings.
+namespace quaver {
+
+// [sequence, head_dim]: each position's cosines, then its sines.
+std::vector<float> rotary_angles(const ModelSpec& model, int64_t sequence);
+
+// T5's bucket for a key `distance` places after its query.
+int32_t relative_bucket(int64_t distance, bool bidirectional, int64_t buckets, int64_t max_distance);
+
+}  // namespace quaver

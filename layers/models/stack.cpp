@@ -1,0 +1,138 @@
+#include "layers/models/stack.h"
+
+#include "core/error.h"
+#include "layers/models/positions.h"
+
+namespace quaver {
+
+Parameter& add_table(Builder& builder, const std::string& name, int64_t rows, int64_t cols, float deviation,
+                     int64_t multiple) {
+  Parameter& table = builder.parameters.add_matrix(name, {{name, rows, deviation}}, cols, multiple);
+  table.forms.wide = true;
+  return table;
+}
+
+Stack::Stack(Builder& builder, const ModelSpec& model, const StackSpec& spec, Parameter& token_table)
+    : spec_(spec), tokens_(&token_table), embedding_dropout_{.site = builder.new_dropout_site()} {
+  const LayerSpec& layer = model.layer;
+  const auto table = [&](const std::string& name, int64_t rows, int64_t cols) {
+    return &add_table(builder, spec.prefix + name + ".weight", rows, cols, layer.init_std);
+  };
+  if (model.positions == Positions::learned)
+    positions_ = table("embedding.positions", model.max_positions, layer.hidden);
+  if (model.positions == Positions::relative)
+    relative_bias_ = table("relative_bias", model.relative_buckets, layer.heads);
+  if (model.token_types > 0) token_types_ = table("embedding.token_types", model.token_types, layer.hidden);
+
+  // Post-norm layers start with no norm, so BERT normalises its embeddings, before their dropout.
+  if (model.family == Family::bert && layer.output_norm) {
+    NormSpec norm = norm_spec(spec.prefix + "embedding.norm", layer);
+    norm.output_dropout = layer.dropout;
+    embedding_norm_.emplace(builder, norm);
+  } else {
+    embedding_dropout_.rate = layer.dropout;
+  }
+
+  const Recipe& recipe = builder.scales.recipe();
+  for (int64_t index = 0; index < spec.layers; ++index) {
+    builder.fp8 = index >= recipe.first_wide_layers && index < spec.layers - recipe.last_wide_layers;
+    layers_.emplace_back(builder, fmt::format("{}layers.{}", spec.prefix, index), layer, spec.type,
+                         spec.layers);
+  }
+  builder.fp8 = true;
+
+  NormSpec last = norm_spec(spec.prefix + "norm", layer);
+  if (layer.output_norm) last.kind = NormKind::none;  // the last layer's own takes its place
+  if (model.family == Family::t5) last.output_dropout = layer.dropout;
+  last.output_scale = spec.output_scale;
+  last_norm_.emplace(builder, last);
+}
+
+void Stack::allocate(Device& device, const ModelSpec& model) {
+  const int64_t sequence = spec_.sequence;
+  if (model.positions == Positions::rotary) {
+    angles_ = device.allocate(DType::f32, sequence, model.layer.head_dim);
+    device.upload(angles_, rotary_angles(model, sequence).data());
+  }
+  if (model.positions == Positions::relative) {
+    std::vector<int32_t> buckets(2 * sequence - 1);
+    for (int64_t i = 0; i < std::ssize(buckets); ++i) {
+      buckets[i] = relative_bucket(i - (sequence - 1), spec_.mask != MaskType::causal, model.relative_buckets,
+                                   model.relative_max_distance);
+    }
+    buckets_ = device.allocate(DType::i32, std::ssize(buckets), 1);
+    device.upload(buckets_, buckets.data());
+  }
+  if (spec_.mask == MaskType::arbitrary) {
+    if (std::ssize(model.hidden_keys) != sequence * sequence) {
+      throw InputError("the attention mask has {} entries, and a sequence of {} needs {}",
+                       model.hidden_keys.size(), sequence, sequence * sequence);
+    }
+    hidden_keys_ = device.allocate(DType::u8, sequence, sequence);
+    device.upload(hidden_keys_, model.hidden_keys.data());
+  }
+}
+
+std::array<Lookup, 3> Stack::lookups(const StackInputs& inputs, Tensor (*table_of)(const Parameter*)) const {
+  // With no ids, positions count along each sample, and every token has type 0.
+  return {Lookup{table_of(tokens_), inputs.tokens},
+          Lookup{table_of(positions_), inputs.positions, spec_.sequence},
+          Lookup{table_of(token_types_), inputs.token_types}};
+}
+
+Residual Stack::embed(const Step& step, const StackInputs& inputs) const {
+  const Tensor embedded = step.new_tensor(inputs.tokens.rows, tokens_->cols);
+  step.run(Embed{lookups(inputs, values_of), embedded});
+  const Dropout dropout = embedding_dropout_.over(step, embedded.rows);
+  if (dropout.active()) return {.branch = embedded, .dropout = dropout};
+  return {.stream = embedded, .closing_norm = embedding_norm_ ? &*embedding_norm_ : nullptr};
+}
+
+AttentionContext Stack::self_context(const Step& step, const StackInputs& inputs) const {
+  const bool hides_padding = spec_.mask == MaskType::padding || spec_.mask == MaskType::arbitrary;
+  AttentionContext context{.causal = spec_.mask == MaskType::causal,
+                           .key_lengths = hides_padding ? inputs.lengths : Tensor{},
+                           .segments = inputs.segments,
+                           .hidden_keys = hidden_keys_,
+                           .angles = angles_,
+                           .positions = inputs.positions};
+  if (relative_bias_ != nullptr) {
+    context.bias = step.new_tensor(relative_bias_->cols * spec_.sequence, spec_.sequence);
+    step.run(RelativeBias{values_of(relative_bias_), buckets_, context.bias});
+  }
+  return context;
+}
+
+Tensor Stack::forward(const Step& step, const StackInputs& inputs, Saved& saved) const {
+  saved.context = {self_context(step, inputs), inputs.cross};
+  Residual residual = embed(step, inputs);
+  for (const TransformerLayer& layer : layers_) {
+    residual = layer.forward(step, std::move(residual), saved.context, saved.layers.emplace_back());
+    if (!step.training()) saved.layers.clear();
+  }
+  Tensor hidden = step.new_tensor(residual.tokens(), tokens_->cols);
+  last_norm_->forward(step, residual, false, {.wide = hidden}, saved.last_norm);
+  return hidden;
+}
+
+void Stack::backward(const Step& step, Tensor dhidden, const StackInputs& inputs, Saved saved,
+                     Tensor dmemory) const {
+  AttentionContext& self = saved.context.self;
+  if (grad_of(relative_bias_)) self.dbias = step.device.zeros(DType::f32, self.bias.rows, self.bias.cols);
+  saved.context.cross.dmemory = std::move(dmemory);
+
+  ResidualGrad grad =
+      Norm::backward(step, std::exchange(dhidden, {}), {}, std::exchange(saved.last_norm, {}));
+  for (auto layer = layers_.rbegin(); layer != layers_.rend(); ++layer) {
+    grad = layer->backward(step, std::move(grad), saved.context, std::move(saved.layers.back()));
+    saved.layers.pop_back();
+  }
+
+  if (self.dbias) step.run(RelativeBiasGrad{self.dbias, buckets_, relative_bias_->grad});
+  const Tensor& dembedded = grad.branch.wide() ? grad.branch.wide() : grad.stream;
+  for (const Lookup& lookup : lookups(inputs, grad_of)) {
+    if (lookup.table) step.run(EmbedGrad{dembedded, lookup});
+  }
+}
+
+}  // namespace quaver

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <deque>
+
+#include "layers/models/model_spec.h"
+#include "layers/transformer_layer.h"
+
+namespace quaver {
+
+struct StackSpec {
+  std::string prefix;  // of its parameters' names: "", "encoder." or "decoder."
+  int64_t layers = 0;
+  int64_t sequence = 0;
+  LayerType type = LayerType::encoder;
+  MaskType mask = MaskType::causal;
+  float output_scale = 1;
+};
+
+// Token ids, and whatever of the rest the batch has.
+struct StackInputs {
+  Tensor tokens;
+  Tensor token_types;
+  Tensor lengths;
+  Tensor segments;
+  Tensor positions;
+  AttentionContext cross;
+};
+
+// Embeddings, position encoding, layers and the last norm: from token ids to hidden states.
+class Stack {
+ public:
+  struct Saved {
+    LayerContext context;
+    std::vector<TransformerLayer::Saved> layers;
+    Norm::Saved last_norm;
+  };
+
+  Stack(Builder& builder, const ModelSpec& model, const StackSpec& spec, Parameter& token_table);
+  Stack(const Stack&) = delete;
+  Stack& operator=(const Stack&) = delete;
+
+  // Puts its constant tables on the device.
+  void allocate(Device& device, const ModelSpec& model);
+
+  Tensor forward(const Step& step, const StackInputs& inputs, Saved& saved) const;
+  // `dmemory` receives the gradient of a decoder's memory.
+  void backward(const Step& step, Tensor dhidden, const StackInputs& inputs, Saved saved,
+                Tensor dmemory = {}) const;
+
+ private:
+  std::array<Lookup, 3> lookups(const StackInputs& inputs, Tensor (*table_of)(const Parameter*)) const;
+  Residual embed(const Step& step, const StackInputs& inputs) const;
+  AttentionContext self_context(const Step& step, const StackInputs& inputs) const;
+
+  StackSpec spec_;
+  Parameter* tokens_;
+  Parameter* positions_ = nullptr;
+  Parameter* token_types_ = nullptr;
+  Parameter* relative_bias_ = nullptr;
+  std::optional<Norm> embedding_norm_;
+  DropoutSite embedding_dropout_;
+  std::deque<TransformerLayer> layers_;
+  std::optional<Norm> last_norm_;
+  Tensor angles_;
+  Tensor buckets_;
+  Tensor hidden_keys_;
+};
+
+// A matrix that is read by rows, as a lookup table.
+Parameter& add_table(Builder& builder, const std::string& name, int64_t rows, int64_t cols, float deviation,
+                     int64_t multiple = 1);
+
+}  // namespace quaver

@@ -1,0 +1,81 @@
+#include "layers/norm.h"
+
+namespace quaver {
+
+NormSpec norm_spec(const std::string& name, const LayerSpec& layer) {
+  return {.name = name,
+          .width = layer.hidden,
+          .kind = layer.norm,
+          .eps = layer.norm_eps,
+          .bias = layer.norm_bias};
+}
+
+Norm::Norm(Builder& builder, const NormSpec& spec)
+    : spec_(spec), output_dropout_{.rate = spec.output_dropout, .site = builder.new_dropout_site()} {
+  if (spec.kind == NormKind::none) return;
+  const auto add = [&](const std::string& name, float mean) {
+    return &builder.parameters.add_vector(name, {{.name = name, .size = spec.width, .mean = mean}});
+  };
+  gamma_ = add(spec.name + ".weight", 1);
+  if (spec.bias) beta_ = add(spec.name + ".bias", 0);
+}
+
+NormSettings Norm::settings(const Step& step, const Saved& saved) const {
+  return {.kind = spec_.kind,
+          .eps = spec_.eps,
+          .gamma = values_of(gamma_),
+          .branch_dropout = saved.branch_dropout,
+          .output_dropout = output_dropout_.over(step, saved.sum.rows),
+          .output_scale = spec_.output_scale};
+}
+
+void Norm::forward(const Step& step, const Residual& in, bool residual_is_y, const CastOut& y,
+                   Saved& saved) const {
+  const Norm& norm = in.closing_norm != nullptr ? *in.closing_norm : *this;
+  saved = {.norm = &norm,
+           .sum = in.branch ? step.new_tensor(in.tokens(), spec_.width) : in.stream,
+           .stats = step.device.allocate(DType::f32, in.tokens(), 2),
+           .had_branch = static_cast<bool>(in.branch),
+           .source = in.source,
+           .branch_dropout = in.dropout,
+           .residual_is_y = residual_is_y};
+  step.run(AddNorm{.norm = norm.settings(step, saved),
+                   .stream = in.stream,
+                   .branch = in.branch,
+                   .bias = in.source != nullptr ? in.source->bias() : Tensor{},
+                   .beta = values_of(norm.beta_),
+                   .sum = in.branch ? saved.sum : Tensor{},
+                   .stats = saved.stats,
+                   .y = y});
+}
+
+void Norm::repeat(const Step& step, const CastOut& y, const Saved& saved) {
+  step.run(AddNorm{.norm = saved.norm->settings(step, saved),
+                   .stream = saved.sum,
+                   .beta = values_of(saved.norm->beta_),
+                   .stats = saved.stats,
+                   .y = y});
+}
+
+ResidualGrad Norm::backward(const Step& step, const Tensor& dy, const Tensor& dresidual, const Saved& saved) {
+  ResidualGrad grad{.stream = step.new_tensor(dy.rows, dy.cols)};
+  if (saved.source != nullptr) {
+    grad.branch = saved.source->new_output_grad(step, dy.rows);
+  } else if (saved.had_branch) {
+    grad.branch = Operand::empty(step.device, step.dtype, dy.rows, dy.cols, {.wide = true}, {});
+  }
+  if (grad.branch.wide() && !saved.branch_dropout.active()) grad.branch.share_wide(grad.stream);
+  step.run(AddNormGrad{.norm = saved.norm->settings(step, saved),
+                       .dy = dy,
+                       .dresidual = dresidual,
+                       .residual_is_y = saved.residual_is_y,
+                       .sum = saved.sum,
+                       .stats = saved.stats,
+                       .dsum = grad.stream,
+                       .dbranch = grad.branch.target(),
+                       .dgamma = grad_of(saved.norm->gamma_),
+                       .dbeta = grad_of(saved.norm->beta_)});
+  return grad;
+}
+
+}  // namespace quaver
