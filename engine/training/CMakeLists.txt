@@ -1,0 +1,1 @@
+quaver_library(training PUBLIC quaver_models quaver_devices quaver_config quaver_data quaver_storage quaver_tokenizers)

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "engine/training/memory_plan.h"
+
+namespace quaver {
+
+struct BenchmarkResult {
+  std::string device;
+  MemoryPlan plan;
+  double seconds_per_step = 0;  // the median
+  double tokens_per_s = 0;
+  double tflops = 0;  // of the matrix products that a step runs, attention's included
+  int64_t peak_bytes = 0;
+  float loss = 0;
+  int64_t skipped_steps = 0;
+  std::vector<OpProfile> profile;  // of one more step, if asked for
+};
+
+// Times whole optimizer steps on random tokens and fresh weights, after a warm-up. It writes no file.
+BenchmarkResult run_benchmark(const Config& config, int64_t steps, bool profile);
+
+}  // namespace quaver

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "engine/data/dataset.h"
+#include "engine/training/learner.h"
+
+namespace quaver {
+
+struct ValidationLoss {
+  double loss = 0;  // the mean over target tokens
+  int64_t tokens = 0;
+};
+
+// Over the first `most_samples` of the validation set, or all of it if that is 0.
+ValidationLoss evaluate(Learner& learner, const Dataset& data, int64_t most_samples = 0);
+
+}  // namespace quaver

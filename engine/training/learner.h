@@ -1,0 +1,74 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "engine/training/optimizer.h"
+#include "layers/models/model.h"
+
+namespace quaver {
+
+enum class Purpose : uint8_t { train, infer };
+
+// A model on a device, with its optimizer if it trains. It turns batches into steps and losses.
+class Learner {
+ public:
+  // The device's arena must exist. The weights start at zero: initialise or load them.
+  Learner(const Config& config, const BatchLayout& layout, Purpose purpose, int64_t micro_batch,
+          std::unique_ptr<Device> device);
+  Learner(const Learner&) = delete;
+  Learner& operator=(const Learner&) = delete;
+
+  // Draws the weights from the seed.
+  void initialize();
+  // Call it after writing the master weights, and the scales too if there are saved ones.
+  void weights_changed();
+
+  // One optimizer step over `batch`, a whole number of micro-batches. If the recipe calibrates and the
+  // scales are not primed yet, an extra pass over the first micro-batch sets them.
+  StepState train(const Batch& batch);
+  // The same, op by op instead of from the recorded graphs, with the time of each.
+  std::vector<OpProfile> profile(const Batch& batch);
+  // Adds the gradients of the batch's mean loss to the parameters', and updates nothing.
+  void accumulate(const Batch& batch);
+
+  // The loss summed over the targets of `batch`, a whole number of micro-batches.
+  double summed_loss(const Batch& batch);
+  // [count, vocabulary] for the first micro-batch; see Model::logits.
+  std::vector<float> logits(const Batch& batch, int64_t first, int64_t count = 1);
+
+  StepState state();
+  void restore_state(const StepState& state);
+
+  Device& device() { return *device_; }
+  Model& model() { return model_; }
+  const std::optional<Optimizer>& optimizer() const { return optimizer_; }
+  const BatchLayout& layout() const { return layout_; }
+  DType dtype() const { return dtype_; }
+  int64_t micro_batch() const { return micro_batch_.samples; }
+
+ private:
+  Step step_for(Phase phase, const Tensor& state) const;
+  bool wants_calibration() const;
+  void calibrate(const Batch& batch);
+  // Uploads each of the first `samples / micro_batch` micro-batches and calls `pass` on it.
+  void for_each_micro_batch(const Batch& batch, int64_t samples, const std::function<void()>& pass);
+  void forward_backward() const;
+  void update() const;
+
+  std::unique_ptr<Device> device_;  // first, so that it outlives every tensor
+  BatchLayout layout_;
+  DType dtype_;
+  Recompute recompute_;
+  uint64_t seed_;
+  Model model_;
+  std::optional<Optimizer> optimizer_;
+  DeviceBatch micro_batch_;
+  Tensor batch_state_;
+  Tensor evaluation_state_;
+  int64_t steps_done_ = 0;
+  std::function<void()> recorded_pass_;
+  std::function<void()> recorded_update_;
+};
+
+}  // namespace quaver

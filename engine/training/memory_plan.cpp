@@ -1,0 +1,112 @@
+#include "engine/training/memory_plan.h"
+
+#include <fmt/core.h>
+
+#include "core/units.h"
+#include "engine/training/snapshot.h"
+#include "kernels/devices/devices.h"
+
+namespace quaver {
+namespace {
+
+constexpr int64_t kMebibyte = 1 << 20;
+// The CUDA context, loaded kernels, graphs and cuBLASLt's workspace, as measured on an H100.
+constexpr int64_t kGpuRuntimeBytes = 720 * kMebibyte;
+constexpr int64_t kCpuRuntimeBytes = 64 * kMebibyte;
+// Past this a larger micro-batch is no faster.
+constexpr int64_t kMostAutoTokens = 1 << 18;
+
+// Everything that a real run does, so that the arena's peak covers it.
+void rehearse(Learner& learner, Purpose purpose) {
+  const Batch batch = blank_batch(learner.layout(), learner.micro_batch());
+  learner.weights_changed();
+  learner.summed_loss(batch);
+  learner.logits(batch, 0);
+  if (purpose == Purpose::train) learner.train(batch);
+  learner.model().scales().set_primed();
+  learner.summed_loss(batch);
+  learner.logits(batch, 0);
+}
+
+MemoryPlan plan_at(const Config& config, const BatchLayout& layout, Purpose purpose, const MemoryLimit& limit,
+                   int64_t micro_batch) {
+  Learner learner(config, layout, purpose, micro_batch,
+                  make_dry_device({.deterministic = config.run.deterministic && limit.gpu}));
+  const ParameterStore& parameters = learner.model().parameters();
+  MemoryPlan plan{.parameters = parameters.element_count(),
+                  .micro_batch = micro_batch,
+                  .gradient_bytes = parameters.gradients().bytes(),
+                  .runtime_bytes = limit.gpu ? kGpuRuntimeBytes : kCpuRuntimeBytes};
+  if (learner.optimizer()) {
+    for (const Optimizer::Entry& entry : learner.optimizer()->entries()) {
+      plan.trainable_parameters += entry.parameter->element_count();
+      plan.optimizer_bytes += entry.first_moment.bytes() + entry.second_moment.bytes();
+    }
+    plan.checkpoint_bytes = snapshot_bytes(learner);
+  }
+  const Arena& arena = learner.device().arena();
+  const int64_t resident = arena.in_use();
+  plan.weight_bytes = resident - plan.gradient_bytes - plan.optimizer_bytes;
+  rehearse(learner, purpose);
+  plan.activation_bytes = arena.peak() - resident;
+  return plan;
+}
+
+MemoryPlan largest_fitting_plan(const Config& config, const BatchLayout& layout, Purpose purpose,
+                                const MemoryLimit& limit) {
+  // The CPU's ops take working memory outside the arena, and other programs need some too.
+  const int64_t budget = limit.gpu ? limit.bytes - limit.bytes / 100 : limit.bytes / 2;
+  const int64_t most = std::min(config.train.batch, kMostAutoTokens / layout.sequence);
+  for (int64_t size = most; size > 1; --size) {
+    if (config.train.batch % size != 0) continue;
+    const MemoryPlan plan = plan_at(config, layout, purpose, limit, size);
+    if (plan.peak_bytes() <= budget) return plan;
+  }
+  return plan_at(config, layout, purpose, limit, 1);
+}
+
+}  // namespace
+
+MemoryLimit memory_limit_of(const Device& device, bool gpu) {
+  const MemoryUse memory = device.memory();
+  return {device.name(), memory.used + memory.available, gpu};
+}
+
+MemoryLimit h100_memory_limit() { return {"an 80 GB H100", 81'000 * kMebibyte, true}; }
+
+MemoryPlan plan_memory(const Config& config, const BatchLayout& layout, Purpose purpose,
+                       const MemoryLimit& limit) {
+  if (config.train.micro_batch) return plan_at(config, layout, purpose, limit, *config.train.micro_batch);
+  return largest_fitting_plan(config, layout, purpose, limit);
+}
+
+std::string describe_parts(const MemoryPlan& plan) {
+  return fmt::format("weights {}, gradients {}, optimizer {}, activations {}, runtime {}",
+                     format_bytes(plan.weight_bytes), format_bytes(plan.gradient_bytes),
+                     format_bytes(plan.optimizer_bytes), format_bytes(plan.activation_bytes),
+                     format_bytes(plan.runtime_bytes));
+}
+
+std::string explain_shortage(const Config& config, const BatchLayout& layout, Purpose purpose,
+                             const MemoryLimit& limit, const MemoryPlan& plan) {
+  const std::string shortage = fmt::format("at micro-batch {} this needs {} ({}), and {} has {}",
+                                           plan.micro_batch, format_bytes(plan.peak_bytes()),
+                                           describe_parts(plan), limit.device, format_bytes(limit.bytes));
+  Config smaller = config;
+  std::string settings;
+  const auto advice = [&]() -> std::string {
+    const MemoryPlan best = largest_fitting_plan(smaller, layout, purpose, limit);
+    if (best.peak_bytes() > limit.bytes) return {};
+    return fmt::format("{}. It would fit in {} with --set train.micro_batch={}{}", shortage,
+                       format_bytes(best.peak_bytes()), best.micro_batch, settings);
+  };
+  if (std::string text = advice(); !text.empty()) return text;
+  smaller.train.recompute = Recompute::full;
+  settings = " --set train.recompute=full";
+  if (std::string text = advice(); !text.empty()) return text;
+  return shortage +
+         ". Even train.micro_batch=1 with train.recompute=full does not fit: make the model smaller, " +
+         "or freeze part of it with model.freeze";
+}
+
+}  // namespace quaver

@@ -1,0 +1,50 @@
+#include "engine/training/optimizer.h"
+
+#include "core/error.h"
+
+namespace quaver {
+
+Optimizer::Optimizer(Device& device, const Config& config, ParameterStore& parameters,
+                     const ScaleTable& scales)
+    : scales_(scales), gradients_(parameters.gradients()), seed_(config.run.seed) {
+  if (!gradients_) throw InputError("model.freeze leaves no parameter to train");
+  const OptimizerConfig& settings = config.optimizer;
+  const bool fp16 = config.precision.dtype == DType::f16;
+  step_rules_ = {.schedule = settings.schedule,
+                 .beta1 = settings.betas[0],
+                 .beta2 = settings.betas[1],
+                 .clip = static_cast<float>(settings.clip),
+                 .spike_factor = static_cast<float>(settings.spike_factor),
+                 .dynamic_loss_scale = fp16};
+  adam_rules_ = {.beta1 = static_cast<float>(settings.betas[0]),
+                 .beta2 = static_cast<float>(settings.betas[1]),
+                 .eps = static_cast<float>(settings.eps),
+                 .weight_decay = static_cast<float>(settings.weight_decay)};
+  state_ = device.place(StepState{.loss_scale = fp16 ? static_cast<float>(config.precision.loss_scale) : 1});
+  for (Parameter& parameter : parameters.all()) {
+    if (!parameter.trainable) continue;
+    entries_.push_back({&parameter, device.zeros(DType::f32, parameter.rows, parameter.cols),
+                        device.zeros(DType::f32, parameter.rows, parameter.cols)});
+  }
+}
+
+void Optimizer::step(Device& device, const Tensor& batch_state) const {
+  device.run(SumSquares{gradients_, state_});
+  device.run(FinishStep{state_, batch_state, scales_.slots(), step_rules_});
+  scales_.update(device, state_);  // first, so that the new weights are cast with the new scales
+  for (const auto& [parameter, first_moment, second_moment] : entries_) {
+    AdamRules rules = adam_rules_;
+    if (parameter->is_vector) rules.weight_decay = 0;  // biases and norms do not decay
+    device.run(AdamW{.weight = parameter->master,
+                     .grad = parameter->grad,
+                     .first_moment = first_moment,
+                     .second_moment = second_moment,
+                     .compute = parameter->compute.target(),
+                     .state = state_,
+                     .rules = rules,
+                     .rounding_key = key_for(seed_, "rounding " + parameter->name)});
+    parameter->compute.finish_from(device, parameter->master);
+  }
+}
+
+}  // namespace quaver

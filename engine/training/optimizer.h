@@ -1,0 +1,36 @@
+#pragma once
+
+#include "engine/config/config.h"
+#include "fp8/parameters.h"
+
+namespace quaver {
+
+// AdamW with clipping, a schedule and skipping, decided and applied on the device.
+class Optimizer {
+ public:
+  struct Entry {
+    Parameter* parameter;
+    Tensor first_moment;
+    Tensor second_moment;
+  };
+
+  Optimizer(Device& device, const Config& config, ParameterStore& parameters, const ScaleTable& scales);
+
+  // Ends a step whose gradients and loss have been summed, and leaves everything ready for the next:
+  // gradients cleared, scales updated, and the weights' compute forms rewritten.
+  void step(Device& device, const Tensor& batch_state) const;
+
+  const Tensor& state() const { return state_; }  // the StepState
+  const std::vector<Entry>& entries() const { return entries_; }
+
+ private:
+  const ScaleTable& scales_;
+  Tensor gradients_;
+  StepRules step_rules_;
+  AdamRules adam_rules_;
+  uint64_t seed_;
+  Tensor state_;
+  std::vector<Entry> entries_;
+};
+
+}  // namespace quaver

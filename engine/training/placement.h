@@ -1,0 +1,19 @@
+#pragma once
+
+#include "engine/training/memory_plan.h"
+
+namespace quaver {
+
+// The device that `choice` means here. Where auto finds no GPU it says so, once a process.
+std::unique_ptr<Device> open_device(DeviceChoice choice, const DeviceOptions& options = {});
+
+struct PlacedLearner {
+  std::unique_ptr<Learner> learner;
+  MemoryPlan plan;
+};
+
+// Opens the config's device, sizes the arena and builds the learner in it. Throws InputError, with the
+// settings that would fit, if the memory is not there.
+PlacedLearner place_learner(const Config& config, const BatchLayout& layout, Purpose purpose);
+
+}  // namespace quaver

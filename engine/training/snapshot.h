@@ -1,0 +1,30 @@
+#pragma once
+
+#include "engine/storage/checkpoint.h"
+#include "engine/tokenizers/tokenizer.h"
+#include "engine/training/learner.h"
+
+// Between a learner and the files of a checkpoint. Tensors are saved under their logical names and
+// shapes, without padding, so a checkpoint does not depend on how they are laid out in memory.
+namespace quaver {
+
+constexpr const char* kConfigFile = "config.yaml";
+
+// The bytes of the tensors that a snapshot holds.
+int64_t snapshot_bytes(Learner& learner);
+
+// Copies a training learner's whole state into `memory`, which has snapshot_bytes.
+Snapshot take_snapshot(Learner& learner, const Config& config, const Tokenizer& tokenizer,
+                       const std::shared_ptr<std::byte>& memory);
+
+// Loads the weights, and the FP8 scales if the checkpoint has them all.
+void load_weights(Learner& learner, const Checkpoint& checkpoint);
+// Loads those and the optimizer's state.
+void resume_from(Learner& learner, const Checkpoint& checkpoint);
+
+// `path` is a checkpoint, or a run folder, which stands for its newest intact one.
+Checkpoint find_checkpoint(const std::filesystem::path& path);
+// The config that a checkpoint was trained with, reading the checkpoint's own copy of the tokenizer.
+Config config_of(const Checkpoint& checkpoint, const std::vector<std::string>& overrides = {});
+
+}  // namespace quaver

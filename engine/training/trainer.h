@@ -1,0 +1,21 @@
+#pragma once
+
+#include <optional>
+
+#include "engine/config/config.h"
+
+namespace quaver {
+
+struct TrainingResult {
+  int64_t step = 0;  // the last one, which is saved
+  bool finished = false;
+  int64_t skipped_steps = 0;
+  std::optional<float> loss;      // of the last step run by this call
+  std::optional<float> val_loss;  // of this call's last evaluation
+};
+
+// Trains in `config.run.dir`, from the newest intact checkpoint there if it has one, until the last
+// step, `train.stop_at`, the time limit or a signal.
+TrainingResult train(const Config& config);
+
+}  // namespace quaver

@@ -1,0 +1,46 @@
+#include "engine/training/generation.h"
+#include "engine/training/snapshot.h"
+#include "tools/cli/command.h"
+#include "tools/cli/output.h"
+
+namespace quaver::cli {
+namespace {
+
+struct Arguments {
+  std::string model;
+  std::string prompt;
+  SamplingOptions sampling;
+  int64_t seed = 1;
+  // A model trained on a GPU also samples where there is none.
+  std::vector<std::string> overrides = {"run.device=auto"};
+  bool json = false;
+};
+
+void run(Arguments arguments) {
+  arguments.sampling.seed = arguments.seed;
+  std::string text;
+  generate(find_checkpoint(arguments.model), arguments.overrides, arguments.prompt, arguments.sampling,
+           [&](std::string_view piece) { arguments.json ? void(text += piece) : print_now(piece); });
+  arguments.json ? print_json({{"text", text}}) : print_now("\n");
+}
+
+}  // namespace
+
+void add_generate(CLI::App& program) {
+  Command command(program, "generate", "Continue a prompt with a trained model");
+  const auto arguments = std::make_shared<Arguments>();
+  SamplingOptions& sampling = arguments->sampling;
+  command.required("model", arguments->model, "A run folder or a checkpoint");
+  command.required("--prompt", arguments->prompt, "The text to continue");
+  command.option("--max-tokens", sampling.max_tokens, "The most tokens to add", 0);
+  command.option("--temperature", sampling.temperature, "0 always takes the likeliest token", 0);
+  command.option("--top-k", sampling.top_k, "Draw from this many of the likeliest tokens; 0 is all", 0);
+  command.option("--top-p", sampling.top_p, "Draw from the fewest tokens that have this much probability", 0,
+                 1);
+  command.option("--seed", arguments->seed, "The seed of the draws", 0);
+  command.overrides(arguments->overrides);
+  command.flag("--json", arguments->json, "Print the text in one JSON object");
+  command.on_run([arguments] { run(*arguments); });
+}
+
+}  // namespace quaver::cli

@@ -1,0 +1,102 @@
+#include <CLI/CLI.hpp>
+#include <csignal>
+
+#include "core/error.h"
+#include "core/log.h"
+#include "engine/config/config_file.h"
+#include "tools/cli/command.h"
+
+namespace quaver::cli {
+
+Command::Command(CLI::App& program, const std::string& name, const std::string& summary)
+    : app_(program.add_subcommand(name, summary)) {}
+
+void Command::required(const std::string& name, std::string& value, const std::string& help) {
+  app_->add_option(name, value, help)->required();
+}
+
+void Command::required(const std::string& name, std::vector<std::string>& values, const std::string& help) {
+  app_->add_option(name, values, help)->required();
+}
+
+void Command::option(const std::string& name, std::string& value, const std::string& help) {
+  app_->add_option(name, value, help)->capture_default_str();
+}
+
+void Command::option(const std::string& name, int64_t& value, const std::string& help, int64_t least) {
+  const int64_t most = std::numeric_limits<int32_t>::max();
+  app_->add_option(name, value, help)->capture_default_str()->check(CLI::Range(least, most).description(""));
+}
+
+void Command::option(const std::string& name, double& value, const std::string& help, double least,
+                     double most) {
+  app_->add_option(name, value, help)->capture_default_str()->check(CLI::Range(least, most).description(""));
+}
+
+void Command::flag(const std::string& name, bool& value, const std::string& help) {
+  app_->add_flag(name, value, help);
+}
+
+void Command::overrides(std::vector<std::string>& values) {
+  // Taken one by one as typed, since CLI11 would split a value like [a,b] into a list of its own.
+  app_->add_option_function<std::string>(
+          "--set", [&values](const std::string& value) { values.push_back(value); },
+          "Override a config key; repeatable")
+      ->type_name("SECTION.KEY=VALUE")
+      ->trigger_on_parse();
+}
+
+void Command::on_run(std::function<void()> action) { app_->callback(std::move(action)); }
+
+void ConfigArguments::declare(Command& command) {
+  command.required("config", file, "A YAML config");
+  command.overrides(overrides);
+  command.flag("--json", json, "Print the result as one JSON object");
+}
+
+Config ConfigArguments::load() const { return load_config(file, overrides); }
+
+namespace {
+
+constexpr int kFailure = 1;
+constexpr int kBadInput = 2;
+
+int run(int argc, char** argv) {
+  CLI::App program("Quaver trains transformers in FP8 on the H100.", "quaver");
+  program.set_version_flag("--version", "quaver " QUAVER_VERSION);
+  program.footer(
+      "Run 'quaver SUBCOMMAND --help' for its options. Exit status: 0 done, 2 bad input, 1 any other "
+      "failure.");
+  program.require_subcommand(0, 1);
+  add_train(program);
+  add_plan(program);
+  add_bench(program);
+  add_eval(program);
+  add_generate(program);
+  try {
+    program.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return program.exit(error) == 0 ? 0 : kBadInput;
+  }
+  if (!program.get_subcommands().empty()) return 0;
+  std::cerr << program.help();
+  return kBadInput;
+}
+
+}  // namespace
+}  // namespace quaver::cli
+
+int main(int argc, char** argv) {
+  using namespace quaver;
+  // A write past a file size limit then fails with a message, like one to a full disk.
+  std::signal(SIGXFSZ, SIG_IGN);
+  try {
+    return cli::run(argc, argv);
+  } catch (const InputError& error) {
+    log::write(log::Level::error, error.what());
+    return cli::kBadInput;
+  } catch (const std::exception& error) {
+    log::write(log::Level::error, error.what());
+    return cli::kFailure;
+  }
+}
