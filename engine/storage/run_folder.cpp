@@ -20,7 +20,6 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kLockName = ".lock";
 constexpr std::string_view kConfigName = "config.yaml";
-constexpr std::string_view kReportName = "report.html";
 
 // Guards against `run.dir: .`, with the user's own config.yaml in it.
 void refuse_other_folders(const fs::path& folder) {

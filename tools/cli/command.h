@@ -53,5 +53,6 @@ void add_plan(CLI::App& program);
 void add_bench(CLI::App& program);
 void add_eval(CLI::App& program);
 void add_generate(CLI::App& program);
+void add_report(CLI::App& program);
 
 }  // namespace quaver::cli

@@ -73,6 +73,7 @@ int run(int argc, char** argv) {
   add_bench(program);
   add_eval(program);
   add_generate(program);
+  add_report(program);
   try {
     program.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
