@@ -1,0 +1,22 @@
+# `cmake --install` and `cpack`. Configs and manual stay side by side, as in the checkout, so that the
+# relative paths inside them hold.
+include(GNUInstallDirs)
+set_target_properties(quaver PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS quaver)
+install(DIRECTORY configs docs DESTINATION ${CMAKE_INSTALL_DATADIR}/quaver USE_SOURCE_PERMISSIONS)
+install(FILES README.md DESTINATION ${CMAKE_INSTALL_DATADIR}/quaver)
+
+if(QUAVER_HAS_CUDA)
+  set(backend cuda${CUDAToolkit_VERSION_MAJOR})
+else()
+  set(backend cpu)
+endif()
+set(CPACK_GENERATOR TGZ)
+set(CPACK_PACKAGE_FILE_NAME quaver-${PROJECT_VERSION}-${backend}-${CMAKE_SYSTEM_PROCESSOR})
+set(CPACK_PACKAGE_CONTACT "The Quaver developers")
+set(CPACK_PACKAGE_DESCRIPTION "Trains GPT, BERT, T5 and Llama-family models from one YAML file.")
+set(CPACK_STRIP_FILES ON)
+set(CPACK_DEBIAN_PACKAGE_SECTION science)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_VERBATIM_VARIABLES ON)
+include(CPack)
