@@ -41,17 +41,19 @@ IdLimit id_limit(const Config& config, const Tokenizer& tokenizer) {
   return {tokenizer.vocab_size(), "the size of data.tokenizer"};
 }
 
+// Two copies of one tokenizer can differ in fingerprint, and a decoder can train without knowing its
+// tokenizer, so only another size proves a mistake.
 void check_tokenizer(const TokenFile& file, const DataConfig& data, const Tokenizer& tokenizer) {
-  const std::optional<uint64_t> used = file.view().tokenizer;
-  if (!used || used == tokenizer.fingerprint()) return;
-  if (data.tokenizer != "bytes") {
-    throw InputError("{}: the shard was made with another tokenizer than data.tokenizer, {}", file.name(),
-                     data.tokenizer);
+  const TokenView& view = file.view();
+  if (!view.tokenizer || view.tokenizer == tokenizer.fingerprint()) return;
+  const bool is_bytes = data.tokenizer == "bytes";
+  if (is_bytes && view.tokenizer == load_tokenizer("bytes")->fingerprint()) return;
+  if (!is_bytes && view.tokenizer_vocab != tokenizer.vocab_size()) {
+    throw InputError("{}: the shard was made with a tokenizer of {} ids, but data.tokenizer ({}) has {}",
+                     file.name(), view.tokenizer_vocab, data.tokenizer, tokenizer.vocab_size());
   }
-  if (used != load_tokenizer("bytes")->fingerprint()) {
-    log::warn("{}: the shard was not made with the byte tokenizer; set data.tokenizer to read samples",
-              file.name());
-  }
+  log::warn("{}: the shard may come from another tokenizer than data.tokenizer ({})", file.name(),
+            data.tokenizer);
 }
 
 std::vector<TokenFile> open_files(std::span<const fs::path> entries, const Config& config,

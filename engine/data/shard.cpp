@@ -60,7 +60,8 @@ TokenView view_shard(std::string_view file, const std::string& name) {
           .has_prompts = header.has_prompts == 1,
           .documents = static_cast<int64_t>(header.documents),
           .document_start = [index](int64_t document) { return number_at<int64_t>(index, 8 * document); },
-          .tokenizer = header.tokenizer};
+          .tokenizer = header.tokenizer,
+          .tokenizer_vocab = header.vocab};
 }
 
 ShardWriter::ShardWriter(const std::filesystem::path& path, const ShardHeader& header)

@@ -35,7 +35,8 @@ struct TokenView {
   int64_t documents = 0;
   std::function<int64_t(int64_t)> document_start;
 
-  std::optional<uint64_t> tokenizer;  // its fingerprint
+  std::optional<uint64_t> tokenizer;  // its fingerprint, if the format records it
+  int64_t tokenizer_vocab = 0;
 
   int64_t size() const { return std::ssize(tokens) / width; }
 };

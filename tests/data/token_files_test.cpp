@@ -96,7 +96,7 @@ TEST_F(TokenFiles, AWideIdSurvivesAShard) {
   writer.commit();
   EXPECT_THAT(targets_of("a.tok", read_file(folder.path() / "wide.tok"), "model.vocab: 128256"),
               ElementsAre(128000, 2));
-  EXPECT_THAT(log.text(), HasSubstr("not made with the byte tokenizer"));
+  EXPECT_THAT(log.text(), HasSubstr("may come from another tokenizer"));
 }
 
 TEST_F(TokenFiles, AWrongWidthIsRefused) {

@@ -68,6 +68,33 @@ TEST_F(Tokenize, TheFirstBadLineOfALargeFileIsNamedAndNoShardIsLeft) {
   EXPECT_EQ(std::distance(fs::directory_iterator(folder.path()), {}), 1);
 }
 
+TEST_F(Tokenize, UsesTheSpecialTokensOfARealTokenizer) {
+  const fs::path file = folder.write("tokenizer.json", R"({
+    "added_tokens": [{"id": 0, "content": "<s>", "special": true}, {"id": 1, "content": "</s>", "special": true},
+                     {"id": 2, "content": "<|im_start|>", "special": true}, {"id": 3, "content": "<|im_end|>", "special": true}],
+    "post_processor": {"type": "TemplateProcessing", "pair": [],
+                       "single": [{"SpecialToken": {"id": "<s>", "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}],
+                       "special_tokens": {"<s>": {"id": "<s>", "ids": [0], "tokens": ["<s>"]}}},
+    "model": {"type": "BPE", "merges": [], "vocab": {"<s>": 0, "</s>": 1, "<|im_start|>": 2, "<|im_end|>": 3, "x": 4, "y": 5}}})");
+  const auto tokenizer = load_tokenizer(file.string());
+  const auto validation = [&] {
+    return all_validation(*open("data: {validation: out.tok, tokenizer: tokenizer.json, sequence: 7}"));
+  };
+
+  EXPECT_EQ(run({folder.write("a.txt", "xy")}, *tokenizer), "4 5\n");
+  EXPECT_EQ(validation().tokens[0], 0);
+  EXPECT_EQ(without_gaps(validation().targets), Ids({4, 5, 1}));
+
+  // The vocabulary has no letter of a role's name, so those are dropped.
+  const std::string chat =
+      R"({"messages": [{"role": "user", "content": "x"}, {"role": "assistant", "content": "y"}]})";
+  EXPECT_EQ(run({folder.write("a.jsonl", chat)}, *tokenizer), "0 2 4 3 2 5 3\n");
+  EXPECT_EQ(without_gaps(validation().targets), Ids({5, 3}));
+
+  run({folder.path() / "a.txt"}, *bytes);
+  EXPECT_THAT(input_error_of(validation), HasSubstr("made with a tokenizer of 256 ids"));
+}
+
 TEST_F(Tokenize, NeverReplacesItsInputOrReadsTokensAsText) {
   const fs::path input = folder.write("a.txt", "text");
   EXPECT_THAT(input_error_of([&] { tokenize_files({input}, *bytes, input); }),
