@@ -51,7 +51,6 @@ void add_family(Schema& s, Config& config) {
 }
 
 void add_data(Schema& s, DataConfig& data, const Family& family) {
-  using enum ChatFormat;
   const auto is_t5 = [&] { return family == Family::t5; };
   const auto is_bert = [&] { return family == Family::bert; };
   add(s, "data.train", paths(data.train), "Text, JSON Lines or token files; folders and globs too.");
@@ -82,8 +81,7 @@ void add_data(Schema& s, DataConfig& data, const Family& family) {
   add(s, "data.isolate", flag(data.isolate), "Keeps attention within each document of a packed sample.");
   add(s, "data.delimiter", whole_or("auto", data.delimiter, 0, kMostWidth),
       "The id between documents of plain text; `auto` is the tokenizer's end of text.");
-  add(s, "data.chat_format", choice(data.chat_format, {{"auto", automatic}, {"chatml", chatml},
-                                    {"llama3", llama3}, {"llama2", llama2}, {"plain", plain}}),
+  add(s, "data.chat_format", chat_format(data.chat_format),
       "How `messages` are laid out; `auto` goes by the tokenizer's special tokens.");
   add(s, "data.token_bytes", choice(data.token_bytes, {{"2", 2}, {"4", 4}}),
       "The width of a token in a `.bin` file that has no header.");
@@ -323,6 +321,13 @@ Key& Key::then(std::function<void()> action) {
 Key& Key::fixed() {
   is_fixed = true;
   return *this;
+}
+
+Field chat_format(ChatFormat& value) {
+  using enum ChatFormat;
+  return choice(
+      value,
+      {{"auto", automatic}, {"chatml", chatml}, {"llama3", llama3}, {"llama2", llama2}, {"plain", plain}});
 }
 
 Schema schema_of(Config& config) {

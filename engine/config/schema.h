@@ -42,4 +42,7 @@ using Schema = std::deque<Key>;
 // Every key, bound to its member of `config`, in the order in which they are resolved.
 Schema schema_of(Config& config);
 
+// The value of data.chat_format, which `quaver tokenize` takes too.
+Field chat_format(ChatFormat& value);
+
 }  // namespace quaver::config

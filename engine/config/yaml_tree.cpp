@@ -157,17 +157,26 @@ class TreeBuilder final : public YAML::EventHandler {
   YamlNode root_;
 };
 
-// yaml-cpp reports these far from their cause, or takes them as part of a key.
-void check_indentation(const std::string& text, const std::string& source) {
+// yaml-cpp reports these far from their cause, or takes them as part of a key or value.
+void check_pasted_characters(const std::string& text, const std::string& source) {
+  constexpr std::string_view kNoBreakSpace = "\xC2\xA0";
   std::istringstream lines(text);
   int number = 1;
   for (std::string line; std::getline(lines, line); ++number) {
+    const auto fail = [&](std::string_view cause) {
+      throw InputError("{}: {}", place_in(source, number), cause);
+    };
     const std::size_t indent = line.find_first_not_of(" \t");
     if (indent == std::string::npos || line[indent] == '#') continue;
-    const bool has_tab = line.find('\t') < indent;
-    if (has_tab || line.compare(indent, 2, "\xC2\xA0") == 0) {
-      throw InputError("{}: the line is indented with a {}; YAML needs plain spaces",
-                       place_in(source, number), has_tab ? "tab" : "no-break space");
+    const std::string_view content = std::string_view(line).substr(indent);
+    if (line.find('\t') < indent) fail("the line is indented with a tab; YAML needs plain spaces");
+    if (content.starts_with(kNoBreakSpace))
+      fail("the line is indented with a no-break space; YAML needs plain spaces");
+    if (line.starts_with("```")) fail("a Markdown code fence is not YAML; remove the line");
+    const std::size_t colon = content.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_.");
+    if (colon != std::string_view::npos && content[colon] == ':' &&
+        content.substr(colon + 1).starts_with(kNoBreakSpace)) {
+      fail("a no-break space follows the colon; YAML needs a plain space");
     }
   }
 }
@@ -179,7 +188,7 @@ std::string place_in(const std::string& source, int line) {
 }
 
 YamlNode parse_yaml(const std::string& text, const std::string& source) {
-  check_indentation(text, source);
+  check_pasted_characters(text, source);
   // Without a last character after the final line end, yaml-cpp accepts a quote that is never closed.
   std::istringstream stream(text + "\n#");
   try {

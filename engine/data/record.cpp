@@ -18,7 +18,16 @@ Json parse_object(std::string_view line) {
   if (trimmed.starts_with('[') || trimmed == "{") {
     throw InputError("JSON Lines has one whole object a line; `jq -c` converts other JSON");
   }
-  return parse_json_object(line, "the line");
+  try {
+    return parse_json_object(line, "");
+  } catch (const InputError& error) {
+    // The parser sees one line, and calls it line 1.
+    constexpr std::string_view kWrongLine = "line 1, ";
+    std::string cause = std::string(error.what()).substr(std::size(": ") - 1);
+    if (const std::size_t at = cause.find(kWrongLine); at != std::string::npos)
+      cause.erase(at, kWrongLine.size());
+    throw InputError("{}", cause);
+  }
 }
 
 // The member called `name` in any letter case. One that is null counts as absent.

@@ -92,6 +92,7 @@ class Pipeline {
     if (!writer_) {
       header_.has_prompts =
           task.first_prompt_line.value_or(INT64_MAX) < task.first_plain_line.value_or(INT64_MAX);
+      create_folder(shard_.parent_path());
       writer_.emplace(shard_, header_);
     }
     const bool has_prompts = header_.has_prompts == 1;
@@ -137,9 +138,12 @@ class Pipeline {
 
 // The total size of `inputs`, having checked that they are text and that `shard` is none of them.
 int64_t check_inputs(const std::vector<fs::path>& inputs, const fs::path& shard) {
+  std::error_code error;
+  if (!shard.has_filename() || (fs::exists(shard, error) && !fs::is_regular_file(shard, error))) {
+    throw InputError("{}: a shard must be a regular file", shard.string());
+  }
   int64_t bytes = 0;
   for (const fs::path& input : inputs) {
-    std::error_code error;
     if (fs::equivalent(input, shard, error))
       throw InputError("{}: the shard would replace its own input", shard.string());
     if (kind_of(input) == FileKind::tokens)

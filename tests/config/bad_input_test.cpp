@@ -92,6 +92,8 @@ TEST(BadConfig, NamesFileLineAndCause) {
       {"model:\n\xC2\xA0 layers: 2", ":2: the line is indented with a no-break space"},
       {"optimizer:\n  learnig_rate: 1",
        ":2: unknown key \"optimizer.learnig_rate\"; the nearest is optimizer.lr"},
+      {"run:\n  seed:\xC2\xA0 1", ":2: a no-break space follows the colon"},
+      {"```yaml\nrun: {seed: 1}\n```", ":1: a Markdown code fence"},
       {"train:\n  lr: 1", ":2: unknown key \"train.lr\"; the nearest is optimizer.lr"},
       {"modle:\n  layers: 1", ":2: unknown key \"modle.layers\"; the nearest is model.layers"},
       {"optimizer:\n  lr: 1\n  clip: 1\n  lr: 2", ":4: lr is given twice, on lines 2 and 4"},

@@ -49,7 +49,7 @@ TEST_F(Documents, JsonLinesAsPeopleSaveThem) {
 
 TEST_F(Documents, ABadLineIsNamed) {
   const std::vector<std::pair<std::string, std::string>> cases = {
-      {R"({"text": "cut)", "not valid JSON"},
+      {R"({"text": "cut)", "3: not valid JSON: parse error at column 14"},
       {R"([{"text": "a"}])", "one whole object a line"},
       {R"({"text": 5})", "\"text\" must be a string, found number"},
       {R"({"text": null})", "found \"text\" (null)"},

@@ -99,6 +99,8 @@ TEST_F(Tokenize, NeverReplacesItsInputOrReadsTokensAsText) {
   const fs::path input = folder.write("a.txt", "text");
   EXPECT_THAT(input_error_of([&] { tokenize_files({input}, *bytes, input); }),
               HasSubstr("would replace its own input"));
+  EXPECT_THAT(input_error_of([&] { tokenize_files({input}, *bytes, folder.path()); }),
+              HasSubstr("must be a regular file"));
   EXPECT_THAT(input_error_of([&] { run({folder.write("a.bin", "12")}, *bytes); }),
               HasSubstr("holds tokens already"));
 }
