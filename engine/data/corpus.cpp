@@ -2,11 +2,15 @@
 
 #include <algorithm>
 
+#include "core/random.h"
+
 namespace quaver::data {
 namespace {
 
 // A larger corpus gives back the pages of each passage, so that resident memory does not grow with it.
 constexpr int64_t kMostResidentTokens = 4 << 20;
+// Giving back an index takes time in proportion to its size, so only some reads do.
+constexpr uint64_t kReadsPerIndexRelease = 16;
 
 }  // namespace
 
@@ -55,7 +59,10 @@ Passage Corpus::read(int64_t first, int64_t count, bool marks_documents) const {
     const auto marks = std::span(passage.marks).subspan(done, length);
     file.read(offset, ids, marks);
     if (marks_documents) mark(file, offset, ids, marks);
-    if (size() > kMostResidentTokens) file.release(offset, length);
+    if (size() > kMostResidentTokens) {
+      file.release(offset, length);
+      if (marks_documents && random_u64(0, 0, first) % kReadsPerIndexRelease == 0) file.release_index();
+    }
     done += length;
   }
   return passage;

@@ -113,12 +113,15 @@ void TokenFile::mark_documents(int64_t first, std::span<uint8_t> marks) const {
 
 void TokenFile::release(int64_t first, int64_t count) const {
   const int64_t start = view_.tokens.data() - file_.text().data();
-  if (count > 0)
-    release_bytes(file_.text(), start + first * view_.width, start + (first + count) * view_.width);
+  release_bytes(file_.text(), start + first * view_.width, start + (first + count) * view_.width);
+}
+
+void TokenFile::release_index() const {
   if (index_file_) {
     index_file_->release_pages();
   } else if (has_index()) {
-    release_bytes(file_.text(), start + std::ssize(view_.tokens), file_.size());
+    release_bytes(file_.text(), view_.tokens.data() + view_.tokens.size() - file_.text().data(),
+                  file_.size());
   }
 }
 
@@ -132,9 +135,9 @@ void TokenFile::check_index() const {
                        document, start, previous, size());
     }
     previous = start;
-    if ((document + 1) % kPieceTokens == 0) release(0, 0);
+    if ((document + 1) % kPieceTokens == 0) release_index();
   }
-  release(0, 0);
+  release_index();
 }
 
 void TokenFile::check_ids() const {

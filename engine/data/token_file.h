@@ -43,8 +43,9 @@ class TokenFile {
   void read(int64_t first, std::span<int32_t> ids, std::span<uint8_t> marks) const;
   // Adds kStartsDocument to the marks of the tokens from `first` on.
   void mark_documents(int64_t first, std::span<uint8_t> marks) const;
-  // Takes tokens [first, first + count) and the index out of resident memory.
+  // These take tokens [first, first + count), or the whole index, out of resident memory.
   void release(int64_t first, int64_t count) const;
+  void release_index() const;
 
   // Reads the whole file, in constant memory.
   void check_ids() const;
