@@ -74,7 +74,7 @@ void add_data(Schema& s, DataConfig& data, const Family& family) {
       }).only_with("family t5", is_t5).fixed();
   add(s, "data.predictions", whole(data.predictions, 1, kMostWidth), "The most masked positions a sample.")
       .otherwise("`mask_rate` x `sequence`, rounded up", [&] {
-        data.predictions = static_cast<int64_t>(std::ceil(static_cast<double>(data.sequence) * data.mask_rate));
+        data.predictions = std::llround(std::ceil(static_cast<double>(data.sequence) * data.mask_rate));
       }).only_with("family bert", is_bert).fixed();
   add(s, "data.pack", flag_or_auto(data.pack),
       "Whether documents share a sample; `auto` packs text, but not prompts with answers.");
@@ -87,7 +87,8 @@ void add_data(Schema& s, DataConfig& data, const Family& family) {
       "The width of a token in a `.bin` file that has no header.");
   add(s, "data.check_tokens", flag(data.check_tokens),
       "Checks every id before step 1; if false, each is checked when it is read.");
-  add(s, "data.cache", path(data.cache), "The folder for tokenized text; if null, `quaver/tokens` in the user's cache.");
+  add(s, "data.cache", path(data.cache),
+      "The folder for tokenized text; if null, `quaver/tokens` in the user's cache.");
 }
 
 void add_block(Schema& s, LayerSpec& layer) {
@@ -121,7 +122,8 @@ void add_block(Schema& s, LayerSpec& layer) {
 void add_shape(Schema& s, Config& config) {
   ModelSpec& model = config.model;
   LayerSpec& layer = model.layer;
-  add(s, "model.layers", whole(model.layers, 1, kMostLayers), "Layers; for t5, those of the encoder.").fixed();
+  add(s, "model.layers", whole(model.layers, 1, kMostLayers), "Layers; for t5, those of the encoder.")
+      .fixed();
   add(s, "model.decoder_layers", whole(model.decoder_layers, 1, kMostLayers), "Layers of the decoder.")
       .otherwise("`layers`", [&] { model.decoder_layers = model.layers; })
       .only_with("family t5", [&] { return model.family == Family::t5; }).fixed();
@@ -137,12 +139,14 @@ void add_shape(Schema& s, Config& config) {
   add_block(s, layer);
   add(s, "model.ffn", whole(layer.ffn, 1, kMostWidth), "The MLP's inner width.")
       .otherwise("4 x `hidden`; about 8/3 x `hidden` if the family and the MLP are gated",
-                 [&] { layer.ffn = default_ffn(layer.gated ? model.family : Family::gpt, layer.hidden); }).fixed();
+                 [&] { layer.ffn = default_ffn(layer.gated ? model.family : Family::gpt, layer.hidden); })
+      .fixed();
   add(s, "model.tied", flag(model.tied), "The head reads the token embedding.").by_family().fixed();
   add(s, "model.token_types", whole(model.token_types, 0, 256), "Rows of the token type embedding.")
       .otherwise("`2`").only_with("family bert", [&] { return model.family == Family::bert; }).fixed();
-  add(s, "model.mask", choice(layer.mask, {{"none", MaskType::none}, {"causal", MaskType::causal},
-                                           {"padding", MaskType::padding}, {"arbitrary", MaskType::arbitrary}}),
+  add(s, "model.mask",
+      choice(layer.mask, {{"none", MaskType::none}, {"causal", MaskType::causal},
+                          {"padding", MaskType::padding}, {"arbitrary", MaskType::arbitrary}}),
       "Which keys self-attention hides; for t5, in the encoder.").by_family().fixed();
   add(s, "model.mask_file", path(config.mask_file),
       "A text file with a line a query and a digit a key: 1 hides the key, 0 shows it.")
@@ -173,7 +177,8 @@ void add_positions(Schema& s, ModelSpec& model, const DataConfig& data) {
       .only_with("rope_scaling llama3", is_llama3).fixed();
   add(s, "model.rope_high_freq_factor", real(rope.high_freq_factor, kPositive),
       "Those with more turns than this do not stretch.").only_with("rope_scaling llama3", is_llama3).fixed();
-  add(s, "model.rope_original_positions", whole(rope.original_positions, 1, kMostWidth), "The original length.")
+  add(s, "model.rope_original_positions", whole(rope.original_positions, 1, kMostWidth),
+      "The original length.")
       .only_with("rope_scaling llama3", is_llama3).fixed();
   add(s, "model.relative_buckets", whole(model.relative_buckets, 4, 1024), "Rows of the relative bias table.")
       .only_with("positions relative", is_relative).fixed();
@@ -185,15 +190,18 @@ void add_regularisation(Schema& s, ModelSpec& model) {
   LayerSpec& layer = model.layer;
   add(s, "model.dropout", real(layer.dropout, kBelowOne), "On each branch, and on the embeddings.")
       .also_named("model.hidden_dropout");
-  add(s, "model.attention_dropout", real(layer.attention_dropout, kBelowOne), "On attention's probabilities.");
+  add(s, "model.attention_dropout", real(layer.attention_dropout, kBelowOne),
+      "On attention's probabilities.");
   add(s, "model.activation_dropout", real(layer.activation_dropout, kBelowOne), "After the MLP's activation.")
       .otherwise("`dropout` for t5, else `0`",
                  [&] { layer.activation_dropout = model.family == Family::t5 ? layer.dropout : 0; });
-  add(s, "model.drop_path", real(layer.drop_path, kZeroToOne), "The chance that a sample skips a whole branch.");
+  add(s, "model.drop_path", real(layer.drop_path, kZeroToOne),
+      "The chance that a sample skips a whole branch.");
   add(s, "model.init_std", real(layer.init_std, kPositive), "The standard deviation of new weights.");
   add(s, "model.scaled_output_init", flag(layer.scaled_output_init),
       "Projections into the residual start at `init_std` / sqrt(2 x `layers`).").by_family();
-  add(s, "model.freeze", texts(model.frozen), "Shell patterns; a parameter whose name matches is not trained.")
+  add(s, "model.freeze", texts(model.frozen),
+      "Shell patterns; a parameter whose name matches is not trained.")
       .fixed();
 }
 
@@ -209,15 +217,19 @@ void add_train(Schema& s, TrainConfig& train) {
   add(s, "train.checkpoint_every", whole(train.checkpoint_every, 0),
       "Steps between checkpoints; 0 is never. The last step always saves.");
   add(s, "train.keep", whole(train.keep, 1), "Checkpoints to keep.");
-  add(s, "train.recompute", choice(train.recompute, {{"none", none}, {"selective", selective}, {"full", full}}),
+  add(s, "train.recompute",
+      choice(train.recompute, {{"none", none}, {"selective", selective}, {"full", full}}),
       "Saves memory: `selective` recomputes each MLP in backward, and `full` attention too.");
   add(s, "train.stop_at", whole_or("null", train.stop_at, 1),
       "Saves and stops after this step, leaving the schedule as it is.");
-  add(s, "train.head_chunk", whole(train.head_chunk, 0), "Tokens whose logits exist at once; 0 is automatic.");
+  add(s, "train.head_chunk", whole(train.head_chunk, 0),
+      "Tokens whose logits exist at once; 0 is automatic.");
   add(s, "train.max_skipped_in_a_row", whole(train.max_skipped_in_a_row, 1),
       "A streak of this many skipped steps ends the run.");
-  add(s, "train.sample_prompt", text(train.sample_prompt), "A decoder's run ends with a sample that continues this.");
-  add(s, "train.sample_tokens", whole(train.sample_tokens, 0, kMostWidth), "That sample's length; 0 is no sample.");
+  add(s, "train.sample_prompt", text(train.sample_prompt),
+      "A decoder's run ends with a sample that continues this.");
+  add(s, "train.sample_tokens", whole(train.sample_tokens, 0, kMostWidth),
+      "That sample's length; 0 is no sample.");
 }
 
 void add_optimizer(Schema& s, OptimizerConfig& optimizer, const TrainConfig& train) {
@@ -228,11 +240,13 @@ void add_optimizer(Schema& s, OptimizerConfig& optimizer, const TrainConfig& tra
       .also_named("optimizer.learning_rate");
   add(s, "optimizer.min_lr", real(schedule.min_lr, kNotNegative), "The rate at the last step.")
       .otherwise("`lr` / 10", [&] { schedule.min_lr = schedule.lr / 10; });
-  add(s, "optimizer.warmup", whole(schedule.warmup, 0), "Steps of linear warm-up; may be longer than the run.");
+  add(s, "optimizer.warmup", whole(schedule.warmup, 0),
+      "Steps of linear warm-up; may be longer than the run.");
   add(s, "optimizer.schedule", choice(schedule.decay, {{"cosine", cosine}, {"linear", linear},
                                                        {"constant", constant}, {"wsd", wsd}}),
       "What follows the warm-up. `wsd` holds the rate, then lowers it linearly.");
-  add(s, "optimizer.decay_steps", whole(schedule.decay_steps, 0), "The final steps, over which `wsd` lowers the rate.")
+  add(s, "optimizer.decay_steps", whole(schedule.decay_steps, 0),
+      "The final steps, over which `wsd` lowers the rate.")
       .otherwise("`train.steps` / 5", [&] { schedule.decay_steps = train.steps / 5; });
   add(s, "optimizer.betas", reals(optimizer.betas, kBelowOne), "AdamW's decay rates.");
   add(s, "optimizer.eps", real(optimizer.eps, kPositive), "Added to AdamW's denominator.");
@@ -258,25 +272,31 @@ void add_precision(Schema& s, PrecisionConfig& precision) {
 void add_fp8(Schema& s, Recipe& fp8) {
   using enum Scaling;
   add(s, "fp8.enabled", flag(fp8.enabled), "Runs the GEMMs of linear layers in FP8.");
-  add(s, "fp8.recipe", choice(fp8.scaling, {{"delayed", delayed}, {"current", current}, {"blockwise", blockwise}}),
+  add(s, "fp8.recipe",
+      choice(fp8.scaling, {{"delayed", delayed}, {"current", current}, {"blockwise", blockwise}}),
       "Scales come from past steps, from the tensor itself, or from each block of 128.");
   add(s, "fp8.format", choice(fp8.format, {{"hybrid", Fp8Format::hybrid}, {"e4m3", Fp8Format::e4m3}}),
       "`hybrid` is E4M3 with E5M2 for gradients. E5M2 alone is too coarse for weights and inputs.")
-      .otherwise("`e4m3` if blockwise, else `hybrid`", [&] { if (fp8.scaling == blockwise) fp8.format = Fp8Format::e4m3; });
+      .otherwise("`e4m3` if blockwise, else `hybrid`",
+                 [&] { if (fp8.scaling == blockwise) fp8.format = Fp8Format::e4m3; });
   add(s, "fp8.margin", whole(fp8.margin, 0, 32), "Powers of two of headroom in a delayed scale.");
   add(s, "fp8.interval", whole(fp8.interval, 1, 1 << 30), "Steps between updates of a delayed scale.");
-  add(s, "fp8.amax_history_len", whole(fp8.amax_history_len, 1, kMostHistory), "Steps whose amax is remembered.")
+  add(s, "fp8.amax_history_len", whole(fp8.amax_history_len, 1, kMostHistory),
+      "Steps whose amax is remembered.")
       .fixed();
   add(s, "fp8.amax_compute_algo", choice(fp8.amax_rule, {{"most_recent", AmaxRule::most_recent},
                                                          {"max", AmaxRule::max}, {"min", AmaxRule::min}}),
       "Which amax of the history sets the scale.");
-  add(s, "fp8.scaling_factor_compute_algo", choice(fp8.scale_rule, {{"exact", ScaleRule::exact}, {"pow2", ScaleRule::pow2}}),
+  add(s, "fp8.scaling_factor_compute_algo",
+      choice(fp8.scale_rule, {{"exact", ScaleRule::exact}, {"pow2", ScaleRule::pow2}}),
       "`pow2` rounds scales down to a power of two.")
-      .otherwise("`pow2` if blockwise, else `exact`", [&] { if (fp8.scaling == blockwise) fp8.scale_rule = ScaleRule::pow2; });
+      .otherwise("`pow2` if blockwise, else `exact`",
+                 [&] { if (fp8.scaling == blockwise) fp8.scale_rule = ScaleRule::pow2; });
   add(s, "fp8.reduce_amax", flag(fp8.reduce_amax), "Takes each amax over all ranks.");
   add(s, "fp8.calibrate", flag(fp8.calibrate), "Sets delayed scales from the first batch, instead of 1.");
   add(s, "fp8.override_linear_precision", flags(fp8.keep_wide), "Keeps fprop, dgrad or wgrad out of FP8.");
-  add(s, "fp8.fast_accumulation", flags(fp8.fast_accumulation), "Faster, coarser sums in fprop, dgrad or wgrad.")
+  add(s, "fp8.fast_accumulation", flags(fp8.fast_accumulation),
+      "Faster, coarser sums in fprop, dgrad or wgrad.")
       .otherwise("none if blockwise, else `[true, false, false]`",
                  [&] { if (fp8.scaling == blockwise) fp8.fast_accumulation = {}; });
   add(s, "fp8.first_wide_layers", whole(fp8.first_wide_layers, 0, kMostLayers),

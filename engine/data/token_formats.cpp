@@ -190,7 +190,7 @@ TokenView view_raw(std::string_view file, int width, int64_t vocab, const std::s
     throw InputError("{}: {} bytes are not a whole number of {}-byte tokens (data.token_bytes)", name,
                      file.size(), width);
   }
-  const TokenView view{.tokens = file, .width = width};
+  TokenView view{.tokens = file, .width = width};
   if (width != 2) return view;
   if (vocab > 1 << 16) {
     throw InputError(

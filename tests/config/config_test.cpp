@@ -35,7 +35,8 @@ TEST(Config, AnEmptyFileIsASmallGpt) {
 TEST(Config, ReadsEverySection) {
   const Config config = parse(R"(
 run: {dir: runs/demo, seed: 18446744073709551615, device: cpu, deterministic: true, timeout_s: 5}
-model: {family: gpt, from: null, layers: 3, hidden: 72, heads: 4, kv_heads: 2, ffn: 712, vocab: 50257, drop_path: 1.0}
+model: {family: gpt, from: null, layers: 3, hidden: 72, heads: 4, kv_heads: 2,
+        ffn: 712, vocab: 50257, drop_path: 1.0}
 data: {train: [a.txt, ../b.jsonl], validation: [], validation_fraction: 0.2, tokenizer: bytes, sequence: 17}
 train: {steps: 50, batch: 6, micro_batch: 3, eval_every: 0, keep: 1, recompute: selective, stop_at: 10}
 optimizer: {lr: 1.0e-3, warmup: 100, schedule: wsd, betas: [0.8, 0.99], weight_decay: 0, clip: 2, level: O0}

@@ -70,12 +70,15 @@ TEST_F(Tokenize, TheFirstBadLineOfALargeFileIsNamedAndNoShardIsLeft) {
 
 TEST_F(Tokenize, UsesTheSpecialTokensOfARealTokenizer) {
   const fs::path file = folder.write("tokenizer.json", R"({
-    "added_tokens": [{"id": 0, "content": "<s>", "special": true}, {"id": 1, "content": "</s>", "special": true},
-                     {"id": 2, "content": "<|im_start|>", "special": true}, {"id": 3, "content": "<|im_end|>", "special": true}],
-    "post_processor": {"type": "TemplateProcessing", "pair": [],
-                       "single": [{"SpecialToken": {"id": "<s>", "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}],
-                       "special_tokens": {"<s>": {"id": "<s>", "ids": [0], "tokens": ["<s>"]}}},
-    "model": {"type": "BPE", "merges": [], "vocab": {"<s>": 0, "</s>": 1, "<|im_start|>": 2, "<|im_end|>": 3, "x": 4, "y": 5}}})");
+    "added_tokens": [
+      {"id": 0, "content": "<s>", "special": true}, {"id": 2, "content": "<|im_start|>", "special": true},
+      {"id": 1, "content": "</s>", "special": true}, {"id": 3, "content": "<|im_end|>", "special": true}],
+    "post_processor": {
+      "type": "TemplateProcessing", "pair": [],
+      "single": [{"SpecialToken": {"id": "<s>", "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}],
+      "special_tokens": {"<s>": {"id": "<s>", "ids": [0], "tokens": ["<s>"]}}},
+    "model": {"type": "BPE", "merges": [],
+              "vocab": {"<s>": 0, "</s>": 1, "<|im_start|>": 2, "<|im_end|>": 3, "x": 4, "y": 5}}})");
   const auto tokenizer = load_tokenizer(file.string());
   const auto validation = [&] {
     return all_validation(*open("data: {validation: out.tok, tokenizer: tokenizer.json, sequence: 7}"));
