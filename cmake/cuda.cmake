@@ -9,17 +9,17 @@ if(NOT CMAKE_CUDA_COMPILER)
   return()
 endif()
 
-# wgmma needs the sm_90a target, which this CMake version cannot name.
+# CMake 3.25 can name neither C++20 for nvcc nor the sm_90a target that wgmma needs, so flags below do.
 set(CMAKE_CUDA_ARCHITECTURES OFF)
-set(CMAKE_CUDA_STANDARD 20)
 enable_language(CUDA)
+unset(CMAKE_CUDA_STANDARD_DEFAULT)
 if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.9)
   message(FATAL_ERROR "Quaver needs CUDA 12.9 or later, and found ${CMAKE_CUDA_COMPILER_VERSION}. "
                       "Pass -DQUAVER_CUDA=OFF to build for the CPU only.")
 endif()
 find_package(CUDAToolkit REQUIRED)
 add_compile_options(
-  "$<$<COMPILE_LANGUAGE:CUDA>:-gencode=arch=compute_90a,code=sm_90a;--expt-relaxed-constexpr>"
+  "$<$<COMPILE_LANGUAGE:CUDA>:-std=c++20;-gencode=arch=compute_90a,code=sm_90a;--expt-relaxed-constexpr>"
   "$<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<BOOL:${QUAVER_WERROR}>>:-Werror=all-warnings>")
 
 find_path(CUDNN_INCLUDE_DIR cudnn.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ENV CUDNN_PATH PATH_SUFFIXES include)

@@ -27,7 +27,7 @@ struct Recipe {
   bool reduce_amax = true;
   bool calibrate = true;
   PerGemm keep_wide = {false, false, false};  // override_linear_precision
-  PerGemm fast_accumulation = {true, false, false};
+  PerGemm fast_accumulation = {true, true, false};
   int64_t first_wide_layers = 0;  // layers at the start of each stack that stay out of FP8
   int64_t last_wide_layers = 0;
   bool head = true;  // whether the output head runs in FP8

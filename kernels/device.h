@@ -79,9 +79,11 @@ class Device {
   std::vector<float> read_floats(const Tensor& tensor);
   void write_floats(const Tensor& tensor, const std::vector<float>& values);
 
- private:
+ protected:
   // Gives the seconds since a fixed moment at which the queue reached a point; ask after synchronize.
   using Timestamp = std::function<double()>;
+
+ private:
   struct TimedOp {
     OpProfile op;
     Timestamp start, end;

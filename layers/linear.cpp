@@ -89,8 +89,11 @@ Operand Linear::output_grad_from(const Step& step, const Tensor& dy) const {
 
 Gemm Linear::product(const Step& step, GemmRole role, const GemmInput& a, const GemmInput& b,
                      Tensor out) const {
-  const bool fast =
-      fp8_[role] && a.layout == ScaleLayout::tensor && scales_->recipe().fast_accumulation[role];
+  // A fast sum drops what lies 14 bits below its total, as most terms of the head's long dgrad do.
+  constexpr int64_t kLongestFastSum = 24576;
+  const bool fast = fp8_[role] && a.layout == ScaleLayout::tensor &&
+                    scales_->recipe().fast_accumulation[role] &&
+                    (role != kDgrad || a.reduced() <= kLongestFastSum);
   const bool accumulate = static_cast<bool>(out);
   if (!accumulate) out = step.new_tensor(a.height(), b.height());
   return {.a = a, .b = b, .out = std::move(out), .accumulate = accumulate, .fast_accumulation = fast};

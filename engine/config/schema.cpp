@@ -297,7 +297,7 @@ void add_fp8(Schema& s, Recipe& fp8) {
   add(s, "fp8.override_linear_precision", flags(fp8.keep_wide), "Keeps fprop, dgrad or wgrad out of FP8.");
   add(s, "fp8.fast_accumulation", flags(fp8.fast_accumulation),
       "Faster, coarser sums in fprop, dgrad or wgrad.")
-      .otherwise("none if blockwise, else `[true, false, false]`",
+      .otherwise("none if blockwise, else `[true, true, false]`",
                  [&] { if (fp8.scaling == blockwise) fp8.fast_accumulation = {}; });
   add(s, "fp8.first_wide_layers", whole(fp8.first_wide_layers, 0, kMostLayers),
       "Layers at the start of each stack that stay out of FP8.");

@@ -53,6 +53,7 @@ Cost Activate::check() const {
   check.require(!gated || x.cols % 2 == 0, "a gated input needs an even width");
   check.optional("bias", bias, x.dtype, 1, x.cols);
   check.cast_out("y", y, x.rows, gated ? x.cols / 2 : x.cols);
+  check.require(!y.column_sums, "y cannot have column sums");
   check.dropout(dropout, x.rows);
   return check.cost();
 }

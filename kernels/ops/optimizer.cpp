@@ -29,6 +29,7 @@ Cost AdamW::check() const {
   check.tensor("second_moment", second_moment, DType::f32, weight.rows, weight.cols);
   const Cost written_back = check.cost();
   check.cast_out("compute", compute, weight.rows, weight.cols);
+  check.require(!compute.column_sums, "a weight cannot have column sums");
   check.holds<StepState>("state", state);
   return check.cost() + written_back;
 }

@@ -1,0 +1,161 @@
+#include "kernels/cuda/cuda_device.h"
+
+#include <cstring>
+
+#include "core/error.h"
+#include "kernels/cuda/cudnn_attention.h"
+#include "kernels/cuda/gemm_dispatch.h"
+#include "kernels/cuda/ops.h"
+
+namespace quaver::cuda {
+namespace {
+
+cudaDeviceProp properties() {
+  cudaDeviceProp result{};
+  check(cudaGetDeviceProperties(&result, 0), "cudaGetDeviceProperties");
+  return result;
+}
+
+std::shared_ptr<CUstream_st> new_stream() {
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "cudaStreamCreate");
+  return {stream, cudaStreamDestroy};
+}
+
+class CudaDevice final : public Device {
+ public:
+  explicit CudaDevice(const DeviceOptions& options)
+      : Device(options),
+        properties_(properties()),
+        stream_(new_stream()),
+        staging_(CudaDevice::host_buffer(kStagingBytes)),
+        attention_(stream_.get()),
+        origin_(record_event(stream_.get())) {}
+  ~CudaDevice() override { cudaStreamSynchronize(stream_.get()); }
+
+  std::string name() const override { return properties_.name; }
+
+  MemoryUse memory() const override {
+    std::size_t free = 0;
+    std::size_t total = 0;
+    check(cudaMemGetInfo(&free, &total), "cudaMemGetInfo");
+    return {.used = static_cast<int64_t>(total - free), .available = static_cast<int64_t>(free)};
+  }
+
+  // Small uploads go through pinned memory, so that the host can queue a whole step without waiting.
+  void upload(const Tensor& tensor, const void* source) override {
+    const int64_t bytes = tensor.bytes();
+    const bool staged = bytes <= kStagingBytes / 4;
+    if (staged) {
+      if (staged_ + bytes > kStagingBytes) synchronize();
+      source = std::memcpy(staging_.get() + staged_, source, bytes);
+      staged_ += round_up(bytes, Arena::kAlignment);
+    }
+    copy(tensor.data, tensor.stride, source, tensor.cols, tensor);
+    if (!staged) synchronize();
+  }
+
+  void download(const Tensor& tensor, void* destination) override {
+    copy(destination, tensor.cols, tensor.data, tensor.stride, tensor);
+    synchronize();
+  }
+
+  void synchronize() override {
+    check(cudaStreamSynchronize(stream_.get()), "a queued kernel");
+    staged_ = 0;
+  }
+
+  std::shared_ptr<std::byte> host_buffer(int64_t bytes) override {
+    void* memory = nullptr;
+    if (cudaMallocHost(&memory, bytes) == cudaSuccess) return {static_cast<std::byte*>(memory), cudaFreeHost};
+    cudaGetLastError();
+    return Device::host_buffer(bytes);
+  }
+
+  // The first call runs op by op, which times kernels and builds plans; neither can be captured.
+  std::function<void()> record(std::function<void()> work) override {
+    if (!options().graphs) return work;
+    return [this, work = std::move(work), rehearsed = false,
+            graph = std::shared_ptr<CUgraphExec_st>()]() mutable {
+      if (!std::exchange(rehearsed, true)) return work();
+      if (!graph) graph = capture(work);
+      check(cudaGraphLaunch(graph.get(), stream_.get()), "cudaGraphLaunch");
+    };
+  }
+
+ private:
+  static constexpr int64_t kStagingBytes = 32 << 20;
+
+  std::shared_ptr<std::byte> acquire(int64_t bytes) override { return cuda::allocate(bytes); }
+
+  void launch(const Op& op, const Tensor& scratch) override {
+    const Launch launch{stream_.get(), properties_.multiProcessorCount, options().deterministic, scratch};
+    std::visit(
+        [&](const auto& concrete) {
+          if constexpr (requires { gemms_.run(launch, concrete); }) {
+            gemms_.run(launch, concrete);
+          } else if constexpr (requires { attention_.try_run(launch, concrete); }) {
+            if (!attention_.try_run(launch, concrete)) run_plain_attention(launch, concrete);
+          } else {
+            cuda::run(launch, concrete);
+          }
+          if (const cudaError_t status = cudaGetLastError()) check(status, concrete.label().c_str());
+        },
+        op);
+  }
+
+  Timestamp timestamp() override {
+    return [origin = origin_, event = record_event(stream_.get())] { return seconds_between(origin, event); };
+  }
+
+  // Strides are in elements of `shape`.
+  void copy(void* to, int64_t to_stride, const void* from, int64_t from_stride, const Tensor& shape) {
+    const int64_t width = size_of(shape.dtype);
+    check(shape.contiguous()
+              ? cudaMemcpyAsync(to, from, shape.bytes(), cudaMemcpyDefault, stream_.get())
+              : cudaMemcpy2DAsync(to, to_stride * width, from, from_stride * width, shape.cols * width,
+                                  shape.rows, cudaMemcpyDefault, stream_.get()),
+          "cudaMemcpy");
+  }
+
+  std::shared_ptr<CUgraphExec_st> capture(const std::function<void()>& work) {
+    check(cudaStreamBeginCapture(stream_.get(), cudaStreamCaptureModeThreadLocal), "cudaStreamBeginCapture");
+    work();
+    cudaGraph_t raw = nullptr;
+    check(cudaStreamEndCapture(stream_.get(), &raw), "cudaStreamEndCapture");
+    const std::shared_ptr<CUgraph_st> graph(raw, cudaGraphDestroy);
+    cudaGraphExec_t executable = nullptr;
+    check(cudaGraphInstantiate(&executable, raw), "cudaGraphInstantiate");
+    return {executable, cudaGraphExecDestroy};
+  }
+
+  cudaDeviceProp properties_;
+  std::shared_ptr<CUstream_st> stream_;
+  std::shared_ptr<std::byte> staging_;
+  int64_t staged_ = 0;
+  GemmDispatch gemms_;
+  CudnnAttention attention_;
+  Event origin_;
+};
+
+}  // namespace
+
+std::optional<std::string> unavailable() {
+  int driver = 0;
+  if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0) return "there is no NVIDIA driver";
+  int count = 0;
+  if (const cudaError_t status = cudaGetDeviceCount(&count)) {
+    cudaGetLastError();
+    return fmt::format("no GPU is usable ({})", cudaGetErrorString(status));
+  }
+  const cudaDeviceProp gpu = properties();
+  if (gpu.major == 9) return std::nullopt;
+  return fmt::format("the {} is not a Hopper GPU (H100 or H200)", gpu.name);
+}
+
+std::unique_ptr<Device> make_device(const DeviceOptions& options) {
+  if (const std::optional<std::string> obstacle = unavailable()) throw Error("{}", *obstacle);
+  return std::make_unique<CudaDevice>(options);
+}
+
+}  // namespace quaver::cuda

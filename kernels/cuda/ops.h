@@ -1,0 +1,52 @@
+#pragma once
+
+#include "kernels/cuda/runtime.h"
+#include "kernels/ops/op.h"
+
+// The ops that run in our own kernels. The device checks for a failed launch afterwards.
+namespace quaver::cuda {
+
+void run(const Launch& launch, const Zero& op);
+void run(const Launch& launch, const Initialize& op);
+void run(const Launch& launch, const Cast& op);
+void run(const Launch& launch, const MeasureScale& op);
+void run(const Launch& launch, const BlockCast& op);
+void run(const Launch& launch, const UpdateScales& op);
+void run(const Launch& launch, const Activate& op);
+void run(const Launch& launch, const ActivateGrad& op);
+void run(const Launch& launch, const AddNorm& op);
+void run(const Launch& launch, const AddNormGrad& op);
+void run(const Launch& launch, const Rotate& op);
+void run(const Launch& launch, const RelativeBias& op);
+void run(const Launch& launch, const RelativeBiasGrad& op);
+void run(const Launch& launch, const Embed& op);
+void run(const Launch& launch, const EmbedGrad& op);
+void run(const Launch& launch, const CrossEntropy& op);
+void run(const Launch& launch, const SumSquares& op);
+void run(const Launch& launch, const FinishStep& op);
+void run(const Launch& launch, const AdamW& op);
+
+// The rest of the op, given each row's softmax denominator in `count` parts: [count, rows] of (largest, sum).
+void finish_cross_entropy(const Launch& launch, const CrossEntropy& op, const float2* partial_sums,
+                          int count);
+
+// Attention of any type, width and mask, without the tensor cores: for what cuDNN does not take.
+void run_plain_attention(const Launch& launch, const Attention& op);
+void run_plain_attention(const Launch& launch, const AttentionGrad& op);
+
+// What cuDNN reads besides the op's own tensors. Each output may be null.
+struct CudnnExtras {
+  int64_t* seed_and_offset = nullptr;  // [2]
+  int32_t* query_lengths = nullptr;    // [B], all Q
+  int32_t* key_lengths = nullptr;      // [B], all K
+  Tensor mask_bias;                    // [B * Q, K]: 0, or a large negative number where a key is hidden
+};
+void prepare_cudnn_extras(const Launch& launch, const AttentionInputs& in, const CudnnExtras& extras);
+// Clears the rows [B * Q, any] of queries whose keys are all hidden by `mask_bias`.
+void clear_blind_queries(const Launch& launch, const AttentionInputs& in, const Tensor& stats,
+                         const Tensor& out);
+
+// out[r] = row, or out[r] += row, for every r. `values` has one row, or as many as out.
+void add_rows(const Launch& launch, const Tensor& values, const Tensor& out, bool accumulate);
+
+}  // namespace quaver::cuda

@@ -1,0 +1,1 @@
+quaver_test(kernels quaver_devices)

@@ -1,0 +1,174 @@
+#include <fmt/core.h>
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <numeric>
+
+#include "core/random.h"
+#include "tests/kernels/op_case.h"
+
+namespace quaver::test {
+namespace {
+
+using enum DType;
+
+struct Scene {
+  const char* name;
+  int64_t queries, keys, heads, kv_heads, width;
+  bool causal = false, padded = false, segments = false, arbitrary = false, bias = false;
+  float dropout = 0;
+  float query_deviation = 1;
+};
+
+constexpr int64_t kBatch = 3;
+constexpr std::initializer_list<Scene> kScenes = {
+    {"causal", 256, 256, 2, 2, 64, true},
+    {"causal, ragged", 200, 200, 3, 3, 64, true},
+    {"plain", 256, 256, 2, 2, 64},
+    {"grouped, wide heads", 160, 160, 4, 2, 128, true},
+    {"grouped", 384, 384, 4, 1, 64, true},
+    {"short", 17, 17, 2, 2, 24, true},
+    {"odd heads", 19, 19, 3, 1, 9},
+    {"padded", 136, 136, 2, 2, 64, false, true},
+    {"cross", 40, 136, 2, 2, 64, false, true},
+    {"one query", 1, 70, 16, 8, 32, false, true},
+    {"segments", 72, 72, 2, 2, 32, true, false, true},
+    {"arbitrary", 72, 72, 2, 2, 32, false, false, false, true},
+    {"bias, padded", 136, 136, 2, 2, 64, false, true, false, false, true},
+    {"bias, causal", 128, 128, 2, 2, 64, true, false, false, false, true},
+    {"bias and segments", 21, 21, 2, 2, 16, false, false, true, false, true},
+};
+
+// Query 5 sees no key at all.
+Tensor random_mask(OpCase& t, int64_t queries, int64_t keys) {
+  std::vector<uint8_t> hidden(queries * keys);
+  for (int64_t i = 0; i < queries * keys; ++i)
+    hidden[i] = i / keys == 5 || random_u64(1, 0, i) % 3 == 0 ? 1 : 0;
+  Tensor mask = t.output(u8, queries, keys);
+  t.device().upload(mask, hidden.data());
+  return mask;
+}
+
+// Runs both passes, with K and V as slices of one tensor, as the layers have them.
+AttentionGrad run_both(OpCase& t, const Scene& s, DType dtype) {
+  const int64_t q_width = s.heads * s.width;
+  const int64_t kv_width = s.kv_heads * s.width;
+  const Tensor kv = t.normal(dtype, kBatch * s.keys, 2 * kv_width);
+  const Tensor dkv = t.output(dtype, kv.rows, kv.cols);
+  AttentionInputs in{t.normal(dtype, kBatch * s.queries, q_width, s.query_deviation),
+                     kv.col_range(0, kv_width),
+                     kv.col_range(kv_width, kv_width),
+                     kBatch,
+                     s.heads,
+                     1 / std::sqrt(static_cast<float>(s.width)),
+                     s.causal};
+  if (s.padded) in.key_lengths = t.ints({static_cast<int32_t>(s.keys), 2, static_cast<int32_t>(s.keys) - 29});
+  if (s.segments) {
+    std::vector<int32_t> segments(kv.rows);
+    for (int64_t i = 0; i < kv.rows; ++i) segments[i] = static_cast<int32_t>(i / 13);
+    in.segments = t.ints(segments);
+  }
+  if (s.arbitrary) in.hidden_keys = random_mask(t, s.queries, s.keys);
+  if (s.bias) in.bias = t.normal(dtype, s.heads * s.queries, s.keys);
+  in.dropout = t.dropout(s.dropout, 0, s.heads * s.queries);
+  AttentionGrad op{in,
+                   t.output(dtype, in.q.rows, q_width),
+                   t.output(f32, kBatch * s.heads, s.queries),
+                   t.normal(dtype, in.q.rows, q_width),
+                   t.output(dtype, in.q.rows, q_width),
+                   dkv.col_range(0, kv_width),
+                   dkv.col_range(kv_width, kv_width),
+                   s.bias ? t.normal(f32, in.bias.rows, s.keys, 0.1F) : Tensor{},
+                   t.device().options().deterministic};
+  t.run(Attention{in, op.out, op.stats});
+  t.run(op);
+  return op;
+}
+
+void compare(const Scene& scene, DType dtype, const DeviceOptions& options = {}) {
+  // Fused kernels round the probabilities and their gradients to 16 bits before the second product.
+  const Tolerance tolerance{dtype == f32 ? 1e-5 : dtype == bf16 ? 6e-3 : 1e-3};
+  const auto test = [&](OpCase& t) {
+    const AttentionGrad op = run_both(t, scene, dtype);
+    t.expect("out", op.out, tolerance);
+    t.expect("dq", op.dq, tolerance);
+    t.expect("dk", op.dk, tolerance);
+    t.expect("dv", op.dv, tolerance);
+    t.expect("dbias", op.dbias, {2 * tolerance.relative});
+  };
+  compare_devices(fmt::format("{} {}", scene.name, name_of(dtype)), test, options);
+}
+
+TEST(Devices, Attention) {
+  for (const Scene& scene : kScenes) {
+    for (const DType dtype : {bf16, f32}) compare(scene, dtype);
+  }
+  compare(*kScenes.begin(), f16);
+  compare(*kScenes.begin(), bf16, {.deterministic = true});
+  compare(
+      {.name = "dropout", .queries = 50, .keys = 50, .heads = 2, .kv_heads = 1, .width = 16, .dropout = 0.3F},
+      f32);
+}
+
+double dot(const std::vector<float>& a, const std::vector<float>& b) {
+  return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
+}
+
+// A library's mask is its own, so this checks what holds for any mask. The output is linear in v, so
+// dout . out = dv . v only if both passes drop the same entries; and with nearly even weights, a rate of
+// one half keeps the output's mean and doubles its square.
+TEST(Attention, BothPassesDropTheSameEntries) {
+  on_each_device([](OpCase& t) {
+    Scene scene{.name = "",
+                .queries = 128,
+                .keys = 128,
+                .heads = 2,
+                .kv_heads = 2,
+                .width = 64,
+                .dropout = 0.5F,
+                .query_deviation = 0.1F};
+    const AttentionGrad op = run_both(t, scene, bf16);
+    const auto read = [&](const Tensor& tensor) { return t.device().read_floats(tensor); };
+    const std::vector<float> out = read(op.out);
+    EXPECT_NEAR(dot(read(op.dout), out), dot(read(op.dv), read(op.in.v)), 0.02 * std::sqrt(dot(out, out)));
+    AttentionInputs whole = op.in;
+    whole.dropout = {};
+    t.run(Attention{whole, op.out, op.stats});
+    const std::vector<float> expected = read(op.out);
+    EXPECT_NEAR(dot(out, expected) / dot(expected, expected), 1, 0.03);
+    EXPECT_NEAR(dot(out, out) / dot(expected, expected), 2, 0.15);
+  });
+}
+
+TEST(Attention, FollowsTheFormulaUnderEveryMaskAtOnce) {
+  OpCase t(cpu_device());
+  const Scene s{"", 40, 40, 4, 2, 5, true, true, true, true, true};
+  const AttentionGrad op = run_both(t, s, f32);
+  const auto at = [](const Tensor& x, int64_t row, int64_t col) {
+    return double{x.as<float>()[row * x.stride + col]};
+  };
+  for (int64_t row = 0; row < op.out.rows; ++row) {
+    const int64_t sample = row / s.queries;
+    const int64_t query = row % s.queries;
+    for (int64_t col = 0; col < op.out.cols; ++col) {
+      const int64_t head = col / s.width;
+      double weighted = 0;
+      double total = 0;
+      for (int64_t key = 0; key <= query && key < op.in.key_lengths.as<int32_t>()[sample]; ++key) {
+        const int64_t key_row = sample * s.keys + key;
+        if (key_row / 13 != row / 13 || op.in.hidden_keys.as<uint8_t>()[query * s.keys + key] != 0) continue;
+        double score = at(op.in.bias, head * s.queries + query, key);
+        for (int64_t i = 0; i < s.width; ++i) {
+          score += at(op.in.q, row, head * s.width + i) * at(op.in.k, key_row, head / 2 * s.width + i) /
+                   std::sqrt(5.0);
+        }
+        total += std::exp(score);
+        weighted += std::exp(score) * at(op.in.v, key_row, head / 2 * s.width + col % s.width);
+      }
+      ASSERT_NEAR(at(op.out, row, col), total > 0 ? weighted / total : 0, 1e-5) << row << ", " << col;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace quaver::test

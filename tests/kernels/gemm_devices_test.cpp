@@ -1,0 +1,161 @@
+// The GPU against the CPU: matrix products, alone and with what follows them.
+#include <fmt/core.h>
+#include <gtest/gtest.h>
+
+#include "tests/kernels/op_case.h"
+
+namespace quaver::test {
+namespace {
+
+using enum DType;
+
+struct Shape {
+  int64_t m, n, k;
+  std::string name() const { return fmt::format("{}x{}x{}", m, n, k); }
+};
+
+// FP8 tensor cores keep about 14 bits of a running sum.
+Tolerance fp8_product(DType out) { return {out == bf16 ? 3e-3 : 1.5e-3}; }
+
+GemmInput fp8_input(OpCase& t, DType dtype, int64_t rows, int64_t reduced, float deviation = 1) {
+  constexpr float kSpread = 24;
+  return {.data = t.normal(dtype, rows, reduced, kSpread), .scales = t.slot(kSpread / deviation)};
+}
+
+TEST(Devices, WideGemmInEveryLayout) {
+  for (const DType dtype : {bf16, f16, f32}) {
+    for (const Shape& s : {Shape{130, 72, 200}, Shape{51, 37, 19}, Shape{1, 128, 64}}) {
+      for (const int layout : {0, 1, 2}) {  // as in fprop, dgrad and wgrad
+        compare_devices(fmt::format("{} {} layout {}", name_of(dtype), s.name(), layout), [&](OpCase& t) {
+          const auto input = [&](int64_t rows, bool transposed) {
+            return GemmInput{transposed ? t.normal(dtype, s.k, rows) : t.normal(dtype, rows, s.k),
+                             transposed};
+          };
+          const Gemm op{input(s.m, layout == 2), input(s.n, layout > 0),
+                        layout == 2 ? t.normal(f32, s.m, s.n) : t.output(dtype, s.m, s.n),
+                        layout == 0 ? t.normal(dtype, 1, s.n) : Tensor{}, layout == 2};
+          t.run(op);
+          t.expect("out", op.out, rounding_of(op.out.dtype));
+        });
+      }
+    }
+  }
+}
+
+TEST(Devices, Fp8Gemm) {
+  for (const DType dtype : {bf16, f16, f32}) {
+    for (const Shape& s :
+         {Shape{384, 512, 384}, Shape{51, 80, 48}, Shape{1, 16, 16}, Shape{300, 1040, 400}}) {
+      for (const int variant : {0, 1, 2}) {  // with a bias, plain, and accumulating
+        compare_devices(fmt::format("{} {} variant {}", name_of(dtype), s.name(), variant), [&](OpCase& t) {
+          const Gemm op{fp8_input(t, variant == 0 ? e4m3 : e5m2, s.m, s.k),
+                        fp8_input(t, e4m3, s.n, s.k),
+                        variant == 2 ? t.normal(dtype, s.m, s.n) : t.output(dtype, s.m, s.n),
+                        variant == 0 ? t.normal(dtype, 1, s.n) : Tensor{},
+                        variant == 2,
+                        variant == 0};
+          t.run(op);
+          t.expect("out", op.out, fp8_product(dtype));
+        });
+      }
+    }
+  }
+}
+
+// Large enough for its kernels to be timed, which must leave the sum alone.
+TEST(Devices, TimedGemmAccumulatesOnce) {
+  compare_devices("", [](OpCase& t) {
+    const Gemm op{
+        fp8_input(t, e5m2, 1024, 1024), fp8_input(t, e4m3, 1024, 1024), t.normal(f32, 1024, 1024), {}, true};
+    t.run(op);
+    t.expect("out", op.out, fp8_product(f32));
+  });
+}
+
+TEST(Devices, BlockwiseGemm) {
+  for (const ScaleLayout b_layout : {ScaleLayout::tiles, ScaleLayout::strips}) {
+    for (const Shape& s : {Shape{256, 384, 640}, Shape{48, 80, 400}, Shape{16, 16, 16}}) {
+      compare_devices(fmt::format("{} layout {}", s.name(), static_cast<int>(b_layout)), [&](OpCase& t) {
+        const auto input = [&](int64_t rows, ScaleLayout layout) {
+          const auto [scale_rows, scale_cols] = block_scales_shape(layout, rows, s.k);
+          return GemmInput{t.normal(e4m3, rows, s.k, 8), false, t.normal(f32, scale_rows, scale_cols),
+                           layout};
+        };
+        const bool wgrad = b_layout == ScaleLayout::strips;
+        const Gemm op{input(s.m, ScaleLayout::strips), input(s.n, b_layout),
+                      t.normal(wgrad ? f32 : bf16, s.m, s.n), wgrad ? Tensor{} : t.normal(bf16, 1, s.n),
+                      wgrad};
+        t.run(op);
+        t.expect("out", op.out, fp8_product(op.out.dtype));
+      });
+    }
+  }
+}
+
+// Whole tiles, ragged ones, and more of them than the GPU has multiprocessors.
+constexpr std::initializer_list<Shape> kFusedShapes = {{256, 512, 256}, {333, 400, 208}, {4500, 1152, 128}};
+
+TEST(Devices, GemmWithActivation) {
+  for (const Activation kind : {Activation::gelu_tanh, Activation::gelu_erf, Activation::silu}) {
+    for (const bool gated : {false, true}) {
+      for (const Shape& s : kFusedShapes) {
+        if (s.m > 1000 && kind != Activation::gelu_tanh) continue;
+        compare_devices(
+            fmt::format("{} kind {} gated {}", s.name(), static_cast<int>(kind), gated), [&](OpCase& t) {
+              const int64_t width = gated ? 2 * s.n : s.n;
+              const Tensor bias = gated ? Tensor{} : t.normal(bf16, 1, width);
+              const auto product = [&](DType a_type, int64_t n) {
+                return Gemm{fp8_input(t, a_type, s.m, s.k),
+                            fp8_input(t, e4m3, n, s.k, 0.1F),
+                            t.output(bf16, s.m, n),
+                            {},
+                            false,
+                            true};
+              };
+              const Gemm up = product(e4m3, width);
+              const Activate forward{up.out, bias, t.cast_out(bf16, s.m, s.n, {.fp8 = true}, e4m3, 8), kind,
+                                     gated};
+              t.run(GemmActivate{up, forward});
+              t.expect("pre", up.out, fp8_product(bf16));
+              t.expect("y", forward.y, {5e-3});
+
+              const Gemm down = product(kind == Activation::silu ? e4m3 : e5m2, s.n);
+              const ActivateGrad backward{
+                  down.out, t.normal(bf16, s.m, width),
+                  bias,     t.cast_out(bf16, s.m, width, {false, true, !gated}, down.a.data.dtype, 8),
+                  kind,     gated};
+              t.run(GemmActivateGrad{down, backward});
+              t.expect("dx", backward.dx, {5e-3});
+            });
+      }
+    }
+  }
+}
+
+TEST(Devices, GemmWithCrossEntropy) {
+  for (const Shape& s : kFusedShapes) {
+    compare_devices(s.name(), [&](OpCase& t) {
+      const int64_t vocab = s.n - 47;
+      const Gemm gemm{fp8_input(t, e4m3, s.m, s.k),
+                      fp8_input(t, e4m3, s.n, s.k, 0.1F),
+                      t.output(bf16, s.m, s.n),
+                      s.m == 333 ? t.normal(bf16, 1, s.n) : Tensor{},
+                      false,
+                      true};
+      const CrossEntropy loss{gemm.out,
+                              vocab,
+                              t.random_ints(s.m, -1, static_cast<int32_t>(vocab)),
+                              t.output(f32, s.m, 2),
+                              t.cast_out(bf16, s.m, s.n, {.fp8 = true}, e5m2, 4096),
+                              t.batch_state(),
+                              t.device().place(StepState{})};
+      t.run(GemmCrossEntropy{gemm, loss});
+      t.expect("losses", loss.losses, {1e-3});
+      t.expect("dlogits", loss.dlogits, {5e-3});
+      t.expect_value("loss", t.device().fetch<StepState>(loss.state)[0].loss_sum, {1e-4});
+    });
+  }
+}
+
+}  // namespace
+}  // namespace quaver::test
