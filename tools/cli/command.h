@@ -38,6 +38,9 @@ class Command {
   CLI::App* app_;
 };
 
+// Ends the program with status 1, when the output has said why already.
+struct ReportedFailure : std::exception {};
+
 // CONFIG, --set and --json, which most subcommands take.
 struct ConfigArguments {
   std::string file;
@@ -51,6 +54,7 @@ struct ConfigArguments {
 void add_train(CLI::App& program);
 void add_plan(CLI::App& program);
 void add_bench(CLI::App& program);
+void add_smoke(CLI::App& program);
 void add_eval(CLI::App& program);
 void add_generate(CLI::App& program);
 void add_report(CLI::App& program);

@@ -71,6 +71,7 @@ int run(int argc, char** argv) {
   add_train(program);
   add_plan(program);
   add_bench(program);
+  add_smoke(program);
   add_eval(program);
   add_generate(program);
   add_report(program);
@@ -93,6 +94,8 @@ int main(int argc, char** argv) {
   std::signal(SIGXFSZ, SIG_IGN);
   try {
     return cli::run(argc, argv);
+  } catch (const cli::ReportedFailure&) {
+    return cli::kFailure;
   } catch (const InputError& error) {
     log::write(log::Level::error, error.what());
     return cli::kBadInput;

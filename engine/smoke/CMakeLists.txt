@@ -1,0 +1,1 @@
+quaver_library(smoke PUBLIC quaver_layers quaver_devices)
