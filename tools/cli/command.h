@@ -58,5 +58,6 @@ void add_smoke(CLI::App& program);
 void add_eval(CLI::App& program);
 void add_generate(CLI::App& program);
 void add_report(CLI::App& program);
+void add_tokenize(CLI::App& program);
 
 }  // namespace quaver::cli

@@ -75,6 +75,7 @@ int run(int argc, char** argv) {
   add_eval(program);
   add_generate(program);
   add_report(program);
+  add_tokenize(program);
   try {
     program.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

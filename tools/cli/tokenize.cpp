@@ -1,0 +1,63 @@
+#include "engine/data/tokenize.h"
+
+#include <iostream>
+
+#include "core/error.h"
+#include "core/log.h"
+#include "core/units.h"
+#include "engine/config/schema.h"
+#include "engine/data/file_list.h"
+#include "tools/cli/command.h"
+#include "tools/cli/output.h"
+
+namespace quaver::cli {
+namespace {
+
+struct Arguments {
+  std::vector<std::string> inputs;
+  std::string tokenizer;
+  std::string out;
+  std::string chat_format = "auto";
+  bool print_ids = false;
+  bool json = false;
+};
+
+void run(const Arguments& arguments) {
+  if (arguments.print_ids && arguments.json)
+    throw InputError("--print-ids and --json both need standard output");
+  TokenizeOptions options{.ids = arguments.print_ids ? &std::cout : nullptr};
+  config::chat_format(options.chat_format)
+      .read({"--chat-format", config::Setting::Shape::scalar, {arguments.chat_format}, "tokenize"});
+  std::vector<std::filesystem::path> files;
+  for (const std::string& input : arguments.inputs) {
+    for (std::filesystem::path& file : data::list_files(input)) files.push_back(std::move(file));
+  }
+
+  const TokenizeResult result =
+      tokenize_files(files, *load_tokenizer(arguments.tokenizer), arguments.out, options);
+  if (!std::cout.flush()) throw Error("cannot write the ids to standard output");
+  log::info("{}: {} tokens in {} {}, from {} of text", arguments.out, result.tokens, result.documents,
+            result.documents == 1 ? "document" : "documents", format_bytes(result.bytes_read));
+  if (arguments.json) {
+    print_json(
+        {{"tokens", result.tokens}, {"documents", result.documents}, {"bytes_read", result.bytes_read}});
+  }
+}
+
+}  // namespace
+
+void add_tokenize(CLI::App& program) {
+  Command command(program, "tokenize", "Turn text or JSON Lines into a token shard");
+  const auto arguments = std::make_shared<Arguments>();
+  command.required("input", arguments->inputs, "Text or JSON Lines files, folders or globs");
+  command.required("--tokenizer", arguments->tokenizer,
+                   "bytes, a tokenizer.json, a SentencePiece model or a folder with one");
+  command.required("--out", arguments->out, "The shard to write, by custom NAME.tok");
+  command.option("--chat-format", arguments->chat_format,
+                 "How messages are laid out: auto, chatml, llama3, llama2 or plain");
+  command.flag("--print-ids", arguments->print_ids, "Also print the ids, a document a line");
+  command.flag("--json", arguments->json, "Print the counts as one JSON object");
+  command.on_run([arguments] { run(*arguments); });
+}
+
+}  // namespace quaver::cli
