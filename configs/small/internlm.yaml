@@ -1,0 +1,3 @@
+# A small InternLM: a Llama with biases in attention, and no grouped heads.
+extends: llama.yaml
+model: {family: internlm, kv_heads: null}

@@ -1,0 +1,42 @@
+"""Plans every config that Quaver ships, and compares its size with that of the published model."""
+
+import json
+import os
+import subprocess
+import unittest
+from pathlib import Path
+
+CONFIGS = Path(__file__).resolve().parents[2] / "configs"
+
+# As `transformers` counts them, with the language model's head.
+PARAMETERS = {
+    "gpt2-124m": 124_439_808,
+    "gpt2-355m": 354_823_168,
+    "gpt2-774m": 774_030_080,
+    "gpt2-1.5b": 1_557_611_200,
+    "bert-base": 109_514_298,
+    "bert-large": 335_174_458,
+    "t5-small": 76_961_152,
+    "t5-base": 247_577_856,
+    "t5-large": 783_150_080,
+    "t5-v1.0-base": 222_903_552,
+    "llama-1b": 1_235_814_400,
+    "qwen2-0.5b": 494_032_768,
+    "internlm-7b": 7_321_948_160,
+}
+
+
+class ConfigsTest(unittest.TestCase):
+    def test_every_config_fits_an_h100_and_has_its_published_size(self):
+        paths = sorted(CONFIGS.rglob("*.yaml"))
+        self.assertLessEqual(set(PARAMETERS), {path.stem for path in paths})
+        for path in paths:
+            with self.subTest(config=str(path.relative_to(CONFIGS))):
+                done = subprocess.run(
+                    [os.environ["QUAVER"], "plan", path, "--json"], capture_output=True, text=True
+                )
+                self.assertEqual(done.returncode, 0, done.stderr)
+                plan = json.loads(done.stdout)
+                self.assertTrue(plan["fits"], done.stderr)
+                if path.parent.name in ("full", "bench"):
+                    self.assertEqual(plan["parameters"], PARAMETERS[path.stem])
