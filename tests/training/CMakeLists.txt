@@ -1,0 +1,1 @@
+quaver_test(training quaver_training quaver_smoke)
