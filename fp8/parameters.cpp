@@ -19,7 +19,7 @@ int64_t used_size(const Parameter& parameter) {
 }
 
 int64_t padded_elements(const Parameter& parameter) {
-  return round_up(parameter.rows * parameter.cols, Arena::kAlignment / size_of(DType::f32));
+  return round_up(parameter.rows * parameter.cols, Arena::kAlignment / size_of(DType::bf16));
 }
 
 }  // namespace
@@ -91,7 +91,10 @@ void ParameterStore::allocate(Device& device, Precision precision, const ScaleTa
         return matches(pattern, parameter.name) || matches(pattern, part.name);
       });
     }
-    parameter.master = device.zeros(precision.parameters, parameter.rows, parameter.cols);
+    parameter.narrow = precision.narrow_matrices && parameter.gemm_only && parameter.trainable &&
+                       parameter.cols % kFp8Multiple == 0;
+    parameter.master =
+        device.zeros(parameter.narrow ? DType::f16 : precision.parameters, parameter.rows, parameter.cols);
     Forms forms = parameter.forms;
     forms.columns = forms.columns && with_gradients;
     const CastPlan plan =
@@ -102,21 +105,32 @@ void ParameterStore::allocate(Device& device, Precision precision, const ScaleTa
     throw InputError("model.freeze: '{}' matches no parameter; names look like '{}'", unused.front(),
                      parameters_[parameters_.size() / 2].name);
   }
-  if (with_gradients) allocate_gradients(device);
+  if (!with_gradients) return;
+  gradients_ = allocate_gradients(device, DType::f32, false);
+  narrow_gradients_ =
+      allocate_gradients(device, precision.activations == DType::bf16 ? DType::bf16 : DType::f32, true);
 }
 
-void ParameterStore::allocate_gradients(Device& device) {
+Tensor ParameterStore::allocate_gradients(Device& device, DType dtype, bool narrow) {
+  const auto belongs = [&](const Parameter& parameter) {
+    return parameter.trainable && parameter.narrow == narrow;
+  };
   int64_t total = 0;
-  for (const Parameter& parameter : parameters_)
-    total += parameter.trainable ? padded_elements(parameter) : 0;
-  if (total == 0) return;
-  gradients_ = device.zeros(DType::f32, 1, total);
+  for (const Parameter& parameter : parameters_) total += belongs(parameter) ? padded_elements(parameter) : 0;
+  if (total == 0) return {};
+  Tensor all = device.zeros(dtype, 1, total);
   int64_t offset = 0;
   for (Parameter& parameter : parameters_) {
-    if (!parameter.trainable) continue;
-    parameter.grad =
-        gradients_.col_range(offset, parameter.master.size()).reshaped(parameter.rows, parameter.cols);
+    if (!belongs(parameter)) continue;
+    parameter.grad = all.col_range(offset, parameter.master.size()).reshaped(parameter.rows, parameter.cols);
     offset += padded_elements(parameter);
+  }
+  return all;
+}
+
+void ParameterStore::clear_gradients(Device& device) const {
+  for (const Tensor& all : {gradients_, narrow_gradients_}) {
+    if (all) device.run(Zero{all});
   }
 }
 

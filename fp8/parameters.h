@@ -28,12 +28,14 @@ struct Parameter {
   bool is_vector = false;
   bool saved_whole = false;  // files hold one tensor called `name` instead of the parts
   bool trainable = true;
+  bool gemm_only = false;  // no lookup reads it, so its gradient is dense
+  bool narrow = false;     // set by the store; see Precision::narrow_matrices
 
   Forms forms;  // what its readers need, together
   std::optional<ScaleTable::Id> scale;
 
   Tensor master;    // what the optimizer updates
-  Tensor grad;      // FP32 and added to by backward; absent if it is not being trained
+  Tensor grad;      // added to by backward; absent if it is not being trained
   Operand compute;  // what ops read, written once a step
 
   // The tensors that files hold, which never include padding.
@@ -55,6 +57,9 @@ inline Tensor grad_of(const Parameter* parameter) {
 struct Precision {
   DType activations = DType::bf16;
   DType parameters = DType::f32;
+  // Gives the trainable GEMM weights whose width is a multiple of 16 an FP16 master, and beside BF16
+  // activations a BF16 gradient. All other gradients are FP32.
+  bool narrow_matrices = false;
 };
 
 // All parameters of a model. Layers declare theirs, and then one call allocates them.
@@ -75,18 +80,22 @@ class ParameterStore {
 
   std::deque<Parameter>& all() { return parameters_; }
   const std::deque<Parameter>& all() const { return parameters_; }
-  // Every gradient in one dense row, with zeros between them. Absent if nothing is trained.
+  // The gradients of the ordinary parameters in one dense row, with zeros between them, and likewise those
+  // of the narrow ones. Either may be absent.
   const Tensor& gradients() const { return gradients_; }
+  const Tensor& narrow_gradients() const { return narrow_gradients_; }
+  void clear_gradients(Device& device) const;
   int64_t element_count() const;
 
  private:
   Parameter& add(const std::string& name, std::vector<Part> parts, int64_t multiple);
   bool is_frozen(const std::string& name) const;
-  void allocate_gradients(Device& device);
+  Tensor allocate_gradients(Device& device, DType dtype, bool narrow);
 
   std::vector<std::string> frozen_;
   std::deque<Parameter> parameters_;
   Tensor gradients_;
+  Tensor narrow_gradients_;
 };
 
 // The key of a named tensor's random numbers.

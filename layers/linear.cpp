@@ -29,6 +29,7 @@ Linear::Linear(Builder& builder, const LinearSpec& spec)
         &builder.parameters.add_matrix(spec.name + ".weight", with_suffix(spec.outputs, ".weight", false),
                                        spec.inputs, spec.output_multiple);
     weight_->saved_whole = spec.saved_whole;
+    weight_->gemm_only = true;
   }
   if (spec.bias) {
     bias_ = &builder.parameters.add_vector(spec.name + ".bias", with_suffix(spec.outputs, ".bias", true),

@@ -102,8 +102,6 @@ void check_training(const Config& config, const Given& given) {
 void refuse_unsupported(const Config& config, const Given& given) {
   if (config.model_from) given.fail({"model.from"}, "starting from a model is not supported yet");
   if (config.parallel.tensor > 1) given.fail({"parallel.tensor"}, "tensor parallelism is not supported yet");
-  if (config.optimizer.level != OptimizerLevel::o0)
-    given.fail({"optimizer.level"}, "a level above O0 is not supported yet");
   if (config.lora.rank > 0) given.fail({"lora.rank"}, "LoRA is not supported yet");
 }
 

@@ -60,7 +60,7 @@ class Runner {
     // Without FP8 nothing carries over from step to step.
     for (int index = scales_.delayed() ? 0 : kSteps - 1; index < kSteps; ++index) {
       if (pass.y) update_scales(index);
-      if (parameters_.gradients()) device_.run(Zero{parameters_.gradients()});
+      parameters_.clear_gradients(device_);
       parameters_.refresh(device_, false);
       pass = forward_backward(
           {.device = device_,

@@ -14,7 +14,9 @@ Learner::Learner(const Config& config, const BatchLayout& layout, Purpose purpos
       recompute_(config.train.recompute),
       seed_(config.run.seed),
       model_(config.model, layout, config.fp8, config.train.head_chunk) {
-  model_.allocate(*device_, {dtype_, config.precision.parameters}, purpose == Purpose::train);
+  model_.allocate(*device_,
+                  {dtype_, config.precision.parameters, config.optimizer.level != OptimizerLevel::o0},
+                  purpose == Purpose::train);
   if (purpose == Purpose::train) {
     optimizer_.emplace(*device_, config, model_.parameters(), model_.scales());
     recorded_pass_ = device_->record([this] { forward_backward(); });
@@ -72,7 +74,7 @@ void Learner::calibrate(const Batch& batch) {
   const StepState before = state();
   for_each_micro_batch(batch, micro_batch(),
                        [&] { model_.run(step_for(Phase::calibrate, optimizer_->state()), micro_batch_); });
-  device_->run(Zero{model_.parameters().gradients()});
+  model_.parameters().clear_gradients(*device_);
   device_->upload(optimizer_->state(), &before);
 }
 

@@ -35,7 +35,7 @@ MemoryPlan plan_at(const Config& config, const BatchLayout& layout, Purpose purp
   const ParameterStore& parameters = learner.model().parameters();
   MemoryPlan plan{.parameters = parameters.element_count(),
                   .micro_batch = micro_batch,
-                  .gradient_bytes = parameters.gradients().bytes(),
+                  .gradient_bytes = parameters.gradients().bytes() + parameters.narrow_gradients().bytes(),
                   .runtime_bytes = limit.gpu ? kGpuRuntimeBytes : kCpuRuntimeBytes};
   if (learner.optimizer()) {
     for (const Optimizer::Entry& entry : learner.optimizer()->entries()) {

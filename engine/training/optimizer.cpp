@@ -7,7 +7,6 @@ namespace quaver {
 Optimizer::Optimizer(Device& device, const Config& config, ParameterStore& parameters,
                      const ScaleTable& scales)
     : scales_(scales), gradients_(parameters.gradients()), seed_(config.run.seed) {
-  if (!gradients_) throw InputError("model.freeze leaves no parameter to train");
   const OptimizerConfig& settings = config.optimizer;
   const bool fp16 = config.precision.dtype == DType::f16;
   step_rules_ = {.schedule = settings.schedule,
@@ -23,28 +22,35 @@ Optimizer::Optimizer(Device& device, const Config& config, ParameterStore& param
   state_ = device.place(StepState{.loss_scale = fp16 ? static_cast<float>(config.precision.loss_scale) : 1});
   for (Parameter& parameter : parameters.all()) {
     if (!parameter.trainable) continue;
-    entries_.push_back({&parameter, device.zeros(DType::f32, parameter.rows, parameter.cols),
-                        device.zeros(DType::f32, parameter.rows, parameter.cols)});
+    const bool narrow = parameter.narrow && settings.level >= OptimizerLevel::o2;
+    entries_.push_back({&parameter,
+                        device.zeros(narrow ? DType::e4m3 : DType::f32, parameter.rows, parameter.cols),
+                        device.zeros(narrow ? DType::f16 : DType::f32, parameter.rows, parameter.cols),
+                        narrow ? device.place(MomentScales{}) : Tensor{}});
   }
+  if (entries_.empty()) throw InputError("model.freeze leaves no parameter to train");
 }
 
 void Optimizer::step(Device& device, const Tensor& batch_state) const {
-  device.run(SumSquares{gradients_, state_});
-  device.run(FinishStep{state_, batch_state, scales_.slots(), step_rules_});
-  scales_.update(device, state_);  // first, so that the new weights are cast with the new scales
-  for (const auto& [parameter, first_moment, second_moment] : entries_) {
+  if (gradients_) device.run(SumSquares{gradients_, state_});
+  AdamW adamw{.state = state_};
+  for (const auto& [parameter, first_moment, second_moment, moment_scales] : entries_) {
+    if (parameter->narrow) device.run(SumSquares{parameter->grad, state_, moment_scales});
     AdamRules rules = adam_rules_;
     if (parameter->is_vector) rules.weight_decay = 0;  // biases and norms do not decay
-    device.run(AdamW{.weight = parameter->master,
-                     .grad = parameter->grad,
-                     .first_moment = first_moment,
-                     .second_moment = second_moment,
-                     .compute = parameter->compute.target(),
-                     .state = state_,
-                     .rules = rules,
-                     .rounding_key = key_for(seed_, "rounding " + parameter->name)});
-    parameter->compute.finish_from(device, parameter->master);
+    adamw.updates.push_back({.weight = parameter->master,
+                             .grad = parameter->grad,
+                             .first_moment = first_moment,
+                             .second_moment = second_moment,
+                             .moment_scales = moment_scales,
+                             .compute = parameter->compute.target(),
+                             .rules = rules,
+                             .rounding_key = key_for(seed_, "rounding " + parameter->name)});
   }
+  device.run(FinishStep{state_, batch_state, scales_.slots(), step_rules_});
+  scales_.update(device, state_);  // first, so that the new weights are cast with the new scales
+  device.run(adamw);
+  for (const Entry& entry : entries_) entry.parameter->compute.finish_from(device, entry.parameter->master);
 }
 
 }  // namespace quaver

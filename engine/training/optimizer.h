@@ -12,6 +12,7 @@ class Optimizer {
     Parameter* parameter;
     Tensor first_moment;
     Tensor second_moment;
+    Tensor moment_scales;  // the MomentScales, if the moments are narrow
   };
 
   Optimizer(Device& device, const Config& config, ParameterStore& parameters, const ScaleTable& scales);

@@ -57,6 +57,12 @@ SavedTensors optimizer_tensors(const Optimizer& optimizer) {
   for (const Optimizer::Entry& entry : optimizer.entries()) {
     add_parts(list, *entry.parameter, entry.first_moment, ".first_moment");
     add_parts(list, *entry.parameter, entry.second_moment, ".second_moment");
+    if (!entry.moment_scales) continue;
+    const std::string& name = entry.parameter->name;
+    list.push_back(
+        scalar(name + ".first_bound", entry.moment_scales, offsetof(MomentScales, first_bound), DType::f32));
+    list.push_back(scalar(name + ".second_bound", entry.moment_scales, offsetof(MomentScales, second_bound),
+                          DType::f32));
   }
   return list;
 }

@@ -2,21 +2,56 @@
 #include <cstring>
 #include <numeric>
 
-#include "core/convert.h"
 #include "core/parallel.h"
 #include "kernels/cpu/ops.h"
 #include "kernels/cpu/rows.h"
 
 namespace quaver::cpu {
+namespace {
+
+// Returns the row's new weights.
+Row update_row(const WeightUpdate& update, const StepState state, const MomentScales scales, int64_t row) {
+  Row weights = read_row(update.weight, row);
+  const Row grads = read_row(update.grad, row);
+  std::memset(update.grad.row(row), 0, update.grad.cols * size_of(update.grad.dtype));
+  if (state.skipped != 0) return weights;
+
+  Row m = read_row(update.first_moment, row);
+  Row v = read_row(update.second_moment, row);
+  const AdamRules rules = update.rules;
+  if (update.weight.dtype == DType::f32 && !update.moment_scales) {
+    for (std::size_t i = 0; i < grads.size(); ++i)
+      adam_update(rules, state, grads[i], weights[i], m[i], v[i]);
+  } else {
+    RandomBits noise{};
+    for (int i = 0; i < std::ssize(grads); ++i) {
+      if (i % 8 == 0) noise = rounding_noise(update.rounding_key, state.step, row, i / 8);
+      narrow_adam_update(rules, state, scales, update.types(), noise.half_word(i % 8), grads[i], weights[i],
+                         m[i], v[i]);
+    }
+  }
+  write_row(update.first_moment, row, m);
+  write_row(update.second_moment, row, v);
+  write_row(update.weight, row, weights);
+  return weights;
+}
+
+}  // namespace
 
 void run(const SumSquares& op) {
-  const int64_t grain = std::max<int64_t>(ceil_div(op.x.size(), SumSquares::kPartialSums), 1 << 16);
-  std::vector<double> sums(SumSquares::kPartialSums);
-  parallel_for(op.x.size(), grain, [&](int64_t first, int64_t last) {
-    sums[first / grain] = std::accumulate(op.x.as<float>() + first, op.x.as<float>() + last, 0.0,
-                                          [](double sum, double x) { return sum + x * x; });
+  constexpr int64_t kPiece = 1 << 16;
+  const Tensor flat = op.x.reshaped(1, op.x.size());
+  std::vector<double> sums(ceil_div(flat.cols, kPiece));
+  Row amaxes(sums.size());
+  parallel_for(flat.cols, kPiece, [&](int64_t first, int64_t last) {
+    const Row piece = read_row(flat.col_range(first, last - first), 0);
+    sums[first / kPiece] =
+        std::accumulate(piece.begin(), piece.end(), 0.0, [](double sum, double x) { return sum + x * x; });
+    amaxes[first / kPiece] = amax_of(piece);
   });
   op.state.as<StepState>()->grad_squares += std::accumulate(sums.begin(), sums.end(), 0.0);
+  if (auto* scales = op.moment_scales.as<MomentScales>())
+    scales->grad_amax = std::max(scales->grad_amax, amax_of(amaxes));
 }
 
 void run(const FinishStep& op) {
@@ -27,28 +62,14 @@ void run(const FinishStep& op) {
 }
 
 void run(const AdamW& op) {
-  const StepState state = *op.state.as<StepState>();
-  const AdamRules rules = op.rules;
-  const int64_t width = op.weight.cols;
-  produce(op.compute, op.weight.rows, [&](int64_t row) {
-    Row weights = read_row(op.weight, row);
-    auto* grads = reinterpret_cast<float*>(op.grad.row(row));
-    if (state.skipped == 0) {
-      auto* m = reinterpret_cast<float*>(op.first_moment.row(row));
-      auto* v = reinterpret_cast<float*>(op.second_moment.row(row));
-      for (int64_t i = 0; i < width; ++i) adam_update(rules, state, grads[i], weights[i], m[i], v[i]);
-      RandomBits noise{};
-      for (int64_t i = 0; op.weight.dtype != DType::f32 && i < width; ++i) {
-        if (i % 8 == 0) noise = rounding_noise(op.rounding_key, state.step, row, i / 8);
-        weights[i] =
-            round_stochastically(weights[i], op.weight.dtype, noise.half_word(static_cast<int>(i % 8)));
-      }
-      round_to(op.weight.dtype, weights);
-      write_row(op.weight, row, weights);
-    }
-    std::memset(grads, 0, width * sizeof(float));
-    return weights;
-  });
+  const StepState& state = *op.state.as<StepState>();
+  for (const WeightUpdate& update : op.updates) {
+    auto* scales = update.moment_scales.as<MomentScales>();
+    if (scales != nullptr) advance_moment_scales(*scales, update.rules, state);
+    produce(update.compute, update.weight.rows, [&](int64_t row) {
+      return update_row(update, state, scales != nullptr ? *scales : MomentScales{}, row);
+    });
+  }
 }
 
 }  // namespace quaver::cpu

@@ -36,7 +36,7 @@ __device__ void settle_scales(const BlockCastArgs& args, uint32_t (&amaxes)[2][k
   const uint32_t own = amaxes[!by_row][index];
   atomicMax(&tile_amax, own);
   __syncthreads();
-  if (args.watcher != nullptr) raise_amax(args.watcher, __uint_as_float(tile_amax));
+  if (args.watcher != nullptr) raise_amax(&args.watcher->amax, __uint_as_float(tile_amax));
   const bool tiled = args.layout == ScaleLayout::tiles;
   const float scale =
       measured_scale(__uint_as_float(tiled ? tile_amax : own), args.dtype, ScaleRule::pow2, 0);

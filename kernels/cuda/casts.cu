@@ -47,7 +47,7 @@ __global__ void amax_kernel(View x, int64_t rows, ScaleSlot* slot) {
       for (const float value : values) amax = max_or_nan(amax, fabsf(value));
     }
   }
-  raise_amax(slot, amax);
+  raise_amax(&slot->amax, amax);
 }
 
 __global__ void measured_scale_kernel(ScaleSlot* slot, ScaleSlot* watcher, DType dtype, ScaleRule rule,

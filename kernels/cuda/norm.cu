@@ -9,7 +9,8 @@
 namespace quaver::cuda {
 namespace {
 
-// 32 rows make a whole 32-byte sector of each transposed column. The widest rows have room for 16.
+// 32 rows make a whole 32-byte sector of each transposed column. The widest rows have room
+// for only 16, and a short matrix needs the blocks.
 constexpr int kStripRows = 32;
 constexpr int kPackedThreads = 512;
 
@@ -290,9 +291,10 @@ struct Geometry {
   int strips;
   int shared_bytes;
 
-  Geometry(const NormSettings& norm, const Tensor& x, const CastOut& out) {
+  Geometry(const Launch& launch, const NormSettings& norm, const Tensor& x, const CastOut& out) {
     threads = static_cast<int>(round_up(ceil_div(x.cols, kRun), kWarp));
-    const int strip_rows = threads <= kPackedThreads ? kStripRows : kStripRows / 2;
+    const bool fills_gpu = ceil_div(x.rows, kStripRows) >= launch.multiprocessors * 3 / 4;
+    const int strip_rows = threads <= kPackedThreads && fills_gpu ? kStripRows : kStripRows / 2;
     shape = {static_cast<int>(x.rows),
              static_cast<int>(x.cols),
              strip_rows,
@@ -328,7 +330,7 @@ struct Geometry {
 
 void run(const Launch& launch, const AddNorm& op) {
   const Tensor& x = op.branch ? op.branch : op.stream;
-  const Geometry geometry(op.norm, x, op.y);
+  const Geometry geometry(launch, op.norm, x, op.y);
   const ForwardArgs args{geometry.shape,        op.stream, op.branch, op.bias, op.norm.gamma, op.beta, op.sum,
                          op.stats.as<float2>(), Sink(op.y)};
   geometry.with_kernel(
@@ -340,7 +342,7 @@ void run(const Launch& launch, const AddNorm& op) {
 }
 
 void run(const Launch& launch, const AddNormGrad& op) {
-  const Geometry geometry(op.norm, op.sum, op.dbranch);
+  const Geometry geometry(launch, op.norm, op.sum, op.dbranch);
   const Tensor dsum = op.dsum.data == op.dbranch.wide.data ? Tensor{} : op.dsum;
   const BackwardArgs args{geometry.shape,
                           op.dy,

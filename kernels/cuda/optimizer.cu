@@ -1,18 +1,26 @@
 #include "kernels/cuda/ops.h"
-#include "kernels/cuda/tiles.cuh"
+#include "kernels/cuda/reduce.cuh"
 
 namespace quaver::cuda {
 namespace {
 
 constexpr int kThreads = 256;
 
-__global__ void partial_squares_kernel(const float4* x, int64_t count, double* partials) {
+template <typename Access>
+__global__ void partial_squares_kernel(View x, int64_t runs, double* partials, MomentScales* scales) {
   double sum = 0;
+  float amax = 0;
 #pragma unroll 4
-  for (int64_t i = global_thread(); i < count; i += int64_t{gridDim.x} * kThreads) {
-    const float4 v = x[i];
-    sum += double{v.x} * v.x + double{v.y} * v.y + double{v.z} * v.z + double{v.w} * v.w;
+  for (int64_t run = global_thread(); run < runs; run += int64_t{gridDim.x} * kThreads) {
+    Values values;
+    Access::unpack(Access::load(x, run, 0), values);
+#pragma unroll
+    for (const float value : values) {
+      sum += double{value} * value;
+      amax = max_or_nan(amax, fabsf(value));
+    }
   }
+  if (scales != nullptr) raise_amax(&scales->grad_amax, amax);
   sum = block_sum(sum);
   if (threadIdx.x == 0) partials[blockIdx.x] = sum;
 }
@@ -30,47 +38,16 @@ __global__ void finish_step_kernel(StepState* state, const MicroBatchState* batc
   if (threadIdx.x == 0) finish_step(*state, rules, batch->target_weight, finite);
 }
 
-// A run is 128 bytes of loads already, so each is loaded as it is computed.
-struct AdamProducer : ProducerBase<Loose> {
-  static constexpr int kResidentBlocks = 3;
-  static constexpr bool kColumnSums = false;
-  struct Loaded {};
-  View weight, grad, first_moment, second_moment;
-  const StepState* state;
-  AdamRules rules;
-  uint64_t rounding_key;
-
-  __device__ StepState column(int /*col*/) const { return *state; }
-  __device__ Loaded load(int /*row*/, int /*col*/) const { return {}; }
-
-  __device__ void compute(const StepState& step, Loaded, int row, int col, Values (&out)[1]) const {
-    Loose::Raw g = Loose::load(grad, row, col);
-    Loose::Raw m = Loose::load(first_moment, row, col);
-    Loose::Raw v = Loose::load(second_moment, row, col);
-    Values& w = out[0];
-    Loose::unpack(Loose::load(weight, row, col), w);
-    Values zeros = {};
-    Loose::store(grad, row, col, zeros);
-    if (step.skipped != 0) return;
-#pragma unroll
-    for (int i = 0; i < kRun; ++i) adam_update(rules, step, g.values[i], w[i], m.values[i], v.values[i]);
-    if (weight.dtype != DType::f32) {
-      const RandomBits noise = rounding_noise(rounding_key, step.step, row, col / kRun);
-#pragma unroll
-      for (int i = 0; i < kRun; ++i) w[i] = round_stochastically(w[i], weight.dtype, noise.half_word(i));
-    }
-    Loose::store(first_moment, row, col, m.values);
-    Loose::store(second_moment, row, col, v.values);
-    Loose::store(weight, row, col, w);
-  }
-};
-
 }  // namespace
 
 void run(const Launch& launch, const SumSquares& op) {
   auto* partials = launch.scratch.as<double>();
-  partial_squares_kernel<<<SumSquares::kPartialSums, kThreads, 0, launch.stream>>>(op.x.as<float4>(),
-                                                                                   op.x.size() / 4, partials);
+  const Tensor runs = op.x.reshaped(op.x.size() / kRun, kRun);
+  const auto kernel = op.x.dtype == DType::bf16 && View(runs).packed
+                          ? partial_squares_kernel<Packed<DType::bf16>>
+                          : partial_squares_kernel<Loose>;
+  kernel<<<SumSquares::kPartialSums, kThreads, 0, launch.stream>>>(runs, runs.rows, partials,
+                                                                   op.moment_scales.as<MomentScales>());
   total_squares_kernel<<<1, SumSquares::kPartialSums, 0, launch.stream>>>(partials, op.state.as<StepState>());
 }
 
@@ -78,13 +55,6 @@ void run(const Launch& launch, const FinishStep& op) {
   finish_step_kernel<<<1, kThreads, 0, launch.stream>>>(
       op.state.as<StepState>(), op.batch.as<MicroBatchState>(), op.slots.as<ScaleSlot>(),
       static_cast<int>(op.slots.rows), op.rules);
-}
-
-void run(const Launch& launch, const AdamW& op) {
-  const AdamProducer producer{
-      {},       op.weight,      op.grad, op.first_moment, op.second_moment, op.state.as<StepState>(),
-      op.rules, op.rounding_key};
-  produce(launch, producer, op.compute, op.weight.rows, op.weight.cols);
 }
 
 }  // namespace quaver::cuda

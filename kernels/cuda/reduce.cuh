@@ -30,10 +30,10 @@ __device__ inline double block_sum(double value) {
   return warp_sum(threadIdx.x < blockDim.x / kWarp ? warps[threadIdx.x] : 0.0);
 }
 
-// Called by whole warps. Most find the slot high enough already, and so skip the atomic.
-__device__ inline void raise_amax(ScaleSlot* slot, float amax) {
+// Called by whole warps. Most find the record high enough already, and so skip the atomic.
+__device__ inline void raise_amax(float* record, float amax) {
   const uint32_t bits = __reduce_max_sync(kWholeWarp, amax_bits(amax));
-  auto* target = reinterpret_cast<uint32_t*>(&slot->amax);
+  auto* target = reinterpret_cast<uint32_t*>(record);
   if (threadIdx.x % kWarp == 0 && bits > __ldcg(target)) atomicMax(target, bits);
 }
 

@@ -80,7 +80,7 @@ class SinkWriter {
 
   // Called by whole warps.
   __device__ void finish() const {
-    if (sink_.record_amax) raise_amax(sink_.slot, amax_);
+    if (sink_.record_amax) raise_amax(&sink_.slot->amax, amax_);
   }
 
  private:

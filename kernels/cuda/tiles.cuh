@@ -42,6 +42,8 @@ struct TileTarget {
         cols(static_cast<int>(width)),
         partials(out.column_sums ? launch.scratch.as<float>() : nullptr) {}
 
+  int tiles() const { return static_cast<int>(ceil_div(rows, kTile) * ceil_div(cols, kTile)); }
+
   // Call it after the kernel.
   void add_column_sums(const Launch& launch, const CastOut& out) const {
     add_partial_sums(launch, {partials,
@@ -177,25 +179,31 @@ __device__ void produce_tile(const Producer& producer, const Team& team, const T
     write_column_sums(team, target, sums, tile_row, first_col);
 }
 
+// For a block of kTileThreads that takes one tile, by its index in row order.
 template <typename Producer>
-__global__ void __launch_bounds__(kTileThreads, Producer::kResidentBlocks)
-    tile_kernel(const __grid_constant__ Producer producer, const __grid_constant__ TileTarget target) {
-  __shared__ TransposeStage stage;
+__device__ void produce_own_tile(const Producer& producer, const TileTarget& target, TransposeStage& stage,
+                                 int index) {
   const int col_tiles = (target.cols + kTile - 1) / kTile;
   const auto sync = [] { __syncthreads(); };
   SinkWriter<typename Producer::Access> writer(target.sink);
   produce_tile(producer, TileTeam<decltype(sync)>{static_cast<int>(threadIdx.x), stage, sync}, target, writer,
-               blockIdx.x / col_tiles, blockIdx.x % col_tiles * kTile,
+               index / col_tiles, index % col_tiles * kTile,
                [&](int row, int col) { return producer.load(row, col); });
   writer.finish();
+}
+
+template <typename Producer>
+__global__ void __launch_bounds__(kTileThreads, Producer::kResidentBlocks)
+    tile_kernel(const __grid_constant__ Producer producer, const __grid_constant__ TileTarget target) {
+  __shared__ TransposeStage stage;
+  produce_own_tile(producer, target, stage, blockIdx.x);
 }
 
 // With two parts, `cols` must be a multiple of kRun.
 template <typename Producer>
 void produce(const Launch& launch, const Producer& producer, const CastOut& out, int64_t rows, int64_t cols) {
   const TileTarget target(launch, out, rows, cols);
-  tile_kernel<<<blocks_for(rows, kTile) * blocks_for(cols, kTile), kTileThreads, 0, launch.stream>>>(producer,
-                                                                                                     target);
+  tile_kernel<<<target.tiles(), kTileThreads, 0, launch.stream>>>(producer, target);
   target.add_column_sums(launch, out);
 }
 

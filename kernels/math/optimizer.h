@@ -5,7 +5,7 @@
 #include "core/dtype.h"
 #include "core/random.h"
 #include "kernels/kinds.h"
-#include "kernels/math/state.h"
+#include "kernels/math/scaling.h"
 
 // The arithmetic of an optimizer step.
 namespace quaver {
@@ -95,11 +95,56 @@ QUAVER_SHARED void adam_update(const AdamRules& rules, const StepState& state, f
   weight -= state.lr * (direction + rules.weight_decay * weight);
 }
 
-// Rounds to a 16-bit type's precision, up with a chance in proportion to the remainder, so that updates
-// smaller than the last place still count on average. `noise` is 16 random bits.
+// Powers of two that map the bounds into E4M3, and into FP16 with room to round up.
+QUAVER_SHARED void advance_moment_scales(MomentScales& scales, const AdamRules& rules,
+                                         const StepState& state) {
+  const auto scale = [](float bound, float largest) {
+    return usable_amax(bound) ? std::fmin(scale_for(bound, largest, ScaleRule::pow2, 0), 0x1p120F) : 1.0F;
+  };
+  constexpr float kLargestSecond = 32768;
+  const float amax = scales.grad_amax * state.grad_multiplier;
+  scales.grad_amax = 0;
+  if (state.skipped != 0) return;
+  scales.first_decode = 1 / scale(scales.first_bound, fp8_max(DType::e4m3));
+  scales.second_decode = 1 / scale(scales.second_bound, kLargestSecond);
+  scales.first_bound = rules.beta1 * scales.first_bound + (1 - rules.beta1) * amax;
+  scales.second_bound = rules.beta2 * scales.second_bound + (1 - rules.beta2) * amax * amax;
+  scales.first_encode = scale(scales.first_bound, fp8_max(DType::e4m3));
+  scales.second_encode = scale(scales.second_bound, kLargestSecond);
+}
+
+// Rounds to a value of `dtype`, up with a chance in proportion to the remainder, so that changes smaller
+// than the last place still count on average. `noise` is 16 random bits.
 QUAVER_SHARED float round_stochastically(float value, DType dtype, uint32_t noise) {
-  const uint32_t dropped = dtype == DType::bf16 ? 0xFFFF : 0x1FFF;
-  return float_from_bits((bits_of(value) + (noise & dropped)) & ~dropped);
+  if (dtype == DType::f32) return value;
+  const uint32_t mantissa = dtype == DType::e4m3 ? 3 : dtype == DType::bf16 ? 7 : 10;
+  // Below this exponent, biased as in FP32, the last place stays the same.
+  const uint32_t least = dtype == DType::e4m3 ? 127 - 6 : dtype == DType::bf16 ? 8 : 127 - 14;
+  const uint32_t exponent = bits_of(value) >> 23 & 0xFF;
+  const uint32_t last_place = (exponent > least ? exponent : least) - mantissa;
+  const float places = value * float_from_bits((254 - last_place) << 23);
+  const float below = std::floor(places);
+  return (below + (static_cast<float>(noise) * 0x1p-16F < places - below ? 1.0F : 0.0F)) *
+         float_from_bits(last_place << 23);
+}
+
+// The types in which a parameter's state is stored.
+struct StoredTypes {
+  DType weight, first_moment, second_moment;
+};
+
+// adam_update on stored values. The weight moves by the moments as computed, before they are rounded.
+QUAVER_SHARED void narrow_adam_update(const AdamRules& rules, const StepState& state,
+                                      const MomentScales& scales, StoredTypes types, uint32_t noise,
+                                      float grad, float& weight, float& m, float& v) {
+  m *= scales.first_decode;
+  v *= scales.second_decode;
+  adam_update(rules, state, grad, weight, m, v);
+  // Each rounding has other bits of the noise in front.
+  weight = round_stochastically(weight, types.weight, noise);
+  m = round_stochastically(m * scales.first_encode, types.first_moment, (noise << 5 | noise >> 11) & 0xFFFF);
+  v = round_stochastically(v * scales.second_encode, types.second_moment,
+                           (noise << 10 | noise >> 6) & 0xFFFF);
 }
 
 // The noise for columns [8 * run, 8 * run + 8) of a row.

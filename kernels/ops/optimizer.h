@@ -1,5 +1,7 @@
 #pragma once
 
+#include <vector>
+
 #include "kernels/math/optimizer.h"
 #include "kernels/ops/common.h"
 
@@ -9,8 +11,9 @@ namespace quaver {
 struct SumSquares {
   static constexpr int64_t kPartialSums = 1024;
 
-  Tensor x;      // dense FP32, a multiple of 4 long
-  Tensor state;  // the StepState
+  Tensor x;              // dense FP32 or BF16, a multiple of 8 long
+  Tensor state;          // the StepState
+  Tensor moment_scales;  // optional: MomentScales, whose grad_amax is raised
 
   Cost check() const;
   std::string label() const;
@@ -27,17 +30,25 @@ struct FinishStep {
   std::string label() const;
 };
 
-// Updates one parameter unless the step is skipped. Either way it clears the gradient and writes the
-// forms of the weight that the next step reads.
-struct AdamW {
-  Tensor weight;  // [R, C]; rounded stochastically if it has 16 bits
-  Tensor grad;    // FP32, like the moments
-  Tensor first_moment;
-  Tensor second_moment;
+// One parameter [R, C] and its state. Whatever is narrower than FP32 is rounded stochastically.
+struct WeightUpdate {
+  Tensor weight;
+  Tensor grad;           // FP32 or BF16
+  Tensor first_moment;   // FP32, or E4M3
+  Tensor second_moment;  // FP32, or FP16 beside E4M3
+  Tensor moment_scales;  // the MomentScales of narrow moments
   CastOut compute;
-  Tensor state;
   AdamRules rules;
   uint64_t rounding_key = 0;
+
+  StoredTypes types() const { return {weight.dtype, first_moment.dtype, second_moment.dtype}; }
+};
+
+// Updates the parameters unless the step is skipped. Either way it clears their gradients and writes the
+// forms of the weights that the next step reads.
+struct AdamW {
+  std::vector<WeightUpdate> updates;
+  Tensor state;
 
   Cost check() const;
   std::string label() const;

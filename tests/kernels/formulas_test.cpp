@@ -158,27 +158,55 @@ TEST_F(Formulas, Schedules) {
   EXPECT_DOUBLE_EQ(learning_rate(s, 110), 1);
 }
 
-// Runs one optimizer step on a parameter whose gradient is `grad`.
-void take_step(OpCase& t, const AdamW& op, const Floats& grad, const StepRules& rules) {
-  t.device().write_floats(op.grad, grad);
-  t.run(SumSquares{op.grad, op.state});
-  t.run(FinishStep{op.state, t.batch_state(), {}, rules});
-  t.run(op);
+// One parameter, with a StepState of its own.
+struct Trained : WeightUpdate {
+  Tensor state;
+};
+
+Trained adamw_of(OpCase& t, DType dtype, const Floats& weights, bool narrow = false) {
+  const auto zeros = [&](DType type) {
+    return t.floats(type, 1, std::ssize(weights), Floats(weights.size()));
+  };
+  return {{t.floats(dtype, 1, std::ssize(weights), weights),
+           zeros(f32),
+           zeros(narrow ? e4m3 : f32),
+           zeros(narrow ? f16 : f32),
+           narrow ? t.device().place(MomentScales{}) : Tensor{},
+           {},
+           {.weight_decay = 0.1F}},
+          t.device().place(StepState{})};
 }
 
-AdamW adamw_of(OpCase& t, DType dtype, const Floats& weights) {
-  const auto zeros = [&] { return t.floats(f32, 1, std::ssize(weights), Floats(weights.size())); };
-  return {t.floats(dtype, 1, std::ssize(weights), weights),
-          zeros(),
-          zeros(),
-          zeros(),
-          {},
-          t.device().place(StepState{}),
-          {.weight_decay = 0.1F}};
+void take_step(OpCase& t, const Trained& op, Floats grad, const StepRules& rules) {
+  grad.resize(op.grad.cols);
+  t.device().write_floats(op.grad, grad);
+  t.run(SumSquares{op.grad, op.state, op.moment_scales});
+  t.run(FinishStep{op.state, t.batch_state(), {}, rules});
+  t.run(AdamW{{op}, op.state});
+}
+
+TEST_F(Formulas, NarrowMomentsFollowWideOnesAtAnyGradientSize) {
+  constexpr int64_t kWidth = 1024;
+  for (const float size : {1e-6F, 1.0F, 1e4F}) {
+    const Trained wide = adamw_of(t, f32, Floats(kWidth));
+    const Trained narrow = adamw_of(t, f16, Floats(kWidth), true);
+    for (int step = 0; step < 200; ++step) {
+      Floats grad = read(t.normal(f32, 1, kWidth, size));
+      for (int64_t i = 0; i < kWidth; ++i) grad[i] = std::ldexp(grad[i] + size / 2, -static_cast<int>(i % 8));
+      for (const Trained& op : {wide, narrow})
+        take_step(t, op, grad, {.schedule = {Decay::constant, 1e-3, 0, 0}});
+    }
+    const Floats want = read(wide.weight), got = read(narrow.weight);
+    const auto dot = [](const Floats& a, const Floats& b) {
+      return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
+    };
+    EXPECT_NEAR(dot(got, want) / dot(want, want), 1, 0.005) << size;
+    EXPECT_LT(dot(got, got) - 2 * dot(got, want) + dot(want, want), 0.05 * 0.05 * dot(want, want)) << size;
+  }
 }
 
 TEST_F(Formulas, AdamWWithClipping) {
-  const AdamW op = adamw_of(t, f32, {1, 0, 0, 0});
+  const Trained op = adamw_of(t, f32, {1, 0, 0, 0, 0, 0, 0, 0});
   double weight = 1, m = 0, v = 0;
   for (int step = 1; step <= 5; ++step) {
     const double raw = 0.3 * step;  // with the other entry, the norm is 5/3 of it
@@ -196,7 +224,7 @@ TEST_F(Formulas, AdamWWithClipping) {
 
 TEST_F(Formulas, UpdatesBelowTheLastPlaceStillAddUp) {
   for (const DType dtype : {f32, bf16, f16}) {
-    const AdamW op = adamw_of(t, dtype, Floats(512, 1));
+    const Trained op = adamw_of(t, dtype, Floats(512, 1), dtype == f16);
     for (int step = 0; step < 1000; ++step)
       take_step(t, op, Floats(512), {.schedule = {Decay::constant, 1e-4, 0, 0}});
     const Floats weights = read(op.weight);
