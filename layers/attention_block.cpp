@@ -119,7 +119,8 @@ ResidualGrad AttentionBlock::backward(const Step& step, ResidualGrad grad, const
   const Tensor dprojected_memory = like(saved.projected_memory);
   const auto [dq, dk, dv] = split(dprojected, dprojected_memory);
   step.run(AttentionGrad{inputs(step, context, saved), saved.out, saved.stats, dout, dq, dk, dv,
-                         context.dbias, step.device.options().deterministic});
+                         context.dbias, input_.linear().rounds_grad_to_fp8(),
+                         step.device.options().deterministic});
   saved.projected = saved.projected_memory = saved.out = {};
 
   if (memory_) {

@@ -47,6 +47,7 @@ class Linear {
   }
 
   Tensor bias() const { return values_of(bias_); }
+  bool rounds_grad_to_fp8() const { return !grad_forms().wide; }
   int64_t outputs() const { return weight_->rows; }
 
  private:

@@ -60,7 +60,9 @@ struct AttentionGrad {
   Tensor dq;
   Tensor dk;
   Tensor dv;
-  Tensor dbias;                // [H * Q, K] FP32, optional; added to
+  Tensor dbias;  // [H * Q, K] FP32, optional; added to
+  // Lets a device keep the running sum of dq in 16 bits, for a reader that rounds it to FP8 anyway.
+  bool coarse_dq = false;
   bool deterministic = false;  // as the device is; it takes more scratch
 
   Cost check() const;
