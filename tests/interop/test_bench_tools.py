@@ -1,0 +1,102 @@
+"""Checks the sweeps of tools/bench: their corpus, their records and their arithmetic."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+TOOLS = Path(__file__).resolve().parents[2] / "tools/bench"
+sys.path.insert(0, str(TOOLS))
+
+from corpus import documents  # noqa: E402
+from records import latest  # noqa: E402
+from tables import ceiling, speed_table, verdict  # noqa: E402
+
+TINY = ["model.layers=1", "model.hidden=32", "model.heads=2", "model.ffn=32", "run.device=cpu"]
+
+
+class BenchToolsTest(unittest.TestCase):
+    def setUp(self):
+        self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+        self.texts = [f"def f{n}(x):\n    return x + {n}\n" * 8 for n in range(40)]
+        for n, text in enumerate(self.texts):
+            (self.folder / f"m{n}.py").write_text(text)
+
+    def sweep(self, script, *arguments, settings=()):
+        out = self.folder / "results.json"
+        command = [sys.executable, TOOLS / script, "--quaver", os.environ["QUAVER"], "--out", out, *arguments]
+        command += [f"--set={setting}" for setting in (*TINY, *settings)]
+        done = subprocess.run(command, capture_output=True, text=True)
+        self.assertTrue(out.exists(), done.stderr)
+        return done, {record["id"]: record for record in json.loads(out.read_text())}
+
+    def convergence(self, *arguments, settings=()):
+        options = ["--size=small", "--batch=1", f"--sources={self.folder}"]
+        return self.sweep("convergence.py", *options, *arguments, settings=settings)
+
+    def test_the_corpus_has_each_readable_source_once_in_the_order_of_its_seed(self):
+        (self.folder / "copy.py").write_text(self.texts[0])
+        (self.folder / "empty.py").write_text("\n")
+        (self.folder / "latin.py").write_bytes(b"# caf\xe9\n")
+        (self.folder / "dangling.py").symlink_to("absent")
+        first, again, other = (list(documents([self.folder], seed)) for seed in (0, 0, 1))
+        self.assertCountEqual(first, self.texts)
+        self.assertEqual(first, again)
+        self.assertNotEqual(first, other)
+
+    def test_convergence_sees_its_text_once_and_goes_on_after_a_failure(self):
+        # Only the blockwise recipe refuses fast accumulation.
+        settings = ["fp8.fast_accumulation=[true,true,true]"]
+        done, runs = self.convergence("--tokens=2560", "gpt:blockwise,bf16,delayed", settings=settings)
+        self.assertEqual(done.returncode, 1)
+        self.assertIn("fast_accumulation", runs["small-gpt:blockwise"]["error"])
+        bf16, fp8 = runs["small-gpt:bf16"], runs["small-gpt:delayed"]
+        self.assertTrue(0.5 < fp8["epochs"] <= 1, fp8["epochs"])
+        self.assertEqual([step for step, _ in fp8["validation_curve"]], list(range(1, 11)))
+        self.assertNotEqual(fp8["val_loss"], bf16["val_loss"])
+        self.assertIn(f"{100 * (fp8['val_loss'] / bf16['val_loss'] - 1):+.2f}%", done.stdout)
+
+    def test_convergence_refuses_to_repeat_a_short_corpus(self):
+        _, runs = self.convergence("--tokens=20000", "gpt:bf16")
+        self.assertIn("too little text", runs["small-gpt:bf16"]["error"])
+
+    def test_compare_adds_to_its_results_and_keeps_the_profile(self):
+        settings = ["model.vocab=64", "data.sequence=16", "train.batch=2", "train.micro_batch=2"]
+        for engine in ("fp8", "bf16"):
+            done, runs = self.sweep(
+                "compare.py", "gpt2-124m", f"--runs={engine}", "--profile", settings=settings
+            )
+            self.assertEqual(done.returncode, 0, done.stderr)
+        for engine in ("fp8", "bf16"):
+            bounds = {ceiling(op | {"bytes": 0})[1] for op in runs[f"gpt2-124m:{engine}"]["profile"]}
+            self.assertEqual("FP8 rate" in bounds, engine == "fp8")
+
+    def test_a_rerun_replaces_a_record_unless_it_fails(self):
+        failed, old, new = {"id": "a", "error": "x"}, {"id": "a", "loss": 2}, {"id": "a", "loss": 1}
+        self.assertEqual(latest([failed, old, new, failed]), [new])
+
+    def test_a_run_passes_within_one_percent_or_the_spread_of_the_seeds(self):
+        runs = [{"variant": "bf16", "val_loss": 2.0}, {"variant": "bf16-seed2", "val_loss": 1.96}]
+        for loss, expected in [(2.01, "within 1%"), (2.03, "within the seeds"), (2.05, "outside")]:
+            self.assertEqual(verdict({"variant": "delayed", "val_loss": loss}, runs), expected)
+        self.assertEqual(verdict({"variant": "delayed", "val_loss": 2.03}, runs[:1]), "outside")
+
+    def test_a_ceiling_is_the_slower_of_memory_and_arithmetic(self):
+        for op, size, expected in [
+            ("gemm e5m2 1x1x1 +activate_grad", 1.5e12, (1, "FP8 rate")),
+            ("gemm e4m3 1x1x1 +activate", 6e12, (2, "memory")),
+            ("attention 1x1", 0, (1279 / 686, "16-bit rate")),
+        ]:
+            self.assertEqual(ceiling({"op": op, "flops": 1279e12, "bytes": size}), expected)
+
+    def test_speeds_are_compared_only_on_the_same_card(self):
+        run = {"case": "a", "step_s": 1, "micro_batch": 1, "peak_bytes": 0, "device": "H100"}
+        quaver, torch = (
+            run | {"engine": "fp8", "tokens_per_s": 300},
+            run | {"engine": "torch", "tokens_per_s": 200},
+        )
+        self.assertIn("| 1.50 |", speed_table([quaver, torch]))
+        self.assertNotIn("1.50", speed_table([quaver, torch | {"device": "H200"}]))

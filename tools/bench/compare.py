@@ -1,0 +1,119 @@
+#!/usr/bin/env python3
+"""Times Quaver and a PyTorch BF16 baseline, one after the other, and prints the table.
+
+    tools/bench/compare.py                                  every workload of configs/bench
+    tools/bench/compare.py llama-1b --runs fp8,bf16,torch   Quaver without FP8 too
+    tools/bench/compare.py sequence micro-batch --runs fp8  the two sweeps of gpt2-124m, Quaver alone
+
+A name is a workload, a sweep, or one point of a sweep such as sequence-4096. The exit status is 1 if a run
+fails; one that does not fit in memory has not failed.
+"""
+
+import argparse
+import math
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from records import ROOT, Record, Results, run_json, set_options, sweep_parser
+from shapes import read_shape
+from tables import ENGINES, speed_tables
+
+CONFIGS = ROOT / "configs/bench"
+# PyTorch keeps more for backward than Quaver does, so the configs' own micro-batches do not all fit.
+TORCH_MICRO_BATCH = {"gpt2-124m": 64, "gpt2-1.5b": 8, "llama-1b": 8, "bert-large": 64, "t5-base": 64}
+SWEEP_STEP, SWEEP_PASS = 131072, 65536  # tokens
+
+
+@dataclass(frozen=True)
+class Case:
+    group: str  # "workload", or its sweep
+    config: Path
+    settings: tuple[str, ...] = ()
+
+
+def sweep_case(group: str, sequence: int, micro_batch: int) -> Case:
+    sizes = {
+        "data.sequence": sequence,
+        "train.batch": SWEEP_STEP // sequence,
+        "train.micro_batch": micro_batch,
+    }
+    return Case(group, CONFIGS / "gpt2-124m.yaml", tuple(f"{key}={size}" for key, size in sizes.items()))
+
+
+CASES = {
+    **{path.stem: Case("workload", path) for path in sorted(CONFIGS.glob("*.yaml"))},
+    **{f"sequence-{n}": sweep_case("sequence", n, SWEEP_PASS // n) for n in (512, 1024, 2048, 4096, 8192)},
+    **{f"micro-batch-{n}": sweep_case("micro-batch", 1024, n) for n in (1, 4, 16, 64, 128)},
+}
+
+
+def run_quaver(case: Case, settings: list[str], args: argparse.Namespace) -> Record:
+    options = ["--json", "--steps", str(args.steps), *["--profile"] * args.profile, *set_options(settings)]
+    result = run_json([args.quaver, "bench", case.config, *options], args.timeout)
+    if "not enough memory" not in result.get("error", ""):
+        return result
+    if case.group == "workload" and "train.micro_batch=auto" not in settings:
+        return run_quaver(case, [*settings, "train.micro_batch=auto"], args)
+    return {"does_not_fit": result["error"]}
+
+
+def run(name: str, engine: str, args: argparse.Namespace) -> Record:
+    case = CASES[name]
+    settings = [*case.settings, *args.set, *(["fp8.enabled=false"] if engine == "bf16" else [])]
+    shape = read_shape(case.config, settings)
+    start = time.monotonic()
+    if engine == "torch":
+        if case.group == "workload":
+            settings.append(f"train.micro_batch={math.gcd(TORCH_MICRO_BATCH.get(name, 1), shape.batch)}")
+        script = Path(__file__).with_name("torch_bench.py")
+        options = ["--steps", str(args.steps), *set_options(settings)]
+        result = run_json([sys.executable, script, case.config, *options], args.timeout)
+    else:
+        result = run_quaver(case, settings, args)
+    return {
+        "id": f"{name}:{engine}",
+        "case": name,
+        "group": case.group,
+        "engine": engine,
+        "settings": settings,
+        "sequence": shape.sequence,
+        "batch": shape.batch,
+        "seconds": round(time.monotonic() - start, 1),
+        **result,
+    }
+
+
+def main() -> int:
+    parser = sweep_parser(__doc__, "compare.json")
+    parser.add_argument("names", nargs="*", metavar="NAME", default=["workload"], help=", ".join(CASES))
+    parser.add_argument(
+        "--runs", default="fp8,torch", help=f"some of {','.join(ENGINES)}; default %(default)s"
+    )
+    parser.add_argument("--steps", type=int, help="steps to time; default 5, or 3 if there are only sweeps")
+    parser.add_argument("--profile", action="store_true", help="keeps Quaver's time by op in the results")
+    args = parser.parse_intermixed_args()
+    engines = args.runs.split(",")
+    if unknown := set(engines) - set(ENGINES):
+        parser.error(f"no run is named {', '.join(sorted(unknown))}; there are {', '.join(ENGINES)}")
+    chosen: list[str] = []
+    for wanted in args.names:
+        names = [name for name, case in CASES.items() if wanted in (name, case.group)]
+        if not names:
+            parser.error(f"nothing is named {wanted}; there are {', '.join(CASES)}")
+        chosen += [name for name in names if name not in chosen]
+    args.steps = args.steps or (5 if any(CASES[name].group == "workload" for name in chosen) else 3)
+
+    results = Results(args.out)
+    for name in chosen:
+        for engine in engines:
+            record = run(name, engine, args)
+            speed = f"{record['tokens_per_s']:,.0f} tokens/s" if "tokens_per_s" in record else "does not fit"
+            results.add(record, f"{speed}, after {record['seconds']} s")
+    print("\n\n".join(speed_tables(results.records).values()))
+    return 1 if results.failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
