@@ -18,7 +18,7 @@ Record = dict[str, Any]
 def sweep_parser(description: str | None, out: str) -> argparse.ArgumentParser:
     """A parser with the options that every sweep takes."""
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--quaver", type=Path, default=ROOT / "build/quaver", help="the executable")
+    parser.add_argument("--quaver", default=str(ROOT / "build/quaver"), help="the executable")
     parser.add_argument(
         "--out", type=Path, default=Path(out), help="the results; earlier runs in it are kept"
     )
