@@ -51,7 +51,7 @@ AttentionBlock::AttentionBlock(Builder& builder, const std::string& name, const 
 AttentionBlock::Qkv AttentionBlock::split(const Tensor& projected, const Tensor& projected_memory) const {
   const int64_t q_width = spec_.heads * spec_.head_dim;
   const int64_t kv_width = spec_.kv_heads * spec_.head_dim;
-  const Tensor kv = memory_ ? projected_memory : projected.col_range(q_width, 2 * kv_width);
+  const Tensor kv = projected_memory ? projected_memory : projected.col_range(q_width, 2 * kv_width);
   return {projected.col_range(0, q_width), kv.col_range(0, kv_width), kv.col_range(kv_width, kv_width)};
 }
 
@@ -85,12 +85,18 @@ void AttentionBlock::rotate(const Step& step, const AttentionContext& context, c
 void AttentionBlock::attend(const Step& step, const AttentionContext& context, Saved& saved) const {
   saved.projected = input_.linear().forward(step, saved.input.x);
   rotate(step, context, saved.projected, false);
-  if (memory_) {
+  if (context.memory) {
     saved.memory = memory_->input_from(step, context.memory);
     saved.projected_memory = memory_->forward(step, saved.memory);
   }
+  const int64_t q_width = spec_.heads * spec_.head_dim;
+  if (context.cache != nullptr) {
+    const Tensor fresh =
+        memory_ ? saved.projected_memory : saved.projected.col_range(q_width, saved.projected.cols - q_width);
+    saved.projected_memory = context.cache->remember(step, *this, fresh);
+  }
   const int64_t tokens = saved.projected.rows;
-  saved.out = step.new_tensor(tokens, spec_.heads * spec_.head_dim);
+  saved.out = step.new_tensor(tokens, q_width);
   saved.stats = step.device.allocate(DType::f32, step.samples * spec_.heads, tokens / step.samples);
   step.run(Attention{inputs(step, context, saved), saved.out, saved.stats});
   saved.out_operand = out_.input_from(step, saved.out);

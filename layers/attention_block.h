@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "layers/key_cache.h"
 #include "layers/layer_norm_linear.h"
 
 namespace quaver {
@@ -19,6 +20,7 @@ struct AttentionContext {
   Tensor positions;
   Tensor memory;   // cross attention: the encoder's output [B * K, D]
   Tensor dmemory;  // added to by backward; its rows are rounded up to 16, as block scales need
+  KeyCache* cache = nullptr;
 };
 
 enum class AttentionKind : uint8_t { self, cross };
@@ -31,7 +33,7 @@ class AttentionBlock {
     LayerNormLinear::Saved input;
     Operand memory;
     Tensor projected;         // [N, Q | K | V], or Q alone
-    Tensor projected_memory;  // [B * K, K | V]
+    Tensor projected_memory;  // [B * K, K | V]: of the memory, or from a cache
     Tensor out;
     Tensor stats;
     Operand out_operand;

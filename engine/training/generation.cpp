@@ -5,19 +5,157 @@
 #include <numeric>
 
 #include "core/error.h"
+#include "core/log.h"
 #include "core/random.h"
 #include "engine/config/config_file.h"
 #include "engine/training/placement.h"
 #include "engine/training/snapshot.h"
 
 namespace quaver {
+namespace {
+
+using Ids = std::vector<int32_t>;
+
+// The three kinds of generation, over one model and its tokenizer.
+class Generator {
+ public:
+  Generator(const Checkpoint& model, const std::vector<std::string>& overrides,
+            const SamplingOptions& options, const TextSink& write)
+      : model_(model),
+        config_(config_of(model, overrides)),
+        tokenizer_(load_tokenizer(config_)),
+        options_(options),
+        write_(write) {
+    config_.train.micro_batch = 1;
+  }
+
+  void run(const std::string& prompt) {
+    if (config_.model.family == Family::bert) return fill_masks(prompt);
+    if (config_.model.decoder_layers > 0) return answer(prompt);
+    if (config_.model.layer.mask != MaskType::causal)
+      throw InputError("model.mask is not causal, so this decoder cannot continue a prompt");
+    Ids ids = checked(tokenizer_->encode_with_template(prompt));
+    load({.sequence = window_for(config_.data.sequence, ids)}, Purpose::generate);
+    write_(prompt);
+    extend(blank_batch(learner_->layout(), 1), std::move(ids), 0);
+  }
+
+ private:
+  void answer(const std::string& prompt) {
+    Ids source = checked(tokenizer_->encode_with_template(prompt));
+    if (const int64_t most = config_.data.sequence; std::ssize(source) > most) {
+      log::warn("The prompt is cut from {} tokens to data.sequence, {}", source.size(), most);
+      source.erase(source.begin() + most - 1, source.end() - 1);  // the closing token stays
+    }
+    const Ids start = checked({required(tokenizer_->special().pad, "padding")});
+    load({.sequence = encoder_sequence(std::ssize(source)),
+          .target_sequence = window_for(config_.data.target_sequence, start),
+          .padded = true},
+         Purpose::generate);
+    extend(encoder_batch(source), start, 1);
+  }
+
+  // From left to right, so each choice sees those before it. A long text is read around each mask.
+  void fill_masks(const std::string& prompt) {
+    const SpecialTokens& special = tokenizer_->special();
+    const Ids ends = checked({required(special.cls, "[CLS]"), required(special.sep, "[SEP]")});
+    const int32_t mask = required(special.mask, "[MASK]");
+    Ids ids;
+    tokenizer_->encode(prompt, ids);
+    if (std::ranges::count(checked(ids), mask) == 0)
+      throw InputError("the prompt has no {} for this model to fill", tokenizer_->decode({&mask, 1}));
+    const int64_t size = std::ssize(ids);
+    const int64_t window = std::min(config_.data.sequence - 2, size);
+    load({.sequence = encoder_sequence(window + 2), .predictions = 1, .padded = true}, Purpose::infer);
+    for (int64_t place = 0; place < size; ++place) {
+      if (ids[place] != mask) continue;
+      const int64_t first = std::clamp<int64_t>(place - window / 2, 0, size - window);
+      Ids sample = ends;
+      sample.insert(sample.begin() + 1, ids.begin() + first, ids.begin() + first + window);
+      Batch batch = encoder_batch(sample);
+      batch.predicted[0] = static_cast<int32_t>(1 + place - first);
+      const int64_t second = std::ranges::find(sample, ends[1]) - sample.begin() + 1;
+      if (config_.model.token_types >= 2)
+        std::fill(batch.token_types.begin() + second, batch.token_types.end(), 1);
+      ids[place] = draw(learner_->logits(batch, 0), place);
+    }
+    write_(tokenizer_->decode(ids));
+  }
+
+  // Samples what follows `ids`, and writes it. The first `unspoken` of them are no part of the text.
+  void extend(Batch batch, Ids ids, std::size_t unspoken) {
+    const auto decoded = [&] { return tokenizer_->decode(std::span(ids).subspan(unspoken)); };
+    std::size_t written = decoded().size();
+    const auto write_rest = [&](std::string_view text) {
+      if (text.size() > written) write_(text.substr(std::exchange(written, text.size())));
+    };
+    Continuation continuation(*learner_, std::move(batch));
+    for (int64_t index = 0; index < options_.max_tokens; ++index) {
+      const int32_t next = draw(continuation.logits_after(ids), index);
+      if (next == tokenizer_->special().eos) break;
+      ids.push_back(next);
+      // A token can end inside a character, which decodes as U+FFFD until the next one completes it.
+      if (const std::string text = decoded(); !text.ends_with("\uFFFD")) write_rest(text);
+    }
+    write_rest(decoded());
+  }
+
+  void load(const BatchLayout& layout, Purpose purpose) {
+    learner_ = place_learner(config_, layout, purpose).learner;
+    load_weights(*learner_, model_);
+  }
+
+  int32_t draw(std::span<const float> logits, int64_t index) const {
+    return sample_token(logits, options_, random_uniform(options_.seed, 0, index));
+  }
+
+  int64_t window_for(int64_t most, const Ids& ids) const {
+    return std::min(most, std::ssize(ids) + std::min(most, options_.max_tokens));
+  }
+
+  // A mask file fits only the sequence that it was made for.
+  int64_t encoder_sequence(int64_t length) const {
+    return config_.model.layer.mask == MaskType::arbitrary ? config_.data.sequence : length;
+  }
+
+  Batch encoder_batch(const Ids& ids) const {
+    Batch batch = blank_batch(learner_->layout(), 1);
+    std::ranges::copy(ids, batch.tokens.begin());
+    batch.lengths[0] = static_cast<int32_t>(ids.size());
+    return batch;
+  }
+
+  Ids checked(Ids ids) const {
+    if (ids.empty()) throw InputError("the prompt is empty");
+    if (std::ranges::max(ids) >= config_.model.vocab)
+      throw InputError("the prompt has a token outside the model's vocabulary of {}", config_.model.vocab);
+    return ids;
+  }
+
+  int32_t required(std::optional<int32_t> id, const char* token) const {
+    if (!id)
+      throw InputError("{}: the model needs a {} token, and this tokenizer has none", config_.data.tokenizer,
+                       token);
+    return *id;
+  }
+
+  const Checkpoint& model_;
+  Config config_;
+  std::unique_ptr<Tokenizer> tokenizer_;
+  SamplingOptions options_;
+  const TextSink& write_;
+  std::unique_ptr<Learner> learner_;
+};
+
+}  // namespace
 
 int32_t sample_token(std::span<const float> logits, const SamplingOptions& options, double draw) {
   if (!std::all_of(logits.begin(), logits.end(), is_finite)) throw Error("the model's logits are not finite");
-  std::vector<int32_t> order(logits.size());
+  if (options.temperature == 0)
+    return static_cast<int32_t>(std::ranges::max_element(logits) - logits.begin());
+  Ids order(logits.size());
   std::iota(order.begin(), order.end(), 0);
   std::stable_sort(order.begin(), order.end(), [&](int32_t a, int32_t b) { return logits[a] > logits[b]; });
-  if (options.temperature == 0) return order.front();
   if (options.top_k > 0 && options.top_k < std::ssize(order)) order.resize(options.top_k);
 
   std::vector<double> cumulative(order.size());
@@ -29,41 +167,18 @@ int32_t sample_token(std::span<const float> logits, const SamplingOptions& optio
   return order[std::upper_bound(cumulative.begin(), last, draw * *last) - cumulative.begin()];
 }
 
-void generate(const Checkpoint& checkpoint, const std::vector<std::string>& overrides,
-              const std::string& prompt, const SamplingOptions& options,
-              const std::function<void(std::string_view)>& write) {
-  Config config = config_of(checkpoint, overrides);
-  if (config.model.layer.mask != MaskType::causal || config.model.decoder_layers > 0) {
-    throw InputError("{}: only a causal decoder can continue a prompt", checkpoint.folder.string());
-  }
-  const std::unique_ptr<Tokenizer> tokenizer = load_tokenizer(config);
-  std::vector<int32_t> ids = tokenizer->encode_with_template(prompt);
-  if (ids.empty()) throw InputError("the prompt is empty");
-  if (*std::max_element(ids.begin(), ids.end()) >= config.model.vocab) {
-    throw InputError("the prompt has a token outside the model's vocabulary of {}", config.model.vocab);
-  }
+std::vector<float> Continuation::logits_after(std::span<const int32_t> ids) {
+  Ids& window = batch_.decoder_tokens.empty() ? batch_.tokens : batch_.decoder_tokens;
+  const int64_t room = std::ssize(window);
+  if (cache_.length > 0 && cache_.length < room) return learner_.next_logits(cache_, ids.back());
+  const int64_t length = cache_.length == 0 ? std::min(room, std::ssize(ids)) : room - room / 4;
+  std::ranges::copy(ids.last(length), window.begin());
+  return learner_.logits(batch_, length - 1, 1, &cache_);
+}
 
-  config.train.micro_batch = 1;
-  const int64_t window = std::min(config.data.sequence, std::ssize(ids) + options.max_tokens);
-  const BatchLayout layout{.sequence = window};
-  const std::unique_ptr<Learner> learner = place_learner(config, layout, Purpose::infer).learner;
-  load_weights(*learner, checkpoint);
-
-  write(prompt);
-  std::size_t written = tokenizer->decode(ids).size();
-  Batch batch = blank_batch(layout, 1);
-  for (int64_t index = 0; index < options.max_tokens; ++index) {
-    const int64_t length = std::min(window, std::ssize(ids));
-    std::copy(ids.end() - length, ids.end(), batch.tokens.begin());
-    const int32_t next =
-        sample_token(learner->logits(batch, length - 1), options, random_uniform(options.seed, 0, index));
-    if (next == tokenizer->special().eos) break;
-    ids.push_back(next);
-    // A token can end inside a character, which decodes as U+FFFD until the next one completes it.
-    const std::string text = tokenizer->decode(ids);
-    if (text.size() <= written || (text.ends_with("\uFFFD") && index + 1 < options.max_tokens)) continue;
-    write(std::string_view(text).substr(std::exchange(written, text.size())));
-  }
+void generate(const Checkpoint& model, const std::vector<std::string>& overrides, const std::string& prompt,
+              const SamplingOptions& options, const TextSink& write) {
+  Generator(model, overrides, options, write).run(prompt);
 }
 
 }  // namespace quaver

@@ -111,10 +111,15 @@ double Learner::summed_loss(const Batch& batch) {
   return device_->fetch<StepState>(evaluation_state_)[0].loss_sum;
 }
 
-std::vector<float> Learner::logits(const Batch& batch, int64_t first, int64_t count) {
+std::vector<float> Learner::logits(const Batch& batch, int64_t first, int64_t count, KeyCache* cache) {
   micro_batch_.upload(*device_, batch, 0);
   return device_->read_floats(
-      model_.logits(step_for(Phase::evaluate, evaluation_state_), micro_batch_, first, count));
+      model_.logits(step_for(Phase::evaluate, evaluation_state_), micro_batch_, first, count, cache));
+}
+
+std::vector<float> Learner::next_logits(KeyCache& cache, int32_t token) {
+  return device_->read_floats(
+      model_.next_logits(step_for(Phase::evaluate, evaluation_state_), micro_batch_, cache, token));
 }
 
 StepState Learner::state() { return device_->fetch<StepState>(optimizer_->state())[0]; }

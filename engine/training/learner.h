@@ -8,7 +8,7 @@
 
 namespace quaver {
 
-enum class Purpose : uint8_t { train, infer };
+enum class Purpose : uint8_t { train, infer, generate };  // generate is infer with a KeyCache
 
 // A model on a device, with its optimizer if it trains. It turns batches into steps and losses.
 class Learner {
@@ -35,7 +35,8 @@ class Learner {
   // The loss summed over the targets of `batch`, a whole number of micro-batches.
   double summed_loss(const Batch& batch);
   // [count, vocabulary] for the first micro-batch; see Model::logits.
-  std::vector<float> logits(const Batch& batch, int64_t first, int64_t count = 1);
+  std::vector<float> logits(const Batch& batch, int64_t first, int64_t count = 1, KeyCache* cache = nullptr);
+  std::vector<float> next_logits(KeyCache& cache, int32_t token);
 
   StepState state();
   void restore_state(const StepState& state);

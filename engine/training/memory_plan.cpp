@@ -19,13 +19,19 @@ constexpr int64_t kMostAutoTokens = 1 << 18;
 // Everything that a real run does, so that the arena's peak covers it.
 void rehearse(Learner& learner, Purpose purpose) {
   const Batch batch = blank_batch(learner.layout(), learner.micro_batch());
+  const auto infer = [&] {
+    learner.summed_loss(batch);
+    learner.logits(batch, 0);
+    if (purpose != Purpose::generate) return;
+    KeyCache cache;
+    learner.logits(batch, 0, 1, &cache);
+    if (learner.layout().targets_per_sample() > 1) learner.next_logits(cache, 0);
+  };
   learner.weights_changed();
-  learner.summed_loss(batch);
-  learner.logits(batch, 0);
+  infer();
   if (purpose == Purpose::train) learner.train(batch);
   learner.model().scales().set_primed();
-  learner.summed_loss(batch);
-  learner.logits(batch, 0);
+  infer();
 }
 
 MemoryPlan plan_at(const Config& config, const BatchLayout& layout, Purpose purpose, const MemoryLimit& limit,

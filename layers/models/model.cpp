@@ -43,14 +43,15 @@ void Model::allocate(Device& device, Precision precision, bool with_gradients) {
   stack_->allocate(device, spec_);
 }
 
-Tensor Model::features(const Step& step, const DeviceBatch& batch, Saved& saved) const {
+Tensor Model::features(const Step& step, const DeviceBatch& batch, Saved& saved, KeyCache* cache) const {
   saved.stack_inputs = {batch.tokens, batch.token_types, batch.lengths, batch.segments, batch.positions};
   if (encoder_) {
     saved.encoder_inputs = std::move(saved.stack_inputs);
     const Tensor memory = encoder_->forward(step, saved.encoder_inputs, saved.encoder);
     saved.stack_inputs = {.tokens = batch.decoder_tokens,
-                          .cross = {.key_lengths = batch.lengths, .memory = memory}};
+                          .cross = {.key_lengths = batch.lengths, .memory = memory, .cache = cache}};
   }
+  saved.stack_inputs.cache = cache;
   const Tensor hidden = stack_->forward(step, saved.stack_inputs, saved.stack);
   return transform_ ? transform_->forward(step, hidden, batch.predicted_rows, saved.transform) : hidden;
 }
@@ -69,9 +70,28 @@ void Model::run(const Step& step, const DeviceBatch& batch) const {
     encoder_->backward(step, dmemory.row_range(0, tokens), saved.encoder_inputs, std::move(saved.encoder));
 }
 
-Tensor Model::logits(const Step& step, const DeviceBatch& batch, int64_t first, int64_t count) const {
+Tensor Model::logits(const Step& step, const DeviceBatch& batch, int64_t first, int64_t count,
+                     KeyCache* cache) const {
+  if (cache != nullptr) *cache = {};
   Saved saved;
-  return head_->logits(step, features(step, batch, saved).row_range(first, count));
+  const Tensor hidden = features(step, batch, saved, cache);
+  if (cache != nullptr) cache->length = first + count;
+  return head_->logits(step, hidden.row_range(first, count));
+}
+
+Tensor Model::next_logits(const Step& step, const DeviceBatch& batch, KeyCache& cache, int32_t token) const {
+  const auto position = static_cast<int32_t>(cache.length);
+  const Tensor numbers = step.device.allocate(DType::i32, 3, 1);
+  step.device.upload(numbers, std::array{token, position, position + 1}.data());
+  const StackInputs inputs{.tokens = numbers.row_range(0, 1),
+                           .lengths = numbers.row_range(2, 1),
+                           .positions = numbers.row_range(1, 1),
+                           .cross = {.key_lengths = batch.lengths, .cache = &cache},
+                           .cache = &cache};
+  Stack::Saved saved;
+  const Tensor hidden = stack_->forward(step, inputs, saved);
+  ++cache.length;
+  return head_->logits(step, hidden);
 }
 
 }  // namespace quaver

@@ -21,7 +21,12 @@ class Model {
   // Adds the batch's summed loss to the step's state, and while training, its gradients to the parameters'.
   void run(const Step& step, const DeviceBatch& batch) const;
   // The logits of rows [first, first + count) among those that have a target. For evaluation only.
-  Tensor logits(const Step& step, const DeviceBatch& batch, int64_t first, int64_t count) const;
+  // A causal model with one sample can leave the tokens up to the last of these rows in `cache`.
+  Tensor logits(const Step& step, const DeviceBatch& batch, int64_t first, int64_t count,
+                KeyCache* cache = nullptr) const;
+  // Adds `token` to a cache that has room for it, and returns the logits [1, vocabulary] that follow.
+  // `batch` is the one that filled the cache.
+  Tensor next_logits(const Step& step, const DeviceBatch& batch, KeyCache& cache, int32_t token) const;
 
   ParameterStore& parameters() { return parameters_; }
   const ParameterStore& parameters() const { return parameters_; }
@@ -40,7 +45,7 @@ class Model {
   };
 
   // The head's input.
-  Tensor features(const Step& step, const DeviceBatch& batch, Saved& saved) const;
+  Tensor features(const Step& step, const DeviceBatch& batch, Saved& saved, KeyCache* cache = nullptr) const;
 
   ModelSpec spec_;
   ParameterStore parameters_;

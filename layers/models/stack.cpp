@@ -89,16 +89,21 @@ Residual Stack::embed(const Step& step, const StackInputs& inputs) const {
 }
 
 AttentionContext Stack::self_context(const Step& step, const StackInputs& inputs) const {
-  const bool hides_padding = spec_.mask == MaskType::padding || spec_.mask == MaskType::arbitrary;
-  AttentionContext context{.causal = spec_.mask == MaskType::causal,
+  // To a single query, the rows of a cache that come after it are padding.
+  const bool single = extends(inputs.cache);
+  const bool hides_padding = single || spec_.mask == MaskType::padding || spec_.mask == MaskType::arbitrary;
+  AttentionContext context{.causal = !single && spec_.mask == MaskType::causal,
                            .key_lengths = hides_padding ? inputs.lengths : Tensor{},
                            .segments = inputs.segments,
                            .hidden_keys = hidden_keys_,
                            .angles = angles_,
-                           .positions = inputs.positions};
+                           .positions = inputs.positions,
+                           .cache = inputs.cache};
   if (relative_bias_ != nullptr) {
-    context.bias = step.new_tensor(relative_bias_->cols * spec_.sequence, spec_.sequence);
-    step.run(RelativeBias{values_of(relative_bias_), buckets_, context.bias});
+    const int64_t keys = spec_.sequence;
+    const Tensor buckets = single ? buckets_.row_range(keys - 1 - inputs.cache->length, keys) : buckets_;
+    context.bias = step.new_tensor(relative_bias_->cols * (single ? 1 : keys), keys);
+    step.run(RelativeBias{values_of(relative_bias_), buckets, context.bias});
   }
   return context;
 }

@@ -24,6 +24,7 @@ struct StackInputs {
   Tensor segments;
   Tensor positions;
   AttentionContext cross;
+  KeyCache* cache = nullptr;
 };
 
 // Embeddings, position encoding, layers and the last norm: from token ids to hidden states.

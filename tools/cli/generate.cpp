@@ -27,11 +27,11 @@ void run(Arguments arguments) {
 }  // namespace
 
 void add_generate(CLI::App& program) {
-  Command command(program, "generate", "Continue a prompt with a trained model");
+  Command command(program, "generate", "Continue a prompt, answer it with T5, or fill its masks with BERT");
   const auto arguments = std::make_shared<Arguments>();
   SamplingOptions& sampling = arguments->sampling;
   command.required("model", arguments->model, "A run folder or a checkpoint");
-  command.required("--prompt", arguments->prompt, "The text to continue");
+  command.required("--prompt", arguments->prompt, "The text to start from; for BERT, with [MASK] in it");
   command.option("--max-tokens", sampling.max_tokens, "The most tokens to add", 0);
   command.option("--temperature", sampling.temperature, "0 always takes the likeliest token", 0);
   command.option("--top-k", sampling.top_k, "Draw from this many of the likeliest tokens; 0 is all", 0);

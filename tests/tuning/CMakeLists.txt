@@ -1,0 +1,1 @@
+quaver_test(tuning quaver_training)
