@@ -54,6 +54,11 @@ class Operand {
   // For a producer that writes `target()` and `values` too, like the optimizer.
   void finish_from(Device& device, const Tensor& values);
 
+  // Lets the next measured scale of its own grow again, for values that have changed.
+  void forget_amax(Device& device) const {
+    if (plan_.slot) device.run(Zero{plan_.slot});
+  }
+
   // Releases the other forms.
   void keep(Forms forms);
 

@@ -130,12 +130,8 @@ ResidualGrad AttentionBlock::backward(const Step& step, ResidualGrad grad, const
   saved.projected = saved.projected_memory = saved.out = {};
 
   if (memory_) {
-    Operand dkv = memory_->output_grad_from(step, dprojected_memory);
-    memory_->wgrad(step, dkv, saved.memory);
-    Gemm gemm = memory_->dgrad(step, dkv);
-    gemm.out = context.dmemory.row_range(0, gemm.out.rows);
-    gemm.accumulate = true;
-    step.run(gemm);
+    memory_->backward(step, memory_->output_grad_from(step, dprojected_memory), std::move(saved.memory),
+                      context.dmemory);
   }
   rotate(step, context, dprojected, true);
   return input_.backward(step, input_.linear().output_grad_from(step, dprojected), grad.stream,

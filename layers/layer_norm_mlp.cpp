@@ -24,17 +24,19 @@ LayerNormMLP::LayerNormMLP(Builder& builder, const std::string& name, const Laye
       activation_dropout_{.rate = spec.activation_dropout, .site = builder.new_dropout_site()},
       branch_dropout_{spec.dropout, spec.drop_path, builder.new_dropout_site()} {}
 
+// The activation joins the GEMM before it, unless an adapter has to add to the product in between.
 void LayerNormMLP::expand(const Step& step, Saved& saved) const {
-  const Gemm gemm = up_.linear().fprop(step, saved.up.x);
-  saved.pre = Linear::unpadded(gemm, saved.up.x);
+  const Linear& up = up_.linear();
+  const Gemm gemm = up.adapted() ? Gemm{} : up.fprop(step, saved.up.x);
+  saved.pre = up.adapted() ? up.forward_without_bias(step, saved.up.x) : Linear::unpadded(gemm, saved.up.x);
   saved.hidden = down_.new_input(step, saved.pre.rows);
-  step.run(GemmActivate{gemm,
-                        {.x = saved.pre,
-                         .bias = up_.linear().bias(),
-                         .y = saved.hidden.target(),
-                         .kind = activation_,
-                         .gated = gated_,
-                         .dropout = activation_dropout_.over(step, saved.pre.rows)}});
+  const Activate activate{.x = saved.pre,
+                          .bias = up.bias(),
+                          .y = saved.hidden.target(),
+                          .kind = activation_,
+                          .gated = gated_,
+                          .dropout = activation_dropout_.over(step, saved.pre.rows)};
+  up.adapted() ? step.run(activate) : step.run(GemmActivate{gemm, activate});
 }
 
 Residual LayerNormMLP::forward(const Step& step, Residual in, Saved& saved) const {
@@ -51,18 +53,22 @@ ResidualGrad LayerNormMLP::backward(const Step& step, ResidualGrad grad, Saved s
     expand(step, saved);
   }
   down_.wgrad(step, grad.branch, saved.hidden);
-  saved.hidden = {};
+  if (!down_.adapted()) saved.hidden = {};
   Operand dpre = up_.linear().new_output_grad(step, saved.pre.rows);
-  {
+  const auto activate_grad = [&](const Tensor& dhidden) {
+    return ActivateGrad{.dy = dhidden,
+                        .x = std::exchange(saved.pre, {}),
+                        .bias = up_.linear().bias(),
+                        .dx = dpre.target(),
+                        .kind = activation_,
+                        .gated = gated_,
+                        .dropout = activation_dropout_.over(step, dpre.rows())};
+  };
+  if (down_.adapted()) {
+    step.run(activate_grad(down_.backward(step, std::move(grad.branch), std::move(saved.hidden))));
+  } else {
     const Gemm gemm = down_.dgrad(step, grad.branch);
-    step.run(GemmActivateGrad{gemm,
-                              {.dy = Linear::unpadded(gemm, grad.branch),
-                               .x = std::exchange(saved.pre, {}),
-                               .bias = up_.linear().bias(),
-                               .dx = dpre.target(),
-                               .kind = activation_,
-                               .gated = gated_,
-                               .dropout = activation_dropout_.over(step, dpre.rows())}});
+    step.run(GemmActivateGrad{gemm, activate_grad(Linear::unpadded(gemm, grad.branch))});
     grad.branch = {};
   }
   return up_.backward(step, std::move(dpre), grad.stream, std::move(saved.up));

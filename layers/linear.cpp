@@ -36,6 +36,11 @@ Linear::Linear(Builder& builder, const LinearSpec& spec)
                                            spec.output_multiple);
     bias_->saved_whole = spec.saved_whole;
   }
+  if (!Adapter::targets_in(*weight_, builder.lora).empty()) {
+    builder.adapters.push_back(
+        std::make_shared<Adapter>(builder.parameters, spec.name, *weight_, builder.lora));
+    adapter_ = builder.adapters.back().get();
+  }
 
   const Recipe& recipe = scales_->recipe();
   const bool wanted = recipe.enabled && builder.fp8;
@@ -51,10 +56,12 @@ Linear::Linear(Builder& builder, const LinearSpec& spec)
   if (grad_forms().fp8()) grad_scale_ = builder.scales.track(spec.name, TensorRole::grad);
 }
 
-Forms Linear::wgrad_forms() const { return weight_->trainable ? column_forms(fp8_[kWgrad]) : Forms{}; }
+Forms Linear::wgrad_forms() const {
+  return weight_->trainable ? column_forms(fp8_[kWgrad]) : Forms{.wide = adapted()};
+}
 
 Forms Linear::input_forms(const Step& step) const {
-  return row_forms(fp8_[kFprop]) | (step.training() ? wgrad_forms() : Forms{});
+  return row_forms(fp8_[kFprop]) | (step.training() || adapted() ? wgrad_forms() : Forms{});
 }
 
 Forms Linear::grad_forms() const { return row_forms(fp8_[kDgrad]) | wgrad_forms(); }
@@ -121,25 +128,30 @@ void Linear::wgrad(const Step& step, Operand& dy, Operand& x) const {
   step.run(product(step, kWgrad, dy.by_columns(fp8_[kWgrad]), x.by_columns(fp8_[kWgrad]), weight_->grad));
 }
 
-Tensor Linear::forward(const Step& step, Operand& x) const {
+Tensor Linear::project(const Step& step, Operand& x, const Tensor& bias) const {
+  const Tensor wide = adapted() ? x.wide() : Tensor{};
   Gemm gemm = fprop(step, x);
-  gemm.bias = bias();
+  gemm.bias = bias;
   step.run(gemm);
+  if (adapted()) adapter_->forward(step, wide, unpadded(gemm, x));
   return unpadded(gemm, x);
 }
 
-Tensor Linear::forward_without_bias(const Step& step, Operand& x) const {
-  const Gemm gemm = fprop(step, x);
-  step.run(gemm);
-  return unpadded(gemm, x);
-}
+Tensor Linear::forward(const Step& step, Operand& x) const { return project(step, x, bias()); }
 
-Tensor Linear::backward(const Step& step, Operand dy, Operand x) const {
+Tensor Linear::forward_without_bias(const Step& step, Operand& x) const { return project(step, x, {}); }
+
+Tensor Linear::backward(const Step& step, Operand dy, Operand x, const Tensor& sum) const {
   // The weight's GEMM goes first, so that dx is still in cache for the op that reads it.
   wgrad(step, dy, x);
-  x = {};
-  const Gemm gemm = dgrad(step, dy);
+  if (!adapted()) x = {};
+  Gemm gemm = dgrad(step, dy);
+  if (sum) {
+    gemm.out = sum.row_range(0, gemm.out.rows);
+    gemm.accumulate = true;
+  }
   step.run(gemm);
+  if (adapted()) adapter_->backward(step, dy.wide(), x.wide(), unpadded(gemm, dy));
   return unpadded(gemm, dy);
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "layers/step.h"
+#include "layers/lora.h"
 
 namespace quaver {
 
@@ -34,11 +34,13 @@ class Linear {
   // speed, so a caller whose next op can add `bias()` uses the second.
   Tensor forward(const Step& step, Operand& x) const;
   Tensor forward_without_bias(const Step& step, Operand& x) const;
-  // Adds to the weight's gradient and returns dx.
-  Tensor backward(const Step& step, Operand dy, Operand x) const;
+  // Adds to the weight's gradient and returns dx. That is added to `sum` if present, whose rows are
+  // rounded up to 16.
+  Tensor backward(const Step& step, Operand dy, Operand x, const Tensor& sum = {}) const;
 
   // The same in pieces, for callers that fuse a GEMM with the next op. `fprop` has no bias. With block
-  // scales, `out` has padding rows: `unpadded` drops them.
+  // scales, `out` has padding rows: `unpadded` drops them. They leave out the LoRA pairs, so an `adapted`
+  // layer must run whole.
   Gemm fprop(const Step& step, Operand& x) const;
   Gemm dgrad(const Step& step, Operand& dy) const;
   void wgrad(const Step& step, Operand& dy, Operand& x) const;
@@ -46,11 +48,13 @@ class Linear {
     return gemm.out.row_range(0, input.rows());
   }
 
+  bool adapted() const { return adapter_ != nullptr; }
   Tensor bias() const { return values_of(bias_); }
   bool rounds_grad_to_fp8() const { return !grad_forms().wide; }
   int64_t outputs() const { return weight_->rows; }
 
  private:
+  Tensor project(const Step& step, Operand& x, const Tensor& bias) const;
   Forms wgrad_forms() const;
   Forms input_forms(const Step& step) const;
   Forms grad_forms() const;
@@ -61,6 +65,7 @@ class Linear {
   const ScaleTable* scales_;
   Parameter* weight_;
   Parameter* bias_ = nullptr;
+  const Adapter* adapter_ = nullptr;
   PerGemm fp8_{};
   ScaleTable::Id input_scale_ = -1;
   ScaleTable::Id grad_scale_ = -1;

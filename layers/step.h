@@ -2,8 +2,11 @@
 
 #include "fp8/parameters.h"
 #include "layers/layer_spec.h"
+#include "layers/lora_spec.h"
 
 namespace quaver {
+
+class Adapter;
 
 // What layers declare themselves to while a model is built.
 struct Builder {
@@ -12,6 +15,8 @@ struct Builder {
   bool fp8 = true;  // false while building a layer that the recipe keeps wide
   uint32_t dropout_sites = 0;
   std::vector<std::string> unaligned;  // linear layers kept wide because a width is no multiple of 16
+  LoraSpec lora;
+  std::vector<std::shared_ptr<Adapter>> adapters;
 
   uint32_t new_dropout_site() { return dropout_sites++; }
 };

@@ -1,5 +1,9 @@
 #include "engine/config/checks.h"
 
+#include <fmt/format.h>
+
+#include <algorithm>
+
 #include "core/error.h"
 #include "core/log.h"
 
@@ -97,12 +101,24 @@ void check_training(const Config& config, const Given& given) {
   }
 }
 
+void check_lora(const ModelSpec& model, const Given& given) {
+  if (model.lora.rank == 0) return;
+  if (!model.frozen.empty()) given.fail({"model.freeze"}, "with LoRA, the whole base model is frozen anyway");
+  if (model.lora.targets.empty())
+    given.fail({"lora.targets"}, "the list is empty, which leaves nothing to train");
+  for (const std::string& target : model.lora.targets) {
+    if (std::ranges::count(kLoraTargets, target) == 0)
+      given.fail({"lora.targets"},
+                 fmt::format("expected any of {}; found {}", fmt::join(kLoraTargets, ", "), target));
+    if (target == "gate" && !model.layer.gated) given.fail({"lora.targets"}, "this model's MLP has no gate");
+  }
+}
+
 }  // namespace
 
 void refuse_unsupported(const Config& config, const Given& given) {
   if (config.model_from) given.fail({"model.from"}, "starting from a model is not supported yet");
   if (config.parallel.tensor > 1) given.fail({"parallel.tensor"}, "tensor parallelism is not supported yet");
-  if (config.lora.rank > 0) given.fail({"lora.rank"}, "LoRA is not supported yet");
 }
 
 void check_combinations(const Config& config, const Given& given) {
@@ -110,6 +126,7 @@ void check_combinations(const Config& config, const Given& given) {
   check_positions(config.model, config.data, given);
   check_data(config, given);
   check_training(config, given);
+  check_lora(config.model, given);
 }
 
 }  // namespace quaver::config

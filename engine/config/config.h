@@ -83,11 +83,6 @@ struct ParallelConfig {
   int zero = 1;
 };
 
-struct LoraConfig {
-  int64_t rank = 0;
-  double alpha = 16;
-};
-
 // A checked config, with every default resolved and every path absolute.
 struct Config {
   RunConfig run;
@@ -100,7 +95,6 @@ struct Config {
   PrecisionConfig precision;
   Recipe fp8;
   ParallelConfig parallel;
-  LoraConfig lora;
 };
 
 }  // namespace quaver

@@ -305,12 +305,22 @@ void add_fp8(Schema& s, Recipe& fp8) {
   add(s, "fp8.head", flag(fp8.head), "Runs the output head in FP8.");
 }
 
-void add_parallel_and_lora(Schema& s, ParallelConfig& parallel, LoraConfig& lora) {
+void add_parallel(Schema& s, ParallelConfig& parallel) {
   add(s, "parallel.tensor", whole(parallel.tensor, 1, 1024), "Ranks that share each layer.");
   add(s, "parallel.zero", whole(parallel.zero, 0, 3),
       "What data-parallel ranks shard: 1 optimizer state, 2 gradients too, 3 weights too.");
-  add(s, "lora.rank", whole(lora.rank, 0, kMostHidden), "The rank of the adapters; 0 is off.").fixed();
+}
+
+void add_lora(Schema& s, LoraSpec& lora, const LayerSpec& layer) {
+  add(s, "lora.rank", whole(lora.rank, 0, kMostLoraRank),
+      "The rank of the adapters, which alone are trained; 0 is off.").fixed();
   add(s, "lora.alpha", real(lora.alpha, kPositive), "An adapter's output is multiplied by `alpha` / `rank`.");
+  add(s, "lora.dropout", real(lora.dropout, kBelowOne), "On the input of the adapters.");
+  add(s, "lora.targets", texts(lora.targets), "The projections that get a pair: q, k, v, o, gate, up, down.")
+      .otherwise("all that the model has", [&] {
+        lora.targets.assign(kLoraTargets.begin(), kLoraTargets.end());
+        if (!layer.gated) std::erase(lora.targets, "gate");
+      }).only_with("`rank` above 0", [&] { return lora.rank > 0; }).fixed();
 }
 // clang-format on
 
@@ -362,7 +372,8 @@ Schema schema_of(Config& config) {
   add_optimizer(schema, config.optimizer, config.train);
   add_precision(schema, config.precision);
   add_fp8(schema, config.fp8);
-  add_parallel_and_lora(schema, config.parallel, config.lora);
+  add_parallel(schema, config.parallel);
+  add_lora(schema, config.model.lora, config.model.layer);
   return schema;
 }
 

@@ -103,6 +103,7 @@ class Generator {
   void load(const BatchLayout& layout, Purpose purpose) {
     learner_ = place_learner(config_, layout, purpose).learner;
     load_weights(*learner_, model_);
+    if (options_.merge_lora) learner_->model().fuse_adapters(learner_->device());
   }
 
   int32_t draw(std::span<const float> logits, int64_t index) const {

@@ -15,6 +15,7 @@ struct SamplingOptions {
   int64_t top_k = 0;       // 0 is off
   double top_p = 1;
   uint64_t seed = 1;
+  bool merge_lora = false;
 };
 
 // Picks a token from its logits, given a uniform `draw` in [0, 1).

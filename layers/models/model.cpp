@@ -5,8 +5,10 @@
 namespace quaver {
 
 Model::Model(const ModelSpec& spec, const BatchLayout& layout, const Recipe& recipe, int64_t head_chunk)
-    : spec_(spec), parameters_(spec.frozen), scales_(recipe) {
-  Builder builder{parameters_, scales_};
+    : spec_(spec),
+      parameters_(spec.lora.rank > 0 ? std::vector<std::string>{"*"} : spec.frozen),
+      scales_(recipe) {
+  Builder builder{.parameters = parameters_, .scales = scales_, .lora = spec.lora};
   const LayerSpec& layer = spec.layer;
   // A tied T5 divides its output by sqrt(hidden), which suits embeddings of unit deviation.
   const bool rescaled = spec.family == Family::t5 && spec.tied;
@@ -34,6 +36,7 @@ Model::Model(const ModelSpec& spec, const BatchLayout& layout, const Recipe& rec
   if (spec.tied) head.tied_weight = &tokens;
   head_.emplace(builder, head, head_chunk);
   unaligned_ = std::move(builder.unaligned);
+  adapters_ = std::move(builder.adapters);
 }
 
 void Model::allocate(Device& device, Precision precision, bool with_gradients) {
@@ -41,6 +44,14 @@ void Model::allocate(Device& device, Precision precision, bool with_gradients) {
   parameters_.allocate(device, precision, scales_, with_gradients);
   if (encoder_) encoder_->allocate(device, spec_);
   stack_->allocate(device, spec_);
+}
+
+void Model::fuse_adapters(Device& device) {
+  for (const std::shared_ptr<Adapter>& adapter : adapters_) adapter->fuse(device);
+}
+
+void Model::unfuse_adapters(Device& device) {
+  for (const std::shared_ptr<Adapter>& adapter : adapters_) adapter->unfuse(device);
 }
 
 Tensor Model::features(const Step& step, const DeviceBatch& batch, Saved& saved, KeyCache* cache) const {

@@ -28,6 +28,10 @@ class Model {
   // `batch` is the one that filled the cache.
   Tensor next_logits(const Step& step, const DeviceBatch& batch, KeyCache& cache, int32_t token) const;
 
+  // Of every LoRA pair; see Adapter.
+  void fuse_adapters(Device& device);
+  void unfuse_adapters(Device& device);
+
   ParameterStore& parameters() { return parameters_; }
   const ParameterStore& parameters() const { return parameters_; }
   ScaleTable& scales() { return scales_; }
@@ -55,6 +59,7 @@ class Model {
   std::optional<MaskedTransform> transform_;
   std::optional<Head> head_;
   std::vector<std::string> unaligned_;
+  std::vector<std::shared_ptr<Adapter>> adapters_;
 };
 
 }  // namespace quaver

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "layers/layer_spec.h"
+#include "layers/lora_spec.h"
 
 namespace quaver {
 
@@ -40,6 +41,7 @@ struct ModelSpec {
   std::vector<uint8_t> hidden_keys;
   // Shell patterns; a parameter whose name matches one is not trained.
   std::vector<std::string> frozen;
+  LoraSpec lora;  // if on, nothing else is trained
 };
 
 // What makes a family: its norms, positions, activation, biases and tying. T5 is v1.1; v1.0 is the

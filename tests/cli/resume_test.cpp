@@ -39,6 +39,7 @@ INSTANTIATE_TEST_SUITE_P(
         Variant{"gpt", {"model.drop_path=0.1"}}, Variant{"bert", {"model.family=bert"}},
         Variant{"t5", {"model.family=t5", "model.layers=1"}},
         Variant{"llama_current", {"model.family=llama", "model.kv_heads=1", "fp8.recipe=current"}},
+        Variant{"lora", {"model.family=llama", "lora.rank=4", "lora.dropout=0.1"}},
         Variant{"fp16", {"precision.dtype=fp16", "precision.loss_scale=1e7", "fp8.enabled=false"}},
         Variant{"rare_scale_updates",
                 {"fp8.interval=3", "precision.parameters=bf16", "optimizer.spike_factor=3"}}),

@@ -140,7 +140,7 @@ TEST(BadConfig, NamesTheOverride) {
 }
 
 TEST(BadConfig, WhatIsNotBuiltIsRefused) {
-  for (const std::string setting : {"parallel.tensor=2", "lora.rank=8", "model.from=gpt2"}) {
+  for (const std::string setting : {"parallel.tensor=2", "model.from=gpt2"}) {
     EXPECT_THAT(error_of("", {setting}), HasSubstr("not supported yet"));
   }
 }

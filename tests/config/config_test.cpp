@@ -68,7 +68,7 @@ lora: {rank: 0, alpha: 32}
   EXPECT_EQ(config.fp8.scale_rule, ScaleRule::pow2);
   EXPECT_THAT(config.fp8.keep_wide, ElementsAre(false, false, true));
   EXPECT_EQ(config.parallel.zero, 2);
-  EXPECT_EQ(config.lora.alpha, 32);
+  EXPECT_EQ(config.model.lora.alpha, 32);
 }
 
 TEST(Config, FamiliesBringTheirDefaults) {

@@ -38,6 +38,8 @@ void add_generate(CLI::App& program) {
   command.option("--top-p", sampling.top_p, "Draw from the fewest tokens that have this much probability", 0,
                  1);
   command.option("--seed", arguments->seed, "The seed of the draws", 0);
+  command.flag("--merge-lora", sampling.merge_lora,
+               "Fold LoRA adapters into the weights first: faster, but rounded differently");
   command.overrides(arguments->overrides);
   command.flag("--json", arguments->json, "Print the text in one JSON object");
   command.on_run([arguments] { run(*arguments); });

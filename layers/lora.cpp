@@ -1,0 +1,156 @@
+#include "layers/lora.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/error.h"
+#include "core/parallel.h"
+
+namespace quaver {
+namespace {
+
+// "layers.0.attention.q", from "layers.0.attention.q.weight".
+std::string projection_of(const Part& part) { return part.name.substr(0, part.name.rfind('.')); }
+
+GemmInput transposed(const Tensor& matrix) { return {.data = matrix, .transposed = true}; }
+
+}  // namespace
+
+void add_low_rank(std::span<float> weight, std::span<const float> a, std::span<const float> b, int64_t rank,
+                  float scale) {
+  const int64_t cols = std::ssize(a) / rank;
+  parallel_for(std::ssize(b) / rank, 64, [&](int64_t first, int64_t last) {
+    for (int64_t row = first; row < last; ++row) {
+      std::vector<float> product(cols);
+      for (int64_t k = 0; k < rank; ++k) {
+        const float factor = b[row * rank + k];
+        for (int64_t col = 0; col < cols; ++col) product[col] += factor * a[k * cols + col];
+      }
+      for (int64_t col = 0; col < cols; ++col) weight[row * cols + col] += scale * product[col];
+    }
+  });
+}
+
+std::vector<Part> Adapter::targets_in(const Parameter& weight, const LoraSpec& spec) {
+  std::vector<Part> parts = weight.parts;
+  std::erase_if(parts, [&](const Part& part) {
+    return spec.rank == 0 || std::ranges::count(spec.targets, lora_target_of(projection_of(part))) == 0;
+  });
+  return parts;
+}
+
+Adapter::Adapter(ParameterStore& parameters, const std::string& name, Parameter& weight, const LoraSpec& spec)
+    : weight_(&weight),
+      targets_(targets_in(weight, spec)),
+      rank_(spec.rank),
+      scale_(spec.scale()),
+      // A site from the builder would shift those of the base model.
+      dropout_{.rate = spec.dropout, .site = static_cast<uint32_t>(key_for(0, name))} {
+  // That of PEFT's uniform draw within 1 / sqrt(inputs).
+  const float deviation = 1 / std::sqrt(3 * static_cast<float>(weight.cols));
+  std::vector<Part> a_parts;
+  std::vector<Part> b_parts;
+  for (const Part& target : targets_) {
+    a_parts.push_back({projection_of(target) + kLoraA, rank_, deviation});
+    b_parts.push_back({projection_of(target) + kLoraB, target.size});
+  }
+  a_ = &parameters.add_matrix(name + kLoraA, a_parts, weight.cols);
+  b_ = &parameters.add_matrix(name + kLoraB, b_parts, rank_);
+  for (Parameter* matrix : {a_, b_}) matrix->trainable = matrix->forms.wide = true;
+}
+
+// stream + dropout(x), through a norm that does not normalise, in pieces no wider than a norm may be.
+Tensor Adapter::dropped(const Step& step, const Tensor& x, const Tensor& stream) const {
+  Dropout dropout = dropout_.over(step, x.rows);
+  if (!dropout.active()) return x;
+  Tensor sum = step.new_tensor(x.rows, x.cols);
+  const Tensor stats = step.device.allocate(DType::f32, x.rows, 2);
+  for (int64_t first = 0; first < x.cols; first += kWidestNorm, ++dropout.site) {
+    const auto piece = [&](const Tensor& whole) {
+      return whole.col_range(first, std::min(kWidestNorm, x.cols - first));
+    };
+    step.run(AddNorm{.norm = {.kind = NormKind::none, .branch_dropout = dropout},
+                     .stream = piece(stream),
+                     .branch = piece(x),
+                     .sum = piece(sum),
+                     .stats = stats});
+  }
+  return sum;
+}
+
+Tensor Adapter::scaled(const Step& step, const Tensor& x) const {
+  if (scale_ == 1) return x;
+  Tensor y = step.new_tensor(x.rows, x.cols);
+  step.run(AddNorm{.norm = {.kind = NormKind::none, .output_scale = scale_},
+                   .stream = x,
+                   .stats = step.device.allocate(DType::f32, x.rows, 2),
+                   .y = {.wide = y}});
+  return y;
+}
+
+Tensor Adapter::reduced(const Step& step, const Tensor& x) const {
+  const Tensor product = step.new_tensor(x.rows, a_->rows);
+  step.run(Gemm{.a = {x}, .b = {values_of(a_)}, .out = product});
+  return scaled(step, product);
+}
+
+void Adapter::forward(const Step& step, const Tensor& x, const Tensor& y) const {
+  if (fused() && step.training()) throw Error("{} cannot train while its adapter is fused", weight_->name);
+  if (fused()) return;
+  const Tensor low = reduced(step, dropped(step, x));
+  for (std::size_t i = 0; i < targets_.size(); ++i) {
+    step.run(Gemm{.a = {low.col_range(a_->parts[i].first, rank_)},
+                  .b = {b_->slice(values_of(b_), b_->parts[i])},
+                  .out = y.col_range(targets_[i].first, targets_[i].size),
+                  .accumulate = true});
+  }
+}
+
+void Adapter::backward(const Step& step, const Tensor& dy, const Tensor& x, const Tensor& dx) const {
+  const Tensor input = dropped(step, x);
+  const Tensor low = reduced(step, input);
+  const Tensor dlow = step.new_tensor(low.rows, low.cols);
+  for (std::size_t i = 0; i < targets_.size(); ++i) {
+    const Tensor dpart = dy.col_range(targets_[i].first, targets_[i].size);
+    const int64_t first = a_->parts[i].first;
+    step.run(Gemm{.a = transposed(dpart),
+                  .b = transposed(low.col_range(first, rank_)),
+                  .out = b_->slice(b_->grad, b_->parts[i]),
+                  .accumulate = true});
+    step.run(Gemm{.a = {dpart},
+                  .b = transposed(b_->slice(values_of(b_), b_->parts[i])),
+                  .out = dlow.col_range(first, rank_)});
+  }
+  const Tensor dproduct = scaled(step, dlow);
+  step.run(Gemm{.a = transposed(dproduct), .b = transposed(input), .out = a_->grad, .accumulate = true});
+  const bool direct = dropout_.rate == 0;
+  const Tensor dinput = direct ? dx : input;  // which is a copy, and not needed again
+  step.run(Gemm{.a = {dproduct}, .b = transposed(values_of(a_)), .out = dinput, .accumulate = direct});
+  if (!direct) step.run(Cast{dropped(step, dinput, dx), {.wide = dx}});
+}
+
+void Adapter::fuse(Device& device) {
+  if (fused()) throw Error("the adapter of {} is fused already", weight_->name);
+  base_ = device.fetch<std::byte>(weight_->master);
+  for (std::size_t i = 0; i < targets_.size(); ++i) {
+    const Tensor rows = weight_->slice(weight_->master, targets_[i]);
+    std::vector<float> values = device.read_floats(rows);
+    add_low_rank(values, device.read_floats(a_->slice(a_->master, a_->parts[i])),
+                 device.read_floats(b_->slice(b_->master, b_->parts[i])), rank_, scale_);
+    device.write_floats(rows, values);
+  }
+  recast(device);
+}
+
+void Adapter::unfuse(Device& device) {
+  if (!fused()) throw Error("the adapter of {} is not fused", weight_->name);
+  device.upload(weight_->master, std::exchange(base_, {}).data());
+  recast(device);
+}
+
+void Adapter::recast(Device& device) {
+  weight_->compute.forget_amax(device);
+  weight_->compute.fill_from(device, weight_->master);
+}
+
+}  // namespace quaver

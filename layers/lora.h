@@ -1,0 +1,54 @@
+#pragma once
+
+#include <span>
+
+#include "layers/step.h"
+
+namespace quaver {
+
+// What follows a projection's name in those of its pair: "layers.0.attention.q.lora_a".
+constexpr const char* kLoraA = ".lora_a";
+constexpr const char* kLoraB = ".lora_b";
+
+// Adds scale * B A to `weight`, in FP32. They are [out, in], [rank, in] and [out, rank].
+void add_low_rank(std::span<float> weight, std::span<const float> a, std::span<const float> b, int64_t rank,
+                  float scale);
+
+// The LoRA pairs of one frozen weight: for each part that is a target, y += scale * (dropout(x) A^T) B^T.
+// The As lie one below the other, so that one GEMM reads x for all of them. Nothing here is FP8.
+class Adapter {
+ public:
+  // The parts of `weight` that `spec` names.
+  static std::vector<Part> targets_in(const Parameter& weight, const LoraSpec& spec);
+
+  Adapter(ParameterStore& parameters, const std::string& name, Parameter& weight, const LoraSpec& spec);
+
+  // Adds to `y`, the weight's product.
+  void forward(const Step& step, const Tensor& x, const Tensor& y) const;
+  // Adds to the pairs' gradients and to `dx`.
+  void backward(const Step& step, const Tensor& dy, const Tensor& x, const Tensor& dx) const;
+
+  // Folds the pairs into the weight, which then serves alone, for evaluation only. The base weight waits
+  // in host memory, so that `unfuse` brings back its very bits.
+  void fuse(Device& device);
+  void unfuse(Device& device);
+
+ private:
+  bool fused() const { return !base_.empty(); }
+  Tensor dropped(const Step& step, const Tensor& x, const Tensor& stream = {}) const;
+  Tensor scaled(const Step& step, const Tensor& x) const;
+  // [N, targets * rank]
+  Tensor reduced(const Step& step, const Tensor& x) const;
+  void recast(Device& device);
+
+  Parameter* weight_;
+  std::vector<Part> targets_;
+  int64_t rank_;
+  float scale_;
+  DropoutSite dropout_;
+  Parameter* a_;
+  Parameter* b_;
+  std::vector<std::byte> base_;
+};
+
+}  // namespace quaver

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <array>
+#include <string>
+#include <vector>
+
+#include "core/portable.h"
+
+namespace quaver {
+
+// The projections of a layer. T5's cross attention has a q, k, v and o too.
+inline constexpr std::array kLoraTargets = {"q", "k", "v", "o", "gate", "up", "down"};
+// The three pairs of QKV are one matrix, which must fit the widest norm.
+constexpr int64_t kMostLoraRank = 2048;
+
+struct LoraSpec {
+  int64_t rank = 0;  // 0 is off
+  double alpha = 16;
+  float dropout = 0;
+  std::vector<std::string> targets;  // among kLoraTargets
+
+  float scale() const { return static_cast<float>(alpha / static_cast<double>(rank)); }
+};
+
+// "o", for "layers.0.attention.out".
+inline std::string lora_target_of(const std::string& projection) {
+  const std::string last = projection.substr(projection.rfind('.') + 1);
+  return last == "out" ? "o" : last;
+}
+
+}  // namespace quaver
