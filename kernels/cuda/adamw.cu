@@ -105,13 +105,12 @@ __global__ void advance_scales_kernel(const __grid_constant__ Updates all) {
 }
 
 __global__ void __launch_bounds__(kTileThreads, 2) adamw_kernel(const __grid_constant__ Updates all) {
-  __shared__ TransposeStage stage;
   int index = 0;
   for (int step = 64; step > 0; step /= 2) {
     if (index + step < all.count && all.first_tile[index + step] <= blockIdx.x) index += step;
   }
   const Update& update = all.updates[index];
-  produce_own_tile(update, update.target, stage, blockIdx.x - all.first_tile[index]);
+  produce_tile(update, update.target, blockIdx.x - all.first_tile[index]);
 }
 
 }  // namespace

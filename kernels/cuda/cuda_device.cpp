@@ -95,13 +95,18 @@ class CudaDevice final : public Device {
           if constexpr (requires { gemms_.run(launch, concrete); }) {
             gemms_.run(launch, concrete);
           } else if constexpr (requires { attention_.try_run(launch, concrete); }) {
+            if constexpr (requires { try_fast_attention(launch, concrete); }) {
+              if (try_fast_attention(launch, concrete)) return;
+            }
             if (!attention_.try_run(launch, concrete)) run_plain_attention(launch, concrete);
           } else {
             cuda::run(launch, concrete);
           }
-          if (const cudaError_t status = cudaGetLastError()) check(status, concrete.label().c_str());
         },
         op);
+    if (const cudaError_t status = cudaGetLastError()) {
+      check(status, std::visit([](const auto& concrete) { return concrete.label(); }, op).c_str());
+    }
   }
 
   Timestamp timestamp() override {

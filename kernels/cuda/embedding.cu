@@ -51,21 +51,37 @@ __global__ void embed_kernel(const __grid_constant__ Tables in, View out, int ro
   Access::store(out, at.row, at.col, sum);
 }
 
-template <typename Access>
-__global__ void scatter_atomically_kernel(View dout, int rows, Table grad) {
-  const Place at(dout.cols);
-  if (at.row >= rows) return;
-  Values v;
-  Access::unpack(Access::load(dout, at.row, at.col), v);
-  float* target = grad.view.at<float>(grad.row_for(at.row), at.col);
-  if (grad.view.packed) {
+__device__ void add_atomically(const View& table, int row, int col, Values& v) {
+  float* target = table.at<float>(row, col);
+  if (table.packed) {
     atomicAdd(reinterpret_cast<float4*>(target), float4{v[0], v[1], v[2], v[3]});
     atomicAdd(reinterpret_cast<float4*>(target) + 1, float4{v[4], v[5], v[6], v[7]});
     return;
   }
 #pragma unroll
   for (int i = 0; i < kRun; ++i) {
-    if (at.col + i < dout.cols) atomicAdd(target + i, v[i]);
+    if (col + i < table.cols) atomicAdd(target + i, v[i]);
+  }
+}
+
+// A thread takes consecutive rows, and sums neighbours with one id itself: token types are long runs, and
+// atomics on one address take turns.
+constexpr int kScatterRows = 32;
+
+template <typename Access>
+__global__ void scatter_atomically_kernel(View dout, int rows, Table grad) {
+  const Place at(dout.cols);
+  const int end = min(rows, (at.row + 1) * kScatterRows);
+  Values sum = {};
+  for (int row = at.row * kScatterRows; row < end; ++row) {
+    Values values;
+    Access::unpack(Access::load(dout, row, at.col), values);
+#pragma unroll
+    for (int i = 0; i < kRun; ++i) sum[i] += values[i];
+    if (row + 1 < end && grad.ids[row + 1] == grad.ids[row]) continue;
+    add_atomically(grad.view, grad.ids[row], at.col, sum);
+#pragma unroll
+    for (float& value : sum) value = 0;
   }
 }
 
@@ -124,8 +140,8 @@ void run(const Launch& launch, const EmbedGrad& op) {
   }
   with_access({op.dout}, [&]<typename Access>(Access) {
     const auto kernel = op.grad.ids ? scatter_atomically_kernel<Access> : sum_periods_kernel<Access>;
-    kernel<<<blocks_over(op.grad.ids ? rows : grad.period, op.dout.cols), kThreads, 0, launch.stream>>>(
-        op.dout, rows, grad);
+    kernel<<<blocks_over(op.grad.ids ? ceil_div(rows, kScatterRows) : grad.period, op.dout.cols), kThreads, 0,
+             launch.stream>>>(op.dout, rows, grad);
   });
 }
 

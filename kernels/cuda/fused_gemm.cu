@@ -1,97 +1,205 @@
-#include "kernels/cuda/activation.cuh"
 #include "kernels/cuda/fused_gemm.cuh"
 #include "kernels/cuda/fused_gemm.h"
+#include "kernels/cuda/gates.cuh"
 #include "kernels/cuda/ops.h"
 #include "kernels/cuda/softmax.cuh"
 
+// An epilogue has only two warps on each scheduler, so branches cost it dearly. Those of the activations
+// are compiled for one kind and one type, and for whole tiles alone.
 namespace quaver::cuda::fused {
 namespace {
 
-// Calls `body(first column, its offset in the tile)` for each half that holds part of the target.
-template <typename Body>
-__device__ void for_each_half(const Tile& tile, const TileTarget& target, Body body) {
+struct ActivationArguments {
+  TileTarget target;
+  View x;  // what the gradient reads
+  View bias;
+};
+
+// A thread's way through a tile: four passes, each over a band of rows in one run of columns.
+template <DType kType, int kParts>
+class PassWriter {
+ public:
+  __device__ PassWriter(const TileTarget& target, const Team& team)
+      : target_(target), team_(team), scale_(target.sink.slot->scale) {}
+
+  __device__ uint32_t top(int pass) const {
+    return (pass % 2 * kPassBands + static_cast<uint32_t>(team_.thread) / kTileRuns) * kBand;
+  }
+  __device__ uint32_t col(int pass) const {
+    return pass / 2 * kTile + static_cast<uint32_t>(team_.thread) % kTileRuns * kRun;
+  }
+
+  __device__ void begin(const Tile& tile, int pass) {
+    out_ = target_.sink.rows.at<uint8_t>(tile.row() + top(pass), tile.col + col(pass));
+  }
+
+  __device__ void write(int r, int part, Values& values) {
+    codes_[part][r] = quantize_run<kType == DType::e5m2>(values, scale_, amax_);
+    *reinterpret_cast<uint2*>(out_ + (r * static_cast<int>(target_.sink.rows.stride) + part * target_.cols)) =
+        codes_[part][r];
+  }
+
+  // The wait for the last flush comes as late as it can, when it is usually over.
+  __device__ void end(const Tile& tile, int pass) const {
+    if (kParts == 2 || pass % 2 == 0) team_.sync();
+    stage_pass(team_, pass % 2 * kPassBands, codes_);
+    if (kParts == 1 && pass % 2 == 0) return;
+    team_.sync();
+    flush_stage<kParts>(team_, target_, tile.row_tile, tile.col + pass / 2 * kTile, pass % 2 * kPassBands);
+  }
+
+  __device__ void finish() const {
+    if (target_.sink.record_amax) raise_amax(&target_.sink.slot->amax, amax_);
+  }
+
+ private:
+  const TileTarget& target_;
+  const Team& team_;
+  float scale_;
+  float amax_ = 0;
+  uint8_t* out_ = nullptr;
+  uint2 codes_[kParts][kBand];
+};
+
+template <Activation kKind, bool kGated>
+class ActivateEpilogue {
+ public:
+  using Arguments = ActivationArguments;
+  static constexpr bool kStoresProduct = true;
+
+  __device__ ActivateEpilogue(const Arguments& args, const Team& team, const Tile& /*first*/)
+      : args_(args), writer_(args.target, team) {}
+
+  __device__ void run(const Tile& tile, const Tile& /*next*/) {
 #pragma unroll 1
-  for (int offset = 0; offset < 2 * kTile && tile.col + offset < target.cols; offset += kTile)
-    body(tile.col + offset, offset);
-}
-
-template <bool kGated>
-constexpr ActivationFeatures kFeatures{.gated = kGated, .bias = !kGated, .dropout = false};
-
-template <bool kGated>
-struct ActivateEpilogue : EpilogueBase {
-  static constexpr bool kPairedHalves = kGated;
-  using Producer = ActivationForward<Bf16, kFeatures<kGated>>;
-  Producer producer;
-
-  __device__ void run(const auto& team, const Tile& tile, SinkWriter<Bf16>& writer) const {
-    const auto load = [&](int row, int col) {
-      typename Producer::Loaded loaded;
-      loaded.x[0] = tile.load(row, col - tile.col);
-      if (kGated) loaded.x[kGated] = tile.load(row, col - tile.col + kTile);
-      return loaded;
-    };
-    if (kGated) return produce_tile(producer, team, target, writer, tile.row_tile, tile.col, load);
-    for_each_half(tile, target, [&](int col, int) {
-      produce_tile(producer, team, target, writer, tile.row_tile, col, load);
-    });
-  }
-};
-
-template <bool kGated>
-struct ActivateGradEpilogue : EpilogueBase {
-  static constexpr bool kStoresProduct = false;
-  using Inner = ActivationBackward<Bf16, kFeatures<kGated>>;
-
-  // It reads dy only when it computes, to leave the registers to loads that take longer.
-  struct Producer : ProducerBase<Bf16> {
-    static constexpr int kParts = Inner::kParts;
-    static constexpr bool kColumnSums = Inner::kColumnSums;
-    static constexpr int kRowsInFlight = kGated ? 2 : kBand;
-    using Loaded = Inner::Loaded;
-    const Inner& inner;
-    const Tile& tile;
-
-    __device__ auto column(int col) const { return inner.column(col); }
-    __device__ void compute(const Inner::Column& column, Loaded loaded, int row, int col,
-                            Values (&dz)[kParts]) const {
-      loaded.dy = tile.load(row, col - tile.col);
-      inner.compute(column, loaded, row, col, dz);
+    for (int pass = 0; pass < (kGated ? 2 : 4); ++pass) {
+      Values other;  // the gate's other factor, or else the bias
+      if (!kGated) load_vector<Bf16>(args_.bias, tile.col + writer_.col(pass), other);
+      writer_.begin(tile, pass);
+      uint4 loaded[kBand][2];
+#pragma unroll
+      for (int r = 0; r < kBand; ++r) {
+        loaded[r][0] = tile.load(writer_.top(pass) + r, writer_.col(pass));
+        if (kGated) loaded[r][1] = tile.load(writer_.top(pass) + r, writer_.col(pass) + kTile);
+      }
+#pragma unroll
+      for (int r = 0; r < kBand; ++r) {
+        Values z;
+        Bf16::unpack(loaded[r][0], z);
+        if (kGated) Bf16::unpack(loaded[r][1], other);
+#pragma unroll
+        for (int i = 0; i < kRun; ++i)
+          z[i] = kGated ? activate<kKind, true>(z[i]).value * other[i]
+                        : activate<kKind, true>(z[i] + other[i]).value;
+        writer_.write(r, 0, z);
+      }
+      writer_.end(tile, pass);
     }
-  };
-  Inner inner;
-
-  __device__ void prefetch(const Args& args, const Tile& tile) const {
-    tile.for_each_box(args, [&](int col, int) {
-      prefetch_box(args.wide, tile.row(), col);
-      if (kGated) prefetch_box(args.wide, tile.row(), target.cols + col);
-    });
   }
 
-  __device__ void run(const auto& team, const Tile& tile, SinkWriter<Bf16>& writer) const {
-    for_each_half(tile, target, [&](int first_col, int) {
-      produce_tile(Producer{{}, inner, tile}, team, target, writer, tile.row_tile, first_col,
-                   [&](int row, int col) { return inner.load_x(row, col); });
-    });
-  }
+  __device__ void finish() const { writer_.finish(); }
+
+ private:
+  const Arguments& args_;
+  PassWriter<DType::e4m3, 1> writer_;
 };
 
-// Leaves each row's softmax denominator over each 128 columns; `target.cols` is the vocabulary.
-struct SoftmaxEpilogue : EpilogueBase {
-  float2* partial_sums;  // [column tiles of 128, rows]
+// Each row of x is requested a whole pass before it is used, which covers the latency of memory.
+template <Activation kKind, bool kGated, DType kType>
+class ActivateGradEpilogue {
+ public:
+  using Arguments = ActivationArguments;
+  static constexpr bool kStoresProduct = false;
+
+  __device__ ActivateGradEpilogue(const Arguments& args, const Team& team, const Tile& first)
+      : args_(args), team_(team), writer_(args.target, team) {
+#pragma unroll
+    for (int r = 0; r < kBand; ++r) request(source(first, 0), r);
+  }
+
+  __device__ void run(const Tile& tile, const Tile& next) {
+    Values sums[1] = {};
+#pragma unroll 1
+    for (int pass = 0; pass < 4; ++pass) {
+      const uint16_t* upcoming = source(pass < 3 ? tile : next, (pass + 1) % 4);
+      Values other;  // the gate's other factor, or else the bias
+      if (!kGated) load_vector<Bf16>(args_.bias, tile.col + writer_.col(pass), other);
+      writer_.begin(tile, pass);
+#pragma unroll
+      for (int r = 0; r < kBand; ++r) {
+        Values z, grad;
+        Bf16::unpack(tile.load(writer_.top(pass) + r, writer_.col(pass)), grad);
+        Bf16::unpack(x_[r][0], z);
+        if (kGated) Bf16::unpack(x_[r][kParts - 1], other);
+        request(upcoming, r);
+#pragma unroll
+        for (int i = 0; i < kRun; ++i) {
+          const Activated f = activate<kKind, true>(kGated ? z[i] : z[i] + other[i]);
+          z[i] = grad[i] * f.slope * (kGated ? other[i] : 1);
+          grad[i] *= f.value;
+          sums[0][i] += z[i];
+        }
+        writer_.write(r, 0, z);
+        if (kGated) writer_.write(r, kParts - 1, grad);
+      }
+      writer_.end(tile, pass);
+      if (kGated || pass % 2 == 0 || args_.target.partials == nullptr) continue;
+      team_.sync();
+      write_column_sums(team_, args_.target, sums, tile.row_tile, tile.col + pass / 2 * kTile);
+#pragma unroll
+      for (float& sum : sums[0]) sum = 0;
+    }
+  }
+
+  __device__ void finish() const { writer_.finish(); }
+
+ private:
+  static constexpr int kParts = kGated ? 2 : 1;
+
+  __device__ const uint16_t* source(Tile tile, int pass) const {
+    return args_.x.at<uint16_t>(tile.row() + writer_.top(pass), tile.col + writer_.col(pass));
+  }
+
+  __device__ void request(const uint16_t* band, int r) {
+#pragma unroll
+    for (int part = 0; part < kParts; ++part) {
+      x_[r][part] = __ldcs(reinterpret_cast<const uint4*>(
+          band + (r * static_cast<int>(args_.x.stride) + part * args_.target.cols)));
+    }
+  }
+
+  const Arguments& args_;
+  const Team& team_;
+  PassWriter<kType, kParts> writer_;
+  uint4 x_[kBand][kParts];
+};
+
+// Leaves each row's softmax denominator over each 128 columns.
+class SoftmaxEpilogue {
+ public:
+  struct Arguments {
+    float2* partial_sums;  // [column tiles of 128, rows]
+    int rows;
+    int vocab;
+  };
+  static constexpr bool kStoresProduct = true;
+
+  __device__ SoftmaxEpilogue(const Arguments& args, const Team& team, const Tile& /*first*/)
+      : args_(args), team_(team) {}
 
   // A thread takes one row of one half, 32 columns at a time.
-  __device__ void run(const auto& team, const Tile& tile, SinkWriter<Bf16>& /*writer*/) const {
-    const int row = tile.row() + team.thread % kTile;
-    const int offset = team.thread / kTile * kTile;
-    const int valid = target.cols - tile.col - offset;
-    if (row >= target.rows || valid <= 0) return;
+  __device__ void run(const Tile& tile, const Tile& /*next*/) const {
+    const int row = tile.row() + team_.thread % kTile;
+    const int offset = team_.thread / kTile * kTile;
+    const int valid = args_.vocab - tile.col - offset;
+    if (row >= args_.rows || valid <= 0) return;
     SoftmaxSum total;
 #pragma unroll 1
     for (int first = 0; first < kTile; first += 4 * kRun) {
       Values logits[4];
 #pragma unroll
-      for (int i = 0; i < 4; ++i) Bf16::unpack(tile.load(row, offset + first + i * kRun), logits[i]);
+      for (int i = 0; i < 4; ++i)
+        Bf16::unpack(tile.load(team_.thread % kTile, offset + first + i * kRun), logits[i]);
       if (valid < kTile) {
 #pragma unroll
         for (int i = 0; i < 4 * kRun; ++i) {
@@ -107,8 +215,14 @@ struct SoftmaxEpilogue : EpilogueBase {
         sums[i % 4] += power_of_two(logits[i / kRun][i % kRun] * kLog2E - largest * kLog2E);
       total = {largest, sums[0] + sums[1] + sums[2] + sums[3]};
     }
-    partial_sums[int64_t{(tile.col + offset) / kTile} * target.rows + row] = {total.largest, total.sum};
+    args_.partial_sums[int64_t{(tile.col + offset) / kTile} * args_.rows + row] = {total.largest, total.sum};
   }
+
+  __device__ void finish() const {}
+
+ private:
+  const Arguments& args_;
+  const Team& team_;
 };
 
 bool is_packed_bf16(const Tensor& tensor) {
@@ -120,17 +234,32 @@ bool takes_product(const Gemm& op) {
          !op.accumulate && !op.bias && is_packed_bf16(op.out);
 }
 
-template <typename Op>
-bool takes_activation(const Gemm& gemm, const Op& op, const CastOut& out) {
-  return takes_product(gemm) && op.x.rows == gemm.out.rows && !op.dropout.active() &&
-         !(op.gated && (op.bias || out.column_sums)) && is_packed_bf16(op.x) && is_packed_bf16(op.bias) &&
-         is_packed_bf16(out.wide);
+// The pairings that the model families use.
+constexpr bool is_compiled(Activation kind, bool gated) {
+  return gated ? kind == Activation::silu || kind == Activation::gelu_tanh : kind != Activation::silu;
 }
 
-template <typename Epilogue>
-void start_for_type(const Launch& launch, const Gemm& op, const Tensor& wide, const Epilogue& epilogue) {
-  op.a.data.dtype == DType::e4m3 ? start<DType::e4m3>(launch, op, wide, epilogue)
-                                 : start<DType::e5m2>(launch, op, wide, epilogue);
+template <typename Op>
+bool takes_activation(const Gemm& gemm, const Op& op, const CastOut& out) {
+  const bool whole_tiles =
+      gemm.out.rows % (2 * kTile) == 0 && gemm.out.cols % (2 * kTile) == 0 && op.x.rows == gemm.out.rows;
+  const bool fp8_alone = out.rows && out.columns && !out.wide && out.rows.dtype == gemm.a.data.dtype;
+  return takes_product(gemm) && whole_tiles && fp8_alone && is_compiled(op.kind, op.gated) &&
+         !op.dropout.active() && !(op.gated && (op.bias || out.column_sums)) && is_packed_bf16(op.x) &&
+         is_packed_bf16(op.bias);
+}
+
+// Calls `body<kind, gated>()`.
+template <typename Body>
+void with_compiled(Activation kind, bool gated, Body body) {
+  with_activation(kind, [&]<typename Kind>(Kind) {
+    if constexpr (is_compiled(Kind::value, true)) {
+      if (gated) body.template operator()<Kind::value, true>();
+    }
+    if constexpr (is_compiled(Kind::value, false)) {
+      if (!gated) body.template operator()<Kind::value, false>();
+    }
+  });
 }
 
 }  // namespace
@@ -138,37 +267,36 @@ void start_for_type(const Launch& launch, const Gemm& op, const Tensor& wide, co
 bool takes(const GemmActivate& op) {
   return takes_activation(op.gemm, op.activate, op.activate.y) && op.gemm.a.data.dtype == DType::e4m3;
 }
-
 bool takes(const GemmActivateGrad& op) { return takes_activation(op.gemm, op.activate, op.activate.dx); }
-
 bool takes(const GemmCrossEntropy& op) {
   return takes_product(op.gemm) && op.gemm.a.data.dtype == DType::e4m3;
 }
 
 void run(const Launch& launch, const GemmActivate& op) {
-  const auto in = ActivationInput::of(op.activate);
-  const TileTarget target(launch, op.activate.y, op.gemm.out.rows, in.x[0].cols);
-  if (op.activate.gated)
-    return start<DType::e4m3>(launch, op.gemm, op.gemm.out, ActivateEpilogue<true>{{target}, {{{}, in}}});
-  start<DType::e4m3>(launch, op.gemm, op.gemm.out, ActivateEpilogue<false>{{target}, {{{}, in}}});
+  const Activate& rest = op.activate;
+  const ActivationArguments args{{launch, rest.y, rest.y.rows.rows, rest.y.rows.cols}, rest.x, rest.bias};
+  with_compiled(rest.kind, rest.gated, [&]<Activation kKind, bool kGated>() {
+    start<DType::e4m3, ActivateEpilogue<kKind, kGated>>(launch, op.gemm, args, kGated);
+  });
 }
 
 void run(const Launch& launch, const GemmActivateGrad& op) {
-  const auto in = ActivationInput::of(op.activate);
-  const TileTarget target(launch, op.activate.dx, op.gemm.out.rows, op.gemm.out.cols);
-  if (op.activate.gated) {
-    start_for_type(launch, op.gemm, op.activate.x, ActivateGradEpilogue<true>{{target}, {{{}, in}}});
-  } else {
-    start_for_type(launch, op.gemm, op.activate.x, ActivateGradEpilogue<false>{{target}, {{{}, in}}});
-  }
-  target.add_column_sums(launch, op.activate.dx);
+  const ActivateGrad& rest = op.activate;
+  const ActivationArguments args{{launch, rest.dx, rest.dy.rows, rest.dy.cols}, rest.x, rest.bias};
+  with_compiled(rest.kind, rest.gated, [&]<Activation kKind, bool kGated>() {
+    if (args.target.sink.e5m2)
+      return start<DType::e5m2, ActivateGradEpilogue<kKind, kGated, DType::e5m2>>(launch, op.gemm, args);
+    start<DType::e4m3, ActivateGradEpilogue<kKind, kGated, DType::e4m3>>(launch, op.gemm, args);
+  });
+  args.target.add_column_sums(launch, rest.dx);
 }
 
 void run(const Launch& launch, const GemmCrossEntropy& op) {
   auto* partial_sums = launch.scratch.as<float2>();
-  const TileTarget target(launch, {}, op.gemm.out.rows, op.loss.vocab);
-  start<DType::e4m3>(launch, op.gemm, op.gemm.out, SoftmaxEpilogue{{target}, partial_sums});
-  finish_cross_entropy(launch, op.loss, partial_sums, static_cast<int>(ceil_div(op.loss.vocab, kTile)));
+  const auto vocab = static_cast<int>(op.loss.vocab);
+  start<DType::e4m3, SoftmaxEpilogue>(launch, op.gemm,
+                                      {partial_sums, static_cast<int>(op.gemm.out.rows), vocab});
+  finish_cross_entropy(launch, op.loss, partial_sums, static_cast<int>(ceil_div(vocab, kTile)));
 }
 
 }  // namespace quaver::cuda::fused

@@ -41,8 +41,7 @@ struct Shared {
 };
 
 struct Args {
-  CUtensorMap a, b;
-  CUtensorMap wide;  // the BF16 matrix that the epilogue writes or prefetches
+  CUtensorMap a, b, out;
   const ScaleSlot* a_scale;
   const ScaleSlot* b_scale;
   int row_pairs, col_tiles, depth_steps;
@@ -62,23 +61,17 @@ struct Tile {
 
   __device__ int row() const { return row_tile * kTile; }
 
-  // A run of the product, by its row in the matrix and its column in the tile.
-  __device__ uint4 load(int matrix_row, int tile_col) const {
-    return load_shared(product + tile_col / kBoxCols * kBoxBytes +
-                       swizzled(matrix_row % kTile, tile_col / kRun % 8));
-  }
-
-  // Calls `body(first column, offset in the product)` for the tile's four boxes.
-  template <typename Body>
-  __device__ void for_each_box(const Args& args, Body body) const {
-#pragma unroll
-    for (int box = 0; box < 4; ++box)
-      body(col + box / 2 * args.half_offset + box % 2 * kBoxCols, box * kBoxBytes);
+  // A run of the product, by its row and column in the tile.
+  __device__ uint4 load(uint32_t tile_row, uint32_t tile_col) const {
+    return load_shared(product + tile_col / kBoxCols * kBoxBytes + swizzled(tile_row, tile_col / kRun % 8));
   }
 
   __device__ void store(const Args& args) const {
-    for_each_box(args,
-                 [&](int box_col, int offset) { store_box(args.wide, row(), box_col, product + offset); });
+#pragma unroll
+    for (int box = 0; box < 4; ++box) {
+      store_box(args.out, row(), col + box / 2 * args.half_offset + box % 2 * kBoxCols,
+                product + box * kBoxBytes);
+    }
   }
 };
 
@@ -175,34 +168,38 @@ __device__ void multiply_tiles(const Args& args, Shared& shared, int warp) {
   }
 }
 
+struct TeamSync {
+  __device__ void operator()() const { sync_threads(1, kTileThreads); }
+};
+using Team = TileTeam<TeamSync>;
+
+// An epilogue is the state of one thread of the team:
+//   Epilogue(arguments, team, first tile); run(tile, next tile); finish().
 template <typename Epilogue>
-__device__ void finish_tiles(const Args& args, const Epilogue& epilogue, Shared& shared) {
-  const auto sync = [] { sync_threads(1, kTileThreads); };
-  const TileTeam<decltype(sync)> team{static_cast<int>(threadIdx.x) - 2 * kWarpgroup, shared.transposed,
-                                      sync};
-  SinkWriter<Bf16> writer(epilogue.target.sink);
+__device__ void finish_tiles(const Args& args, const typename Epilogue::Arguments& arguments,
+                             Shared& shared) {
+  const Team team{static_cast<int>(threadIdx.x) - 2 * kWarpgroup, shared.transposed};
+  Tile tile = tile_at(args, shared, Args::first_tile());
+  Epilogue epilogue(arguments, team, tile);
   int parity = 0;
   for (int index = Args::first_tile(); index < args.tile_pairs(); index += Args::tile_stride(), parity ^= 1) {
-    const Tile tile = tile_at(args, shared, index);
-    const int next = index + Args::tile_stride();
+    const Tile next = tile_at(args, shared, min(index + Args::tile_stride(), args.tile_pairs() - 1));
     shared.product_ready.wait(parity);
-    if (team.thread == kWarp && next < args.tile_pairs())
-      epilogue.prefetch(args, tile_at(args, shared, next));
+    if (Epilogue::kStoresProduct && team.thread == 0) tile.store(args);
     __syncwarp();
-    if (tile.row() < epilogue.target.rows) {
-      if (Epilogue::kStoresProduct && team.thread == 0) tile.store(args);
-      epilogue.run(team, tile, writer);
-      if (Epilogue::kStoresProduct && team.thread == 0) await_store_reads();
-    }
+    epilogue.run(tile, next);
+    if (Epilogue::kStoresProduct && team.thread == 0) await_store_reads();
     __syncwarp();
     if (team.thread % kWarp == 0) shared.product_free.arrive();
+    tile = next;
   }
-  writer.finish();
+  epilogue.finish();
 }
 
 template <DType kTypeOfA, typename Epilogue>
 __global__ void __cluster_dims__(2, 1, 1) __launch_bounds__(kThreads, 1)
-    gemm_kernel(const __grid_constant__ Args args, const __grid_constant__ Epilogue epilogue) {
+    gemm_kernel(const __grid_constant__ Args args,
+                const __grid_constant__ typename Epilogue::Arguments arguments) {
   extern __shared__ __align__(1024) std::byte gemm_memory[];
   Shared& shared = *reinterpret_cast<Shared*>(gemm_memory);
   if (threadIdx.x == 0) {
@@ -223,37 +220,29 @@ __global__ void __cluster_dims__(2, 1, 1) __launch_bounds__(kThreads, 1)
     multiply_tiles<kTypeOfA>(args, shared, warp);
   } else {
     give_up_registers<96>();
-    finish_tiles(args, epilogue, shared);
+    finish_tiles<Epilogue>(args, arguments, shared);
   }
 }
 
-// The defaults of an epilogue, which also has a method run(team, tile, writer).
-struct EpilogueBase {
-  static constexpr bool kPairedHalves = false;  // the second half lies N / 2 columns after the first
-  static constexpr bool kStoresProduct = true;  // to `wide`
-  TileTarget target;
-
-  // Called by one thread, a tile ahead.
-  __device__ void prefetch(const Args& /*args*/, const Tile& /*tile*/) const {}
-};
-
+// With `paired_halves`, a tile's second half lies N / 2 columns after its first.
 template <DType kTypeOfA, typename Epilogue>
-void start(const Launch& launch, const Gemm& op, const Tensor& wide, const Epilogue& epilogue) {
+void start(const Launch& launch, const Gemm& op, const typename Epilogue::Arguments& arguments,
+           bool paired_halves = false) {
   const Args args{tensor_map(op.a.data, kTile),
                   tensor_map(op.b.data, kTile),
-                  tensor_map(wide, kTile),
+                  tensor_map(op.out, kTile),
                   op.a.scales.as<ScaleSlot>(),
                   op.b.scales.as<ScaleSlot>(),
                   static_cast<int>(ceil_div(op.out.rows, 2 * kTile)),
                   static_cast<int>(ceil_div(op.out.cols, 2 * kTile)),
                   static_cast<int>(ceil_div(op.a.reduced(), kDepth)),
-                  Epilogue::kPairedHalves ? kTile : 2 * kTile,
-                  Epilogue::kPairedHalves ? static_cast<int>(op.out.cols / 2) : kTile};
+                  paired_halves ? kTile : 2 * kTile,
+                  paired_halves ? static_cast<int>(op.out.cols / 2) : kTile};
   const auto kernel = gemm_kernel<kTypeOfA, Epilogue>;
   check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(Shared)),
         "cudaFuncSetAttribute");
   const int clusters = std::min(launch.multiprocessors / 2, args.row_pairs * args.col_tiles);
-  kernel<<<2 * clusters, kThreads, sizeof(Shared), launch.stream>>>(args, epilogue);
+  kernel<<<2 * clusters, kThreads, sizeof(Shared), launch.stream>>>(args, arguments);
 }
 
 }  // namespace quaver::cuda::fused

@@ -48,6 +48,7 @@ __device__ Activated activate(float z) {
 }
 
 // Calls `body` with the kind as a constant.
+#pragma nv_exec_check_disable
 template <typename Body>
 __host__ __device__ void with_activation(Activation kind, Body body) {
   switch (kind) {

@@ -17,7 +17,7 @@ __device__ inline uint32_t shared_address(const void* pointer) {
 }
 
 // The offset of a chunk in a swizzled tile, which is aligned to 1024 bytes.
-__device__ inline uint32_t swizzled(int row, int chunk) {
+__device__ inline uint32_t swizzled(uint32_t row, uint32_t chunk) {
   return row * kSwizzleBytes + (chunk ^ row % 8) * 16;
 }
 
@@ -118,8 +118,8 @@ struct RingPosition {
   }
 };
 
-// Describes a matrix to TMA, for swizzled boxes of `box_rows` rows. Reads outside it give zeros, and
-// writes outside it are dropped. Its address and stride must be multiples of 16 bytes.
+// Describes an FP8 or BF16 matrix to TMA, for swizzled boxes of `box_rows` rows. Reads outside it give zeros,
+// and writes outside it are dropped. Its address and stride must be multiples of 16 bytes.
 CUtensorMap tensor_map(const Tensor& tensor, int box_rows);
 
 __device__ inline void load_box(const CUtensorMap& map, int row, int col, uint32_t to, Barrier& done) {
@@ -140,8 +140,20 @@ __device__ inline void load_box_to_pair(const CUtensorMap& map, int row, int col
       : "memory");
 }
 
-__device__ inline void prefetch_box(const CUtensorMap& map, int row, int col) {
-  asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(&map), "r"(col), "r"(row));
+__device__ inline void load_bytes(const void* from, int bytes, uint32_t to, Barrier& done) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
+      "l"(from), "r"(bytes), "r"(done.address())
+      : "memory");
+}
+
+// Adds a box to the matrix, element by element and atomically.
+__device__ inline void add_box(const CUtensorMap& map, int row, int col, uint32_t from) {
+  asm volatile(
+      "cp.reduce.async.bulk.tensor.2d.global.shared::cta.add.bulk_group [%0, {%1, %2}], [%3];"
+      " cp.async.bulk.commit_group;" ::"l"(&map),
+      "r"(col), "r"(row), "r"(from)
+      : "memory");
 }
 
 __device__ inline void store_box(const CUtensorMap& map, int row, int col, uint32_t from) {
@@ -158,7 +170,7 @@ __device__ inline void await_store_reads() { asm volatile("cp.async.bulk.wait_gr
 // Describes a swizzled tile to the tensor cores. Adding n to it moves 16 n bytes on.
 __device__ inline uint64_t tile_descriptor(uint32_t address) {
   constexpr uint64_t kEightRows = 8 * kSwizzleBytes / 16;
-  return (address & 0x3FFFF) / 16 | uint64_t{1} << 16 | kEightRows << 32 | uint64_t{1} << 62;
+  return (address & 0x3FFFF) / 16 | kEightRows << 16 | kEightRows << 32 | uint64_t{1} << 62;
 }
 
 __device__ inline void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
@@ -190,6 +202,7 @@ __device__ void pin(float (&accumulator)[kCount]) {
                " wgmma.mma_async.sync.aligned.m64n128k32.f32." a_type ".e4m3 {" QUAVER_FIRST_64 "},"  \
                " %64, %65, add, 1, 1;}"                                                               \
                : QUAVER_32_SUMS(0), QUAVER_32_SUMS(32) : "l"(a), "l"(b), "r"(int{add}))
+#define QUAVER_BF16_PRODUCT(n) " wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.bf16.bf16 "
 // clang-format on
 
 // d [64, 128] = a [64, 32] b [128, 32]^T, or d += that; b is E4M3. Of every 8 columns, a thread holds two in
@@ -201,6 +214,30 @@ __device__ void multiply_fp8(float (&d)[64], uint64_t a, uint64_t b, bool add) {
   } else {
     QUAVER_FP8_PRODUCT("e5m2");
   }
+}
+
+// d [64, 128] = a [64, 16] b [128, 16]^T in BF16, or d += that.
+__device__ inline void multiply_bf16(float (&d)[64], uint64_t a, uint64_t b, bool add) {
+  asm volatile("{.reg .pred add; setp.ne.b32 add, %66, 0;" QUAVER_BF16_PRODUCT(
+                   128) "{" QUAVER_FIRST_64 "}, %64, %65, add, 1, 1, 0, 0;}"
+               : QUAVER_32_SUMS(0), QUAVER_32_SUMS(32)
+               : "l"(a), "l"(b), "r"(int{add}));
+}
+
+// d [64, 64] = a [16, 64]^T b [16, 64] in BF16, or d += that.
+__device__ inline void multiply_bf16_down(float (&d)[32], uint64_t a, uint64_t b, bool add) {
+  asm volatile("{.reg .pred add; setp.ne.b32 add, %34, 0;" QUAVER_BF16_PRODUCT(
+                   64) "{" QUAVER_FIRST_32 "}, %32, %33, add, 1, 1, 1, 1;}"
+               : QUAVER_32_SUMS(0)
+               : "l"(a), "l"(b), "r"(int{add}));
+}
+
+// d [64, 64] += a [64, 16] b [16, 64] in BF16, with a in four registers laid out like an accumulator's pairs.
+__device__ inline void multiply_bf16_registers(float (&d)[32], const uint32_t* a, uint64_t b) {
+  asm volatile("{.reg .pred add; setp.ne.b32 add, 1, 0;" QUAVER_BF16_PRODUCT(
+                   64) "{" QUAVER_FIRST_32 "}, {%32, %33, %34, %35}, %36, add, 1, 1, 1;}"
+               : QUAVER_32_SUMS(0)
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
 }
 
 }  // namespace quaver::cuda

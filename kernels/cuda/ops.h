@@ -34,6 +34,9 @@ void finish_cross_entropy(const Launch& launch, const CrossEntropy& op, const fl
 void run_plain_attention(const Launch& launch, const Attention& op);
 void run_plain_attention(const Launch& launch, const AttentionGrad& op);
 
+// Our own backward pass on the tensor cores. False, having done nothing, if it does not take the op.
+bool try_fast_attention(const Launch& launch, const AttentionGrad& op);
+
 // What cuDNN reads besides the op's own tensors. Each output may be null.
 struct CudnnExtras {
   int64_t* seed_and_offset = nullptr;  // [2]

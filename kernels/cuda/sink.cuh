@@ -24,6 +24,17 @@ __device__ uint32_t encode_four(float a, float b, float c, float d) {
   return word;
 }
 
+// A run's codes. It raises `amax`, and leaves the values scaled.
+template <bool kE5m2>
+__device__ uint2 quantize_run(Values& v, float scale, float& amax) {
+#pragma unroll
+  for (float& value : v) {
+    amax = max_or_nan(amax, fabsf(value));
+    value *= scale;
+  }
+  return {encode_four<kE5m2>(v[0], v[1], v[2], v[3]), encode_four<kE5m2>(v[4], v[5], v[6], v[7])};
+}
+
 // Four rows of four bytes to four columns of four bytes.
 __device__ inline uint4 transpose_bytes(uint32_t a, uint32_t b, uint32_t c, uint32_t d) {
   const uint32_t ab_low = __byte_perm(a, b, 0x5140);
@@ -65,15 +76,8 @@ class SinkWriter {
   __device__ uint2 write(int64_t row, int col, Values& v) {
     if (sink_.wide) Access::store(sink_.wide, row, col, v);
     if (!sink_.slot) return {};
-#pragma unroll
-    for (float& value : v) {
-      amax_ = max_or_nan(amax_, fabsf(value));
-      value *= scale_;
-    }
     const uint2 codes =
-        sink_.e5m2
-            ? uint2{encode_four<true>(v[0], v[1], v[2], v[3]), encode_four<true>(v[4], v[5], v[6], v[7])}
-            : uint2{encode_four<false>(v[0], v[1], v[2], v[3]), encode_four<false>(v[4], v[5], v[6], v[7])};
+        sink_.e5m2 ? quantize_run<true>(v, scale_, amax_) : quantize_run<false>(v, scale_, amax_);
     if (sink_.rows) *reinterpret_cast<uint2*>(sink_.rows.template at<uint8_t>(row, col)) = codes;
     return codes;
   }

@@ -92,7 +92,11 @@ template <typename Sync>
 struct TileTeam {
   int thread;
   TransposeStage& stage;
-  Sync sync;
+  Sync sync = {};
+};
+
+struct BlockSync {
+  __device__ void operator()() const { __syncthreads(); }
 };
 
 template <int kParts, typename Team>
@@ -123,14 +127,38 @@ __device__ void write_column_sums(const Team& team, const TileTarget& target, co
     for (int warp = 0; warp < kWarps; ++warp) sum += warp_sums[warp * kParts * kTile + team.thread];
     target.partials[(int64_t{tile_row} * kParts + part) * target.cols + col] = sum;
   }
-  team.sync();
 }
 
-// `load(row, col)` stands in for the producer's own. The stage is free again when this returns.
-template <typename Producer, typename Team, typename Load>
-__device__ void produce_tile(const Producer& producer, const Team& team, const TileTarget& target,
-                             SinkWriter<typename Producer::Access>& writer, int tile_row, int first_col,
-                             Load load) {
+// The stage holds both passes of one part, or one pass of two. These put a pass's codes there, and write
+// them out once the team has met.
+template <int kParts, typename Team>
+__device__ void stage_pass(const Team& team, int first_band, const uint2 (&codes)[kParts][kBand]) {
+#pragma unroll
+  for (int part = 0; part < kParts; ++part) {
+    team.stage.put(team.thread % kTileRuns,
+                   (kParts == 1 ? first_band : part * kPassBands) + team.thread / kTileRuns, codes[part]);
+  }
+}
+
+template <int kParts, typename Team>
+__device__ void flush_stage(const Team& team, const TileTarget& target, int tile_row, int first_col,
+                            int first_band) {
+  const int word = TransposeStage::first_word(team.thread);
+  const int part = kParts == 1 ? 0 : word / kPassBands;
+  const int row = tile_row * kTile + (kParts == 1 ? word : first_band + word % kPassBands) * kBand;
+  team.stage.flush(team.thread, target.sink.columns, row, part * target.cols + first_col,
+                   target.cols - first_col);
+}
+
+// For a block of kTileThreads that takes one tile, by its index in row order.
+template <typename Producer>
+__device__ void produce_tile(const Producer& producer, const TileTarget& target, int index) {
+  __shared__ TransposeStage stage;
+  const TileTeam<BlockSync> team{static_cast<int>(threadIdx.x), stage};
+  const int col_tiles = (target.cols + kTile - 1) / kTile;
+  const int tile_row = index / col_tiles;
+  const int first_col = index % col_tiles * kTile;
+  SinkWriter<typename Producer::Access> writer(target.sink);
   constexpr int kParts = Producer::kParts;
   constexpr int kInFlight = Producer::kRowsInFlight;
   const int run = team.thread % kTileRuns;
@@ -149,7 +177,7 @@ __device__ void produce_tile(const Producer& producer, const Team& team, const T
     for (int r = 0; r < kBand; ++r) {
 #pragma unroll
       for (int i = 0; r % kInFlight == 0 && i < kInFlight; ++i)
-        loaded[i] = load(min(top + r + i, target.rows - 1), col);
+        loaded[i] = producer.load(min(top + r + i, target.rows - 1), col);
       if (!inside || top + r >= target.rows) continue;
       Values values[kParts];
       producer.compute(column, loaded[r % kInFlight], top + r, col, values);
@@ -161,42 +189,21 @@ __device__ void produce_tile(const Producer& producer, const Team& team, const T
       }
     }
     if (!target.sink.columns) continue;
-
-      // The stage holds both passes of one part, or one pass of two.
-#pragma unroll
-    for (int part = 0; part < kParts; ++part)
-      team.stage.put(run, kParts == 1 ? band : band % kPassBands + part * kPassBands, codes[part]);
+    stage_pass(team, first_band, codes);
     if (kParts == 1 && first_band == 0) continue;
     team.sync();
-    const int word = TransposeStage::first_word(team.thread);
-    const int part = kParts == 1 ? 0 : word / kPassBands;
-    const int row = tile_row * kTile + (kParts == 1 ? word : first_band + word % kPassBands) * kBand;
-    team.stage.flush(team.thread, target.sink.columns, row, part * target.cols + first_col,
-                     target.cols - first_col);
+    flush_stage<kParts>(team, target, tile_row, first_col, first_band);
     team.sync();
   }
+  writer.finish();
   if (Producer::kColumnSums && target.partials != nullptr)
     write_column_sums(team, target, sums, tile_row, first_col);
-}
-
-// For a block of kTileThreads that takes one tile, by its index in row order.
-template <typename Producer>
-__device__ void produce_own_tile(const Producer& producer, const TileTarget& target, TransposeStage& stage,
-                                 int index) {
-  const int col_tiles = (target.cols + kTile - 1) / kTile;
-  const auto sync = [] { __syncthreads(); };
-  SinkWriter<typename Producer::Access> writer(target.sink);
-  produce_tile(producer, TileTeam<decltype(sync)>{static_cast<int>(threadIdx.x), stage, sync}, target, writer,
-               index / col_tiles, index % col_tiles * kTile,
-               [&](int row, int col) { return producer.load(row, col); });
-  writer.finish();
 }
 
 template <typename Producer>
 __global__ void __launch_bounds__(kTileThreads, Producer::kResidentBlocks)
     tile_kernel(const __grid_constant__ Producer producer, const __grid_constant__ TileTarget target) {
-  __shared__ TransposeStage stage;
-  produce_own_tile(producer, target, stage, blockIdx.x);
+  produce_tile(producer, target, blockIdx.x);
 }
 
 // With two parts, `cols` must be a multiple of kRun.

@@ -18,6 +18,7 @@ struct Scene {
   bool causal = false, padded = false, segments = false, arbitrary = false, bias = false;
   float dropout = 0;
   float query_deviation = 1;
+  bool coarse_dq = false;
 };
 
 constexpr int64_t kBatch = 3;
@@ -79,6 +80,7 @@ AttentionGrad run_both(OpCase& t, const Scene& s, DType dtype) {
                    dkv.col_range(0, kv_width),
                    dkv.col_range(kv_width, kv_width),
                    s.bias ? t.normal(f32, in.bias.rows, s.keys, 0.1F) : Tensor{},
+                   s.coarse_dq,
                    t.device().options().deterministic};
   t.run(Attention{in, op.out, op.stats});
   t.run(op);
@@ -108,6 +110,16 @@ TEST(Devices, Attention) {
   compare(
       {.name = "dropout", .queries = 50, .keys = 50, .heads = 2, .kv_heads = 1, .width = 16, .dropout = 0.3F},
       f32);
+}
+
+// What our own backward kernel takes. The last has more work than the GPU has multiprocessors.
+TEST(Devices, AttentionWithCoarseQueryGradients) {
+  for (Scene scene : {Scene{"one block", 128, 128, 1, 1, 64, true},
+                      Scene{"causal, grouped", 384, 384, 4, 2, 64, true}, Scene{"cross", 128, 384, 2, 2, 64},
+                      Scene{"plain", 256, 256, 3, 3, 64}, Scene{"many heads", 256, 256, 50, 50, 64, true}}) {
+    scene.coarse_dq = true;
+    compare(scene, bf16);
+  }
 }
 
 double dot(const std::vector<float>& a, const std::vector<float>& b) {

@@ -93,10 +93,11 @@ TEST(Devices, BlockwiseGemm) {
 }
 
 // Whole tiles, ragged ones, and more of them than the GPU has multiprocessors.
-constexpr std::initializer_list<Shape> kFusedShapes = {{256, 512, 256}, {333, 400, 208}, {4500, 1152, 128}};
+constexpr std::initializer_list<Shape> kFusedShapes = {{512, 512, 528}, {333, 400, 208}, {4608, 1280, 128}};
 
 TEST(Devices, GemmWithActivation) {
-  for (const Activation kind : {Activation::gelu_tanh, Activation::gelu_erf, Activation::silu}) {
+  for (const Activation kind :
+       {Activation::gelu_tanh, Activation::gelu_erf, Activation::relu, Activation::silu}) {
     for (const bool gated : {false, true}) {
       for (const Shape& s : kFusedShapes) {
         if (s.m > 1000 && kind != Activation::gelu_tanh) continue;
