@@ -27,6 +27,7 @@ struct Step {
   DType dtype = DType::bf16;
   Phase phase = Phase::train;
   Recompute recompute = Recompute::none;
+  int64_t recompute_layers = INT64_MAX;  // the first of each stack; the others keep everything
   int64_t samples = 1;
   Tensor batch;  // the MicroBatchState
   Tensor state;  // the StepState

@@ -54,6 +54,7 @@ struct TrainConfig {
   int64_t checkpoint_every = 250;
   int64_t keep = 2;
   Recompute recompute = Recompute::none;
+  std::optional<int64_t> recompute_layers;  // empty is all
   std::optional<int64_t> stop_at;
   int64_t head_chunk = 0;  // tokens whose logits exist at once; 0 is auto
   int64_t max_skipped_in_a_row = 25;

@@ -220,6 +220,8 @@ void add_train(Schema& s, TrainConfig& train) {
   add(s, "train.recompute",
       choice(train.recompute, {{"none", none}, {"selective", selective}, {"full", full}}),
       "Saves memory: `selective` recomputes each MLP in backward, and `full` attention too.");
+  add(s, "train.recompute_layers", whole_or("all", train.recompute_layers, 0, kMostLayers),
+      "How many layers at the start of each stack do that.");
   add(s, "train.stop_at", whole_or("null", train.stop_at, 1),
       "Saves and stops after this step, leaving the schedule as it is.");
   add(s, "train.head_chunk", whole(train.head_chunk, 0),

@@ -12,6 +12,7 @@ Learner::Learner(const Config& config, const BatchLayout& layout, Purpose purpos
       layout_(layout),
       dtype_(config.precision.dtype),
       recompute_(config.train.recompute),
+      recompute_layers_(config.train.recompute_layers.value_or(INT64_MAX)),
       seed_(config.run.seed),
       model_(config.model, layout, config.fp8, config.train.head_chunk) {
   model_.allocate(*device_,
@@ -42,6 +43,7 @@ Step Learner::step_for(Phase phase, const Tensor& state) const {
           .dtype = dtype_,
           .phase = phase,
           .recompute = recompute_,
+          .recompute_layers = recompute_layers_,
           .samples = micro_batch_.samples,
           .batch = batch_state_,
           .state = state};

@@ -61,6 +61,7 @@ class Learner {
   BatchLayout layout_;
   DType dtype_;
   Recompute recompute_;
+  int64_t recompute_layers_;
   uint64_t seed_;
   Model model_;
   std::optional<Optimizer> optimizer_;

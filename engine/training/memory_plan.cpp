@@ -109,6 +109,8 @@ std::string explain_shortage(const Config& config, const BatchLayout& layout, Pu
   if (std::string text = advice(); !text.empty()) return text;
   smaller.train.recompute = Recompute::full;
   settings = " --set train.recompute=full";
+  if (std::exchange(smaller.train.recompute_layers, std::nullopt))
+    settings += " --set train.recompute_layers=all";
   if (std::string text = advice(); !text.empty()) return text;
   return shortage +
          ". Even train.micro_batch=1 with train.recompute=full does not fit: make the model smaller, " +

@@ -111,8 +111,10 @@ AttentionContext Stack::self_context(const Step& step, const StackInputs& inputs
 Tensor Stack::forward(const Step& step, const StackInputs& inputs, Saved& saved) const {
   saved.context = {self_context(step, inputs), inputs.cross};
   Residual residual = embed(step, inputs);
+  Step layer_step = step;
   for (const TransformerLayer& layer : layers_) {
-    residual = layer.forward(step, std::move(residual), saved.context, saved.layers.emplace_back());
+    if (std::ssize(saved.layers) == step.recompute_layers) layer_step.recompute = Recompute::none;
+    residual = layer.forward(layer_step, std::move(residual), saved.context, saved.layers.emplace_back());
     if (!step.training()) saved.layers.clear();
   }
   Tensor hidden = step.new_tensor(residual.tokens(), tokens_->cols);

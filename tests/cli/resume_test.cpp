@@ -31,6 +31,8 @@ TEST_P(Exactness, NeitherAResumeNorRecomputeChangesABit) {
     train(recompute, settings + Words{"train.recompute=" + recompute});
     expect_same_run(recompute, "whole", 20);
   }
+  train("partly", settings + Words{"train.recompute=full", "train.recompute_layers=1"});
+  expect_same_run("partly", "whole", 20);
 }
 
 INSTANTIATE_TEST_SUITE_P(
