@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <utility>
+
 #include "core/units.h"
 #include "engine/training/snapshot.h"
 #include "kernels/devices/devices.h"
