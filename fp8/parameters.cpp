@@ -22,11 +22,32 @@ int64_t padded_elements(const Parameter& parameter) {
   return round_up(parameter.rows * parameter.cols, Arena::kAlignment / size_of(DType::bf16));
 }
 
+CastPlan plan_of(const Parameter& parameter, const ScaleTable& scales) {
+  return parameter.scale ? scales.plan(*parameter.scale, Phase::train) : scales.frozen_weight_plan();
+}
+
 }  // namespace
 
 uint64_t key_for(uint64_t seed, std::string_view name) {
   for (const char letter : name) seed = random_u64(seed, 0, static_cast<unsigned char>(letter));
   return seed;
+}
+
+GemmInput Parameter::by_rows(bool fp8) const {
+  if (home.weight_exchange == nullptr) return compute.by_rows(fp8);
+  return home.weight_exchange->read(*this, {.wide = !fp8, .rows = fp8});
+}
+
+GemmInput Parameter::by_columns(bool fp8) const {
+  if (home.weight_exchange == nullptr) return compute.by_columns(fp8);
+  GemmInput input = home.weight_exchange->read(*this, {.wide = !fp8, .columns = fp8});
+  input.transposed = !fp8;
+  return input;
+}
+
+void Parameter::add_gradient(const std::function<void(const Tensor&)>& add) const {
+  if (home.gradient_exchange == nullptr) return add(grad);
+  home.gradient_exchange->add_gradient(*this, add);
 }
 
 std::vector<Part> Parameter::named_tensors() const {
@@ -84,6 +105,7 @@ bool ParameterStore::is_frozen(const std::string& name) const {
 
 void ParameterStore::allocate(Device& device, Precision precision, const ScaleTable& scales,
                               bool with_gradients) {
+  precision_ = precision;
   std::vector<std::string> unused = frozen_;
   for (Parameter& parameter : parameters_) {
     for (const Part& part : parameter.parts) {
@@ -93,39 +115,70 @@ void ParameterStore::allocate(Device& device, Precision precision, const ScaleTa
     }
     parameter.narrow = precision.narrow_matrices && parameter.gemm_only && parameter.trainable &&
                        parameter.cols % kFp8Multiple == 0;
-    parameter.master =
-        device.zeros(parameter.narrow ? DType::f16 : precision.parameters, parameter.rows, parameter.cols);
     Forms forms = parameter.forms;
     forms.columns = forms.columns && with_gradients;
-    const CastPlan plan =
-        parameter.scale ? scales.plan(*parameter.scale, Phase::train) : scales.frozen_weight_plan();
-    parameter.compute = Operand::over(device, parameter.master, precision.activations, forms, plan);
+    if (parameter.home.here) {
+      parameter.master =
+          device.zeros(parameter.narrow ? DType::f16 : precision.parameters, parameter.rows, parameter.cols);
+      parameter.compute =
+          Operand::over(device, parameter.master, precision.activations, forms, plan_of(parameter, scales));
+    } else if (parameter.home.weight_exchange == nullptr) {
+      parameter.compute = blank_compute(device, parameter, forms, scales);
+    }
   }
   if (!unused.empty()) {
     throw InputError("model.freeze: '{}' matches no parameter; names look like '{}'", unused.front(),
                      parameters_[parameters_.size() / 2].name);
   }
   if (!with_gradients) return;
-  gradients_ = allocate_gradients(device, DType::f32, false);
-  narrow_gradients_ =
-      allocate_gradients(device, precision.activations == DType::bf16 ? DType::bf16 : DType::f32, true);
+  gradients_ = allocate_gradients(device, false);
+  narrow_gradients_ = allocate_gradients(device, true);
 }
 
-Tensor ParameterStore::allocate_gradients(Device& device, DType dtype, bool narrow) {
-  const auto belongs = [&](const Parameter& parameter) {
-    return parameter.trainable && parameter.narrow == narrow;
-  };
+Operand ParameterStore::blank_compute(Device& device, const Parameter& parameter, Forms forms,
+                                      const ScaleTable& scales) const {
+  CastPlan plan = plan_of(parameter, scales);
+  plan.measured = false;  // the owner measures
+  return Operand::empty(device, precision_.activations, parameter.rows, parameter.cols, forms, plan);
+}
+
+DType ParameterStore::gradient_type(bool narrow) const {
+  return narrow && precision_.activations == DType::bf16 ? DType::bf16 : DType::f32;
+}
+
+Tensor ParameterStore::allocate_gradients(Device& device, bool narrow) {
+  std::vector<Parameter*> members;
   int64_t total = 0;
-  for (const Parameter& parameter : parameters_) total += belongs(parameter) ? padded_elements(parameter) : 0;
-  if (total == 0) return {};
-  Tensor all = device.zeros(dtype, 1, total);
-  int64_t offset = 0;
   for (Parameter& parameter : parameters_) {
-    if (!belongs(parameter)) continue;
-    parameter.grad = all.col_range(offset, parameter.master.size()).reshaped(parameter.rows, parameter.cols);
-    offset += padded_elements(parameter);
+    const bool kept = parameter.home.here || parameter.home.gradient_exchange == nullptr;
+    if (!parameter.trainable || parameter.narrow != narrow || !kept) continue;
+    members.push_back(&parameter);
+    total += padded_elements(parameter);
+  }
+  if (total == 0) return {};
+  std::stable_sort(members.begin(), members.end(), [](const Parameter* a, const Parameter* b) {
+    return std::pair(a->home.owner, a->home.gradient_exchange != nullptr) <
+           std::pair(b->home.owner, b->home.gradient_exchange != nullptr);
+  });
+  Tensor all = device.zeros(gradient_type(narrow), 1, total);
+  int64_t offset = 0;
+  for (Parameter* member : members) {
+    member->grad = all.col_range(offset, member->rows * member->cols).reshaped(member->rows, member->cols);
+    offset += padded_elements(*member);
   }
   return all;
+}
+
+Tensor ParameterStore::gradient_run(bool narrow, const std::function<bool(const Parameter&)>& chosen) const {
+  const Tensor& all = narrow ? narrow_gradients_ : gradients_;
+  int64_t first = all.cols;
+  int64_t count = 0;
+  for (const Parameter& parameter : parameters_) {
+    if (!parameter.grad || parameter.narrow != narrow || !chosen(parameter)) continue;
+    first = std::min(first, (parameter.grad.data - all.data) / size_of(all.dtype));
+    count += padded_elements(parameter);
+  }
+  return count > 0 ? all.col_range(first, count) : Tensor{};
 }
 
 void ParameterStore::clear_gradients(Device& device) const {
@@ -136,6 +189,7 @@ void ParameterStore::clear_gradients(Device& device) const {
 
 void ParameterStore::initialize(Device& device, uint64_t seed) const {
   for (const Parameter& parameter : parameters_) {
+    if (!parameter.home.here) continue;
     for (const Part& part : parameter.parts) {
       device.run(Initialize{parameter.slice(parameter.master, part), part.mean, part.deviation,
                             key_for(seed, part.name)});
@@ -144,8 +198,9 @@ void ParameterStore::initialize(Device& device, uint64_t seed) const {
 }
 
 void ParameterStore::refresh(Device& device, bool measure_scales) {
-  for (Parameter& parameter : parameters_)
-    parameter.compute.fill_from(device, parameter.master, measure_scales);
+  for (Parameter& parameter : parameters_) {
+    if (parameter.home.here) parameter.compute.fill_from(device, parameter.master, measure_scales);
+  }
 }
 
 int64_t ParameterStore::element_count() const {

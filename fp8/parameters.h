@@ -19,6 +19,27 @@ struct Part {
   int64_t first = 0;  // set by the store
 };
 
+struct Parameter;
+
+// Moves what one rank keeps of a matrix to and from the others, at the moment that a GEMM needs it.
+class WeightExchange {
+ public:
+  virtual ~WeightExchange() = default;
+  virtual GemmInput read(const Parameter& matrix, Forms form) const = 0;
+  virtual void add_gradient(const Parameter& matrix, const std::function<void(const Tensor&)>& add) const = 0;
+};
+
+constexpr int kEveryRank = -1;
+
+// Which rank keeps a parameter's master and updates it. The others have no master, and no gradient or
+// compute forms either where an exchange stands in for them.
+struct Home {
+  int owner = kEveryRank;
+  bool here = true;
+  const WeightExchange* gradient_exchange = nullptr;
+  const WeightExchange* weight_exchange = nullptr;
+};
+
 // One buffer that the optimizer updates: a matrix [rows, cols], or a vector [1, cols].
 struct Parameter {
   std::string name;
@@ -33,10 +54,16 @@ struct Parameter {
 
   Forms forms;  // what its readers need, together
   std::optional<ScaleTable::Id> scale;
+  Home home;
 
   Tensor master;    // what the optimizer updates
   Tensor grad;      // added to by backward; absent if it is not being trained
   Operand compute;  // what ops read, written once a step
+
+  // A GEMM's way to `compute` and `grad`, wherever they are kept. `add` adds to the tensor that it is given.
+  GemmInput by_rows(bool fp8) const;
+  GemmInput by_columns(bool fp8) const;
+  void add_gradient(const std::function<void(const Tensor&)>& add) const;
 
   // The tensors that files hold, which never include padding.
   std::vector<Part> named_tensors() const;
@@ -84,15 +111,24 @@ class ParameterStore {
   // of the narrow ones. Either may be absent.
   const Tensor& gradients() const { return gradients_; }
   const Tensor& narrow_gradients() const { return narrow_gradients_; }
+  // The piece of one of those rows that holds the chosen gradients. A rank's lie together, and among them
+  // those with an exchange come last.
+  Tensor gradient_run(bool narrow, const std::function<bool(const Parameter&)>& chosen) const;
+  DType gradient_type(bool narrow) const;
   void clear_gradients(Device& device) const;
   int64_t element_count() const;
+
+  // Room for forms of a parameter whose master is on another rank.
+  Operand blank_compute(Device& device, const Parameter& parameter, Forms forms,
+                        const ScaleTable& scales) const;
 
  private:
   Parameter& add(const std::string& name, std::vector<Part> parts, int64_t multiple);
   bool is_frozen(const std::string& name) const;
-  Tensor allocate_gradients(Device& device, DType dtype, bool narrow);
+  Tensor allocate_gradients(Device& device, bool narrow);
 
   std::vector<std::string> frozen_;
+  Precision precision_;
   std::deque<Parameter> parameters_;
   Tensor gradients_;
   Tensor narrow_gradients_;

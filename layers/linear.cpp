@@ -109,14 +109,14 @@ Gemm Linear::product(const Step& step, GemmRole role, const GemmInput& a, const 
 
 Gemm Linear::fprop(const Step& step, Operand& x) const {
   x.finish(step.device);
-  Gemm gemm = product(step, kFprop, x.by_rows(fp8_[kFprop]), weight_->compute.by_rows(fp8_[kFprop]));
+  Gemm gemm = product(step, kFprop, x.by_rows(fp8_[kFprop]), weight_->by_rows(fp8_[kFprop]));
   x.keep(step.training() ? wgrad_forms() : Forms{});
   return gemm;
 }
 
 Gemm Linear::dgrad(const Step& step, Operand& dy) const {
   dy.finish(step.device);
-  Gemm gemm = product(step, kDgrad, dy.by_rows(fp8_[kDgrad]), weight_->compute.by_columns(fp8_[kDgrad]));
+  Gemm gemm = product(step, kDgrad, dy.by_rows(fp8_[kDgrad]), weight_->by_columns(fp8_[kDgrad]));
   dy.keep(wgrad_forms());
   return gemm;
 }
@@ -125,7 +125,9 @@ void Linear::wgrad(const Step& step, Operand& dy, Operand& x) const {
   if (!weight_->trainable) return;
   dy.finish(step.device);
   x.finish(step.device);
-  step.run(product(step, kWgrad, dy.by_columns(fp8_[kWgrad]), x.by_columns(fp8_[kWgrad]), weight_->grad));
+  weight_->add_gradient([&](const Tensor& grad) {
+    step.run(product(step, kWgrad, dy.by_columns(fp8_[kWgrad]), x.by_columns(fp8_[kWgrad]), grad));
+  });
 }
 
 Tensor Linear::project(const Step& step, Operand& x, const Tensor& bias) const {

@@ -311,6 +311,9 @@ void add_parallel(Schema& s, ParallelConfig& parallel) {
   add(s, "parallel.tensor", whole(parallel.tensor, 1, 1024), "Ranks that share each layer.");
   add(s, "parallel.zero", whole(parallel.zero, 0, 3),
       "What data-parallel ranks shard: 1 optimizer state, 2 gradients too, 3 weights too.");
+  add(s, "parallel.bucket", whole(parallel.bucket, 1024, 1 << 30),
+      "Elements of one-byte gradients that are in flight at once.");
+  add(s, "parallel.share_gpus", flag(parallel.share_gpus), "Lets several ranks use one GPU, for tests.");
 }
 
 void add_lora(Schema& s, LoraSpec& lora, const LayerSpec& layer) {

@@ -1,1 +1,2 @@
-quaver_library(training PUBLIC quaver_models quaver_devices quaver_config quaver_data quaver_storage quaver_tokenizers)
+quaver_library(training PUBLIC quaver_models quaver_devices quaver_distributed quaver_config quaver_data
+               quaver_storage quaver_tokenizers)

@@ -23,17 +23,21 @@ double flops_per_step(const Config& config, const BatchLayout& layout, int64_t m
 
 }  // namespace
 
-BenchmarkResult run_benchmark(const Config& config, int64_t steps, bool profile) {
+BenchmarkResult run_benchmark(const Config& given, int64_t steps, bool profile, const World& world) {
+  const Config config = fit_to_ranks(given, world.size());
   const std::unique_ptr<Dataset> data = random_dataset(config);
   const BatchLayout& layout = data->layout();
-  const auto [learner, plan] = place_learner(config, layout, Purpose::train);
+  const auto [learner, plan] = place_learner(config, layout, Purpose::train, world);
   learner->initialize();
 
   const int64_t samples = config.train.batch;
+  const auto share_of = [&, share = samples / world.size()](int64_t step) {
+    return data->training(step * samples + world.rank() * share, share);
+  };
   std::vector<double> seconds;
   StepState state;
   for (int64_t step = 0; step < kWarmUpSteps + steps; ++step) {
-    const Batch batch = data->training(step * samples, samples);
+    const Batch batch = share_of(step);
     const auto start = std::chrono::steady_clock::now();
     state = learner->train(batch);
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
@@ -52,8 +56,7 @@ BenchmarkResult run_benchmark(const Config& config, int64_t steps, bool profile)
           .peak_bytes = learner->device().memory().used,
           .loss = state.loss,
           .skipped_steps = state.step - state.updates,
-          .profile = profile ? learner->profile(data->training(state.step * samples, samples))
-                             : std::vector<OpProfile>{}};
+          .profile = profile ? learner->profile(share_of(state.step)) : std::vector<OpProfile>{}};
 }
 
 }  // namespace quaver

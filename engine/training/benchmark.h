@@ -17,6 +17,7 @@ struct BenchmarkResult {
 };
 
 // Times whole optimizer steps on random tokens and fresh weights, after a warm-up. It writes no file.
-BenchmarkResult run_benchmark(const Config& config, int64_t steps, bool profile);
+// Tokens and TFLOP/s are those of all ranks together, and the rest is this rank's.
+BenchmarkResult run_benchmark(const Config& config, int64_t steps, bool profile, const World& world);
 
 }  // namespace quaver

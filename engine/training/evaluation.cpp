@@ -11,7 +11,10 @@ ValidationLoss evaluate(Learner& learner, const Dataset& data, int64_t most_samp
   const int64_t per_sample = data.layout().targets_per_sample();
   double loss_sum = 0;
   int64_t tokens = 0;
-  for (int64_t first = 0; first < samples; first += learner.micro_batch()) {
+  const World& world = learner.world();
+  // A rank that has run out of samples still takes its pass, since the others may need its weights.
+  for (int64_t round = 0; round < samples; round += world.size() * learner.micro_batch()) {
+    const int64_t first = std::min(round + world.rank() * learner.micro_batch(), samples);
     Batch batch = data.validation(first, learner.micro_batch());
     const int64_t wanted = std::min(batch.samples, samples - first);
     std::fill(batch.targets.begin() + wanted * per_sample, batch.targets.end(), kNoTarget);
@@ -19,6 +22,8 @@ ValidationLoss evaluate(Learner& learner, const Dataset& data, int64_t most_samp
     tokens += count_targets(batch);
     log::progress(fmt::format("evaluating: {} of {} samples", first + wanted, samples));
   }
+  loss_sum = world.sum(loss_sum, "the validation loss");
+  tokens = world.sum(tokens, "the validation loss");
   return {loss_sum / static_cast<double>(tokens), tokens};
 }
 

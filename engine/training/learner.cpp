@@ -7,21 +7,29 @@
 namespace quaver {
 
 Learner::Learner(const Config& config, const BatchLayout& layout, Purpose purpose, int64_t micro_batch,
-                 std::unique_ptr<Device> device)
+                 std::unique_ptr<Device> device, std::unique_ptr<Communicator> communicator)
     : device_(std::move(device)),
+      communicator_(std::move(communicator)),
       layout_(layout),
       dtype_(config.precision.dtype),
       recompute_(config.train.recompute),
       recompute_layers_(config.train.recompute_layers.value_or(INT64_MAX)),
       seed_(config.run.seed),
       model_(config.model, layout, config.fp8, config.train.head_chunk) {
+  if (purpose == Purpose::train && world().size() > 1) {
+    sharding_.emplace(*device_, *communicator_, model_.parameters(), model_.scales(), config.parallel.zero,
+                      config.parallel.bucket);
+  }
   model_.allocate(*device_,
                   {dtype_, config.precision.parameters, config.optimizer.level != OptimizerLevel::o0},
                   purpose == Purpose::train);
   if (purpose == Purpose::train) {
     optimizer_.emplace(*device_, config, model_.parameters(), model_.scales());
-    recorded_pass_ = device_->record([this] { forward_backward(); });
-    recorded_update_ = device_->record([this] { update(); });
+    recorded_pass_ = [this] { forward_backward(); };
+    recorded_update_ = [this] { update(); };
+    // Collectives are not ops, so what holds any is not recorded.
+    if (!sharding_ || !sharding_->exchanges_in_passes()) recorded_pass_ = device_->record(recorded_pass_);
+    if (!sharding_) recorded_update_ = device_->record(recorded_update_);
   }
   micro_batch_ = DeviceBatch(*device_, layout, micro_batch);
   batch_state_ = device_->place(MicroBatchState{});
@@ -36,6 +44,11 @@ void Learner::initialize() {
 void Learner::weights_changed() {
   const bool measure = optimizer_ ? wants_calibration() : !model_.scales().primed();
   model_.parameters().refresh(*device_, measure);
+  if (!sharding_) return;
+  world().waiting_for("the first weights", [&] {
+    sharding_->share_weights();
+    device_->synchronize();
+  });
 }
 
 Step Learner::step_for(Phase phase, const Tensor& state) const {
@@ -54,11 +67,16 @@ bool Learner::wants_calibration() const {
   return scales.delayed() && scales.recipe().calibrate && !scales.primed();
 }
 
-void Learner::for_each_micro_batch(const Batch& batch, int64_t samples, const std::function<void()>& pass) {
+int64_t Learner::step_targets(const Batch& batch) const {
+  return world().sum(count_targets(batch), "the next step to begin");
+}
+
+void Learner::for_each_micro_batch(const Batch& batch, int64_t samples, int64_t targets,
+                                   const std::function<void()>& pass) {
   MicroBatchState state{.dropout_key = random_u64(key_for(seed_, "dropout"), 0, steps_done_),
-                        .target_weight = 1 / static_cast<float>(std::max<int64_t>(count_targets(batch), 1))};
+                        .target_weight = 1 / static_cast<float>(std::max<int64_t>(targets, 1))};
   for (int64_t first = 0; first < samples; first += micro_batch()) {
-    state.first_sample = static_cast<uint32_t>(first);
+    state.first_sample = static_cast<uint32_t>(world().rank() * batch.samples + first);
     device_->upload(batch_state_, &state);
     micro_batch_.upload(*device_, batch, first);
     pass();
@@ -69,29 +87,41 @@ void Learner::forward_backward() const {
   model_.run(step_for(Phase::train, optimizer_->state()), micro_batch_);
 }
 
-void Learner::update() const { optimizer_->step(*device_, batch_state_); }
+void Learner::update() const {
+  if (sharding_) sharding_->reduce_gradients();
+  optimizer_->measure(*device_);
+  if (sharding_) sharding_->reduce_statistics(optimizer_->state());
+  optimizer_->step(*device_, batch_state_);
+  if (sharding_) sharding_->share_weights();
+}
 
-void Learner::calibrate(const Batch& batch) {
+void Learner::calibrate(const Batch& batch, int64_t targets) {
   // The pass runs at the real loss scale, and then its loss and gradients are thrown away.
   const StepState before = state();
-  for_each_micro_batch(batch, micro_batch(),
+  for_each_micro_batch(batch, micro_batch(), targets,
                        [&] { model_.run(step_for(Phase::calibrate, optimizer_->state()), micro_batch_); });
   model_.parameters().clear_gradients(*device_);
   device_->upload(optimizer_->state(), &before);
+  if (sharding_) sharding_->share_scales();  // the first rank has the step's first micro-batch
 }
 
 void Learner::accumulate(const Batch& batch) {
+  const int64_t targets = step_targets(batch);
   if (wants_calibration()) {
-    calibrate(batch);
+    calibrate(batch, targets);
     model_.scales().set_primed();
   }
-  for_each_micro_batch(batch, batch.samples, recorded_pass_);
+  for_each_micro_batch(batch, batch.samples, targets, recorded_pass_);
 }
 
 StepState Learner::train(const Batch& batch) {
-  accumulate(batch);
-  recorded_update_();
-  const StepState result = state();
+  StepState result;
+  // A GPU's collectives are only queued, so any call that waits for the queue may wait for a rank.
+  world().waiting_for("the step to end", [&] {
+    accumulate(batch);
+    recorded_update_();
+    result = state();
+  });
   ++steps_done_;
   if (result.updates >= model_.scales().recipe().interval) model_.scales().set_primed();
   return result;
@@ -99,7 +129,7 @@ StepState Learner::train(const Batch& batch) {
 
 std::vector<OpProfile> Learner::profile(const Batch& batch) {
   return device_->profile([&] {
-    for_each_micro_batch(batch, batch.samples, [this] { forward_backward(); });
+    for_each_micro_batch(batch, batch.samples, step_targets(batch), [this] { forward_backward(); });
     update();
     ++steps_done_;
   });
@@ -108,9 +138,13 @@ std::vector<OpProfile> Learner::profile(const Batch& batch) {
 double Learner::summed_loss(const Batch& batch) {
   const StepState cleared;
   device_->upload(evaluation_state_, &cleared);
-  for_each_micro_batch(batch, batch.samples,
-                       [&] { model_.run(step_for(Phase::evaluate, evaluation_state_), micro_batch_); });
-  return device_->fetch<StepState>(evaluation_state_)[0].loss_sum;
+  double sum = 0;
+  world().waiting_for("an evaluation pass to end", [&] {
+    for_each_micro_batch(batch, batch.samples, count_targets(batch),
+                         [&] { model_.run(step_for(Phase::evaluate, evaluation_state_), micro_batch_); });
+    sum = device_->fetch<StepState>(evaluation_state_)[0].loss_sum;
+  });
+  return sum;
 }
 
 std::vector<float> Learner::logits(const Batch& batch, int64_t first, int64_t count, KeyCache* cache) {

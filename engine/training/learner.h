@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 
+#include "distributed/sharding.h"
 #include "engine/training/optimizer.h"
 #include "layers/models/model.h"
 
@@ -11,11 +12,13 @@ namespace quaver {
 enum class Purpose : uint8_t { train, infer, generate };  // generate is infer with a KeyCache
 
 // A model on a device, with its optimizer if it trains. It turns batches into steps and losses.
+// On several ranks all make the same calls, and each passes its own, equally large share of a batch.
 class Learner {
  public:
   // The device's arena must exist. The weights start at zero: initialise or load them.
   Learner(const Config& config, const BatchLayout& layout, Purpose purpose, int64_t micro_batch,
-          std::unique_ptr<Device> device);
+          std::unique_ptr<Device> device,
+          std::unique_ptr<Communicator> communicator = std::make_unique<Communicator>());
   Learner(const Learner&) = delete;
   Learner& operator=(const Learner&) = delete;
 
@@ -42,6 +45,8 @@ class Learner {
   void restore_state(const StepState& state);
 
   Device& device() { return *device_; }
+  Communicator& communicator() { return *communicator_; }
+  const World& world() const { return communicator_->world(); }
   Model& model() { return model_; }
   const std::optional<Optimizer>& optimizer() const { return optimizer_; }
   const BatchLayout& layout() const { return layout_; }
@@ -51,19 +56,24 @@ class Learner {
  private:
   Step step_for(Phase phase, const Tensor& state) const;
   bool wants_calibration() const;
-  void calibrate(const Batch& batch);
+  void calibrate(const Batch& batch, int64_t targets);
+  // The number of targets in all ranks' shares of a batch.
+  int64_t step_targets(const Batch& batch) const;
   // Uploads each of the first `samples / micro_batch` micro-batches and calls `pass` on it.
-  void for_each_micro_batch(const Batch& batch, int64_t samples, const std::function<void()>& pass);
+  void for_each_micro_batch(const Batch& batch, int64_t samples, int64_t targets,
+                            const std::function<void()>& pass);
   void forward_backward() const;
   void update() const;
 
   std::unique_ptr<Device> device_;  // first, so that it outlives every tensor
+  std::unique_ptr<Communicator> communicator_;
   BatchLayout layout_;
   DType dtype_;
   Recompute recompute_;
   int64_t recompute_layers_;
   uint64_t seed_;
   Model model_;
+  std::optional<Sharding> sharding_;  // if several ranks train
   std::optional<Optimizer> optimizer_;
   DeviceBatch micro_batch_;
   Tensor batch_state_;

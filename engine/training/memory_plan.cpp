@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "core/units.h"
@@ -14,6 +15,8 @@ namespace {
 constexpr int64_t kMebibyte = 1 << 20;
 // The CUDA context, loaded kernels, graphs and cuBLASLt's workspace, as measured on an H100.
 constexpr int64_t kGpuRuntimeBytes = 720 * kMebibyte;
+// An allowance for NCCL's kernels and buffers, which is not measured.
+constexpr int64_t kNcclBytes = 1024 * kMebibyte;
 constexpr int64_t kCpuRuntimeBytes = 64 * kMebibyte;
 // Past this a larger micro-batch is no faster.
 constexpr int64_t kMostAutoTokens = 1 << 18;
@@ -36,10 +39,22 @@ void rehearse(Learner& learner, Purpose purpose) {
   infer();
 }
 
+Traffic step_traffic(Learner& learner, int64_t passes) {
+  const Batch batch = blank_batch(learner.layout(), learner.micro_batch());
+  learner.communicator().take_traffic();
+  learner.accumulate(batch);
+  const Traffic pass = learner.communicator().take_traffic();
+  learner.train(batch);
+  Traffic step = learner.communicator().take_traffic();
+  for (std::size_t i = 0; i < step.size(); ++i) step[i] += static_cast<double>(passes - 1) * pass[i];
+  return step;
+}
+
 MemoryPlan plan_at(const Config& config, const BatchLayout& layout, Purpose purpose, const MemoryLimit& limit,
-                   int64_t micro_batch) {
+                   const World& world, int64_t micro_batch) {
   Learner learner(config, layout, purpose, micro_batch,
-                  make_dry_device({.deterministic = config.run.deterministic && limit.gpu}));
+                  make_dry_device({.deterministic = config.run.deterministic && limit.gpu}),
+                  std::make_unique<Communicator>(World::projected(world.rank(), world.size())));
   const ParameterStore& parameters = learner.model().parameters();
   MemoryPlan plan{.parameters = parameters.element_count(),
                   .micro_batch = micro_batch,
@@ -47,30 +62,38 @@ MemoryPlan plan_at(const Config& config, const BatchLayout& layout, Purpose purp
                   .runtime_bytes = limit.gpu ? kGpuRuntimeBytes : kCpuRuntimeBytes};
   if (learner.optimizer()) {
     for (const Optimizer::Entry& entry : learner.optimizer()->entries()) {
-      plan.trainable_parameters += entry.parameter->element_count();
       plan.optimizer_bytes += entry.first_moment.bytes() + entry.second_moment.bytes();
     }
+    for (const Parameter& parameter : parameters.all())
+      plan.trainable_parameters += parameter.trainable ? parameter.element_count() : 0;
     plan.checkpoint_bytes = snapshot_bytes(learner);
   }
+  if (limit.gpu && world.size() > 1) plan.runtime_bytes += kNcclBytes;
   const Arena& arena = learner.device().arena();
   const int64_t resident = arena.in_use();
   plan.weight_bytes = resident - plan.gradient_bytes - plan.optimizer_bytes;
   rehearse(learner, purpose);
   plan.activation_bytes = arena.peak() - resident;
+  if (learner.optimizer() && world.size() > 1) {
+    plan.sent_bytes = step_traffic(learner, config.train.batch / world.size() / micro_batch);
+    Learner whole(config, layout, purpose, 1, make_dry_device());
+    plan.checkpoint_bytes = snapshot_bytes(whole);
+  }
   return plan;
 }
 
 MemoryPlan largest_fitting_plan(const Config& config, const BatchLayout& layout, Purpose purpose,
-                                const MemoryLimit& limit) {
+                                const MemoryLimit& limit, const World& world) {
   // The CPU's ops take working memory outside the arena, and other programs need some too.
   const int64_t budget = limit.gpu ? limit.bytes - limit.bytes / 100 : limit.bytes / 2;
-  const int64_t most = std::min(config.train.batch, kMostAutoTokens / layout.sequence);
+  const int64_t share = ceil_div(config.train.batch, world.size());
+  const int64_t most = std::min(share, kMostAutoTokens / layout.sequence);
   for (int64_t size = most; size > 1; --size) {
-    if (config.train.batch % size != 0) continue;
-    const MemoryPlan plan = plan_at(config, layout, purpose, limit, size);
+    if (share % size != 0) continue;
+    const MemoryPlan plan = plan_at(config, layout, purpose, limit, world, size);
     if (plan.peak_bytes() <= budget) return plan;
   }
-  return plan_at(config, layout, purpose, limit, 1);
+  return plan_at(config, layout, purpose, limit, world, 1);
 }
 
 }  // namespace
@@ -83,9 +106,21 @@ MemoryLimit memory_limit_of(const Device& device, bool gpu) {
 MemoryLimit h100_memory_limit() { return {"an 80 GB H100", 81'000 * kMebibyte, true}; }
 
 MemoryPlan plan_memory(const Config& config, const BatchLayout& layout, Purpose purpose,
-                       const MemoryLimit& limit) {
-  if (config.train.micro_batch) return plan_at(config, layout, purpose, limit, *config.train.micro_batch);
-  return largest_fitting_plan(config, layout, purpose, limit);
+                       const MemoryLimit& limit, const World& world) {
+  if (config.train.micro_batch)
+    return plan_at(config, layout, purpose, limit, world, *config.train.micro_batch);
+  return largest_fitting_plan(config, layout, purpose, limit, world);
+}
+
+World fullest_rank(const Config& config, const BatchLayout& layout, int ranks) {
+  Learner learner(config, layout, Purpose::train, 1, make_dry_device());
+  const ParameterStore& parameters = learner.model().parameters();
+  const std::vector<int> owners = assign_owners(parameters, ranks, config.parallel.zero);
+  std::vector<int64_t> owned(ranks);
+  for (std::size_t i = 0; i < owners.size(); ++i) {
+    if (owners[i] != kEveryRank) owned[owners[i]] += parameters.all()[i].element_count();
+  }
+  return World::projected(static_cast<int>(std::ranges::max_element(owned) - owned.begin()), ranks);
 }
 
 std::string describe_parts(const MemoryPlan& plan) {
@@ -96,14 +131,14 @@ std::string describe_parts(const MemoryPlan& plan) {
 }
 
 std::string explain_shortage(const Config& config, const BatchLayout& layout, Purpose purpose,
-                             const MemoryLimit& limit, const MemoryPlan& plan) {
+                             const MemoryLimit& limit, const MemoryPlan& plan, const World& world) {
   const std::string shortage = fmt::format("at micro-batch {} this needs {} ({}), and {} has {}",
                                            plan.micro_batch, format_bytes(plan.peak_bytes()),
                                            describe_parts(plan), limit.device, format_bytes(limit.bytes));
   Config smaller = config;
   std::string settings;
   const auto advice = [&]() -> std::string {
-    const MemoryPlan best = largest_fitting_plan(smaller, layout, purpose, limit);
+    const MemoryPlan best = largest_fitting_plan(smaller, layout, purpose, limit, world);
     if (best.peak_bytes() > limit.bytes) return {};
     return fmt::format("{}. It would fit in {} with --set train.micro_batch={}{}", shortage,
                        format_bytes(best.peak_bytes()), best.micro_batch, settings);

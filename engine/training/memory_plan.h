@@ -6,7 +6,7 @@
 
 namespace quaver {
 
-// What a run takes of its device, found by running its steps on the dry device.
+// What a run takes of one rank's device, found by running its steps on the dry device.
 struct MemoryPlan {
   int64_t parameters = 0;
   int64_t trainable_parameters = 0;
@@ -18,6 +18,7 @@ struct MemoryPlan {
   int64_t activation_bytes = 0;  // the rest of the arena at its fullest
   int64_t runtime_bytes = 0;     // outside the arena: the driver, libraries and their workspaces
   int64_t checkpoint_bytes = 0;
+  Traffic sent_bytes{};  // in one step
 
   int64_t arena_bytes() const { return weight_bytes + gradient_bytes + optimizer_bytes + activation_bytes; }
   int64_t peak_bytes() const { return arena_bytes() + runtime_bytes; }
@@ -36,12 +37,15 @@ MemoryLimit h100_memory_limit();
 
 // At the config's micro-batch, or if that is auto, the largest that fits (1 if none does).
 MemoryPlan plan_memory(const Config& config, const BatchLayout& layout, Purpose purpose,
-                       const MemoryLimit& limit);
+                       const MemoryLimit& limit, const World& world = {});
+
+// The rank of `ranks` that owns the most parameters, as a world to plan for.
+World fullest_rank(const Config& config, const BatchLayout& layout, int ranks);
 
 // "weights 1.2 GiB, gradients ..."
 std::string describe_parts(const MemoryPlan& plan);
 // Why a plan does not fit, and the settings that would.
 std::string explain_shortage(const Config& config, const BatchLayout& layout, Purpose purpose,
-                             const MemoryLimit& limit, const MemoryPlan& plan);
+                             const MemoryLimit& limit, const MemoryPlan& plan, const World& world = {});
 
 }  // namespace quaver

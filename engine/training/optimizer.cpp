@@ -1,12 +1,17 @@
 #include "engine/training/optimizer.h"
 
+#include <algorithm>
+
 #include "core/error.h"
 
 namespace quaver {
 
 Optimizer::Optimizer(Device& device, const Config& config, ParameterStore& parameters,
                      const ScaleTable& scales)
-    : scales_(scales), gradients_(parameters.gradients()), seed_(config.run.seed) {
+    : scales_(scales),
+      gradients_(
+          parameters.gradient_run(false, [](const Parameter& parameter) { return parameter.home.here; })),
+      seed_(config.run.seed) {
   const OptimizerConfig& settings = config.optimizer;
   const bool fp16 = config.precision.dtype == DType::f16;
   step_rules_ = {.schedule = settings.schedule,
@@ -21,21 +26,27 @@ Optimizer::Optimizer(Device& device, const Config& config, ParameterStore& param
                  .weight_decay = static_cast<float>(settings.weight_decay)};
   state_ = device.place(StepState{.loss_scale = fp16 ? static_cast<float>(config.precision.loss_scale) : 1});
   for (Parameter& parameter : parameters.all()) {
-    if (!parameter.trainable) continue;
+    if (!parameter.trainable || !parameter.home.here) continue;
     const bool narrow = parameter.narrow && settings.level >= OptimizerLevel::o2;
     entries_.push_back({&parameter,
                         device.zeros(narrow ? DType::e4m3 : DType::f32, parameter.rows, parameter.cols),
                         device.zeros(narrow ? DType::f16 : DType::f32, parameter.rows, parameter.cols),
                         narrow ? device.place(MomentScales{}) : Tensor{}});
   }
-  if (entries_.empty()) throw InputError("model.freeze leaves no parameter to train");
+  if (std::ranges::none_of(parameters.all(), &Parameter::trainable))
+    throw InputError("model.freeze leaves no parameter to train");
+}
+
+void Optimizer::measure(Device& device) const {
+  if (gradients_) device.run(SumSquares{gradients_, state_});
+  for (const Entry& entry : entries_) {
+    if (entry.parameter->narrow) device.run(SumSquares{entry.parameter->grad, state_, entry.moment_scales});
+  }
 }
 
 void Optimizer::step(Device& device, const Tensor& batch_state) const {
-  if (gradients_) device.run(SumSquares{gradients_, state_});
   AdamW adamw{.state = state_};
   for (const auto& [parameter, first_moment, second_moment, moment_scales] : entries_) {
-    if (parameter->narrow) device.run(SumSquares{parameter->grad, state_, moment_scales});
     AdamRules rules = adam_rules_;
     if (parameter->is_vector) rules.weight_decay = 0;  // biases and norms do not decay
     adamw.updates.push_back({.weight = parameter->master,
@@ -49,7 +60,7 @@ void Optimizer::step(Device& device, const Tensor& batch_state) const {
   }
   device.run(FinishStep{state_, batch_state, scales_.slots(), step_rules_});
   scales_.update(device, state_);  // first, so that the new weights are cast with the new scales
-  device.run(adamw);
+  if (!entries_.empty()) device.run(adamw);
   for (const Entry& entry : entries_) entry.parameter->compute.finish_from(device, entry.parameter->master);
 }
 

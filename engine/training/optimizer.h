@@ -17,12 +17,14 @@ class Optimizer {
 
   Optimizer(Device& device, const Config& config, ParameterStore& parameters, const ScaleTable& scales);
 
-  // Ends a step whose gradients and loss have been summed, and leaves everything ready for the next:
+  // Adds the squares of the summed gradients that this rank updates to the state's.
+  void measure(Device& device) const;
+  // Ends a step whose loss and squares are complete, and leaves everything ready for the next:
   // gradients cleared, scales updated, and the weights' compute forms rewritten.
   void step(Device& device, const Tensor& batch_state) const;
 
-  const Tensor& state() const { return state_; }  // the StepState
-  const std::vector<Entry>& entries() const { return entries_; }
+  const Tensor& state() const { return state_; }                  // the StepState
+  const std::vector<Entry>& entries() const { return entries_; }  // of this rank
 
  private:
   const ScaleTable& scales_;

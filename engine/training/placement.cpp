@@ -29,22 +29,75 @@ void name_unaligned_linears(const std::vector<std::string>& names) {
             names.size(), fmt::join(shown, ", "), names.size() > kShown ? ", ..." : "");
 }
 
+// "1, 2, 3 or 6"
+std::string divisors_of(int64_t number) {
+  std::vector<int64_t> smaller;
+  for (int64_t divisor = 1; divisor <= number / 2; ++divisor) {
+    if (number % divisor == 0) smaller.push_back(divisor);
+  }
+  return fmt::format("{}{}{}", fmt::join(smaller, ", "), smaller.empty() ? "" : " or ", number);
+}
+
+// Ranks hold different parameters, and all must take the micro-batch of the fullest.
+MemoryPlan agreed_plan(Config config, const BatchLayout& layout, Purpose purpose, const MemoryLimit& limit,
+                       const World& world) {
+  const MemoryPlan own = plan_memory(config, layout, purpose, limit, world);
+  config.train.micro_batch = std::ranges::min(world.gather(own.micro_batch, "the memory plans"));
+  return config.train.micro_batch == own.micro_batch ? own
+                                                     : plan_memory(config, layout, purpose, limit, world);
+}
+
 }  // namespace
 
 std::unique_ptr<Device> open_device(DeviceChoice choice, const DeviceOptions& options) {
   return uses_gpu(choice) ? make_cuda_device(options) : make_cpu_device();
 }
 
-PlacedLearner place_learner(const Config& config, const BatchLayout& layout, Purpose purpose) {
+Config fit_to_ranks(Config config, int ranks) {
+  if (ranks == 1) return config;
+  if (!config.fp8.reduce_amax && config.fp8.enabled && config.fp8.scaling == Scaling::delayed)
+    throw InputError("fp8.reduce_amax must be true on several ranks: they share one table of scales");
+  const int64_t batch = config.train.batch;
+  if (batch % ranks != 0) {
+    throw InputError(
+        "train.batch, {}, does not divide among {} ranks: use {} ranks, or a multiple of {} for it", batch,
+        ranks, divisors_of(batch), ranks);
+  }
+  const int64_t share = batch / ranks;
+  std::optional<int64_t>& micro_batch = config.train.micro_batch;
+  if (micro_batch > share) {
+    log::info("train.micro_batch is {} instead of {}: that is all of a rank's share.", share, *micro_batch);
+    micro_batch = share;
+  }
+  if (micro_batch && share % *micro_batch != 0) {
+    throw InputError(
+        "train.micro_batch, {}, does not divide the {} samples of each of {} ranks: use {}, or auto",
+        *micro_batch, share, ranks, divisors_of(share));
+  }
+  return config;
+}
+
+PlacedLearner place_learner(const Config& config, const BatchLayout& layout, Purpose purpose,
+                            const World& world) {
+  const bool gpu = uses_gpu(config.run.device);
+  if (world.sum(gpu ? 1 : 0, "the other ranks to open their data") % world.size() != 0)
+    throw InputError("only some of the ranks have a usable GPU; run.device=cuda names the obstacle");
+  const int users =
+      gpu && world.size() > 1 ? choose_gpu(world, config.parallel.share_gpus) : world.local_size();
   std::unique_ptr<Device> device = open_device(
       config.run.device, {.deterministic = config.run.deterministic, .graphs = config.run.cuda_graph});
-  const MemoryLimit limit = memory_limit_of(*device, uses_gpu(config.run.device));
-  const MemoryPlan plan = plan_memory(config, layout, purpose, limit);
+  MemoryLimit limit = memory_limit_of(*device, gpu);
+  limit.bytes /= users;
+  const MemoryPlan plan = agreed_plan(config, layout, purpose, limit, world);
   if (plan.peak_bytes() > limit.bytes) {
-    throw InputError("not enough memory: {}", explain_shortage(config, layout, purpose, limit, plan));
+    throw InputError("not enough memory: {}", explain_shortage(config, layout, purpose, limit, plan, world));
   }
   device->reserve(plan.arena_bytes());
-  auto learner = std::make_unique<Learner>(config, layout, purpose, plan.micro_batch, std::move(device));
+  std::unique_ptr<Communicator> communicator = gpu && world.size() > 1 && purpose == Purpose::train
+                                                   ? make_nccl_communicator(world, *device)
+                                                   : make_mpi_communicator(world);
+  auto learner = std::make_unique<Learner>(config, layout, purpose, plan.micro_batch, std::move(device),
+                                           std::move(communicator));
   name_unaligned_linears(learner->model().unaligned_linears());
   return {std::move(learner), plan};
 }

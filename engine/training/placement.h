@@ -7,6 +7,10 @@ namespace quaver {
 // The device that `choice` means here. Where auto finds no GPU it says so, once a process.
 std::unique_ptr<Device> open_device(DeviceChoice choice, const DeviceOptions& options = {});
 
+// The config as `ranks` ranks train it: a micro-batch is at most one rank's share of the batch. Throws
+// InputError, with the sizes that fit, if the batch does not divide.
+Config fit_to_ranks(Config config, int ranks);
+
 struct PlacedLearner {
   std::unique_ptr<Learner> learner;
   MemoryPlan plan;
@@ -14,6 +18,7 @@ struct PlacedLearner {
 
 // Opens the config's device, sizes the arena and builds the learner in it. Throws InputError, with the
 // settings that would fit, if the memory is not there.
-PlacedLearner place_learner(const Config& config, const BatchLayout& layout, Purpose purpose);
+PlacedLearner place_learner(const Config& config, const BatchLayout& layout, Purpose purpose,
+                            const World& world = {});
 
 }  // namespace quaver

@@ -21,19 +21,32 @@ struct SavedTensor {
   std::string name;
   std::vector<int64_t> shape;
   Tensor tensor;
+  bool sharded = false;  // no other rank has it
 };
 using SavedTensors = std::vector<SavedTensor>;
 
+// What goes ahead of a tensor's bytes from its owner to the rank that saves.
+struct SentTensor {
+  DType dtype = DType::f32;
+  int64_t dimensions = 0;
+  std::array<int64_t, 2> shape{};
+  int64_t bytes = 0;
+};
+constexpr const char* kShare = "the parts of a checkpoint";
+
 void add_parts(SavedTensors& list, const Parameter& parameter, const Tensor& whole,
                const std::string& suffix = {}) {
+  if (!parameter.home.here) return;
   for (const Part& part : parameter.named_tensors()) {
-    list.push_back({part.name + suffix, parameter.shape_of(part), parameter.slice(whole, part)});
+    list.push_back({part.name + suffix, parameter.shape_of(part), parameter.slice(whole, part),
+                    parameter.home.owner != kEveryRank});
   }
 }
 
 // One 4-byte member of a struct on the device.
-SavedTensor scalar(std::string name, const Tensor& holder, std::size_t offset, DType dtype) {
-  return {std::move(name), {}, {holder.data + offset, dtype, 1, 1, 1, holder.owner}};
+SavedTensor scalar(std::string name, const Tensor& holder, std::size_t offset, DType dtype,
+                   bool sharded = false) {
+  return {std::move(name), {}, {holder.data + offset, dtype, 1, 1, 1, holder.owner}, sharded};
 }
 
 SavedTensors weight_tensors(Learner& learner) {
@@ -59,10 +72,11 @@ SavedTensors optimizer_tensors(const Optimizer& optimizer) {
     add_parts(list, *entry.parameter, entry.second_moment, ".second_moment");
     if (!entry.moment_scales) continue;
     const std::string& name = entry.parameter->name;
-    list.push_back(
-        scalar(name + ".first_bound", entry.moment_scales, offsetof(MomentScales, first_bound), DType::f32));
+    const bool sharded = entry.parameter->home.owner != kEveryRank;
+    list.push_back(scalar(name + ".first_bound", entry.moment_scales, offsetof(MomentScales, first_bound),
+                          DType::f32, sharded));
     list.push_back(scalar(name + ".second_bound", entry.moment_scales, offsetof(MomentScales, second_bound),
-                          DType::f32));
+                          DType::f32, sharded));
   }
   return list;
 }
@@ -88,7 +102,7 @@ std::map<std::string, SavedTensors> saved_files(Learner& learner) {
 
 void load(Device& device, const std::filesystem::path& path, const SavedTensors& wanted) {
   const SafetensorsFile file(path);
-  for (const auto& [name, shape, tensor] : wanted) {
+  for (const auto& [name, shape, tensor, sharded] : wanted) {
     const NamedTensor stored = file.tensor(name);
     if (stored.shape != shape ||
         (stored.dtype != tensor.dtype && !(is_wide(stored.dtype) && is_wide(tensor.dtype)))) {
@@ -132,15 +146,46 @@ Snapshot take_snapshot(Learner& learner, const Config& config, const Tokenizer& 
   Snapshot snapshot{.step = learner.state().step, .memory = memory};
   std::byte* next = memory.get();
   for (const auto& [file, tensors] : saved_files(learner)) {
-    for (const auto& [name, shape, tensor] : tensors) {
+    for (const auto& [name, shape, tensor, sharded] : tensors) {
       learner.device().download(tensor, next);
       snapshot.tensor_files[file].push_back({name, tensor.dtype, shape, std::span(next, tensor.bytes())});
       next += tensor.bytes();
     }
   }
+  const World& world = learner.world();
+  for (int rank = 1; rank < world.size(); ++rank) {
+    for (std::string file; !(file = world.receive_text(rank, kShare)).empty();) {
+      std::string name = world.receive_text(rank, kShare);
+      SentTensor sent;
+      world.receive(std::as_writable_bytes(std::span(&sent, 1)), rank, kShare);
+      world.receive(std::span(next, sent.bytes), rank, kShare);
+      snapshot.tensor_files[file].push_back({std::move(name),
+                                             sent.dtype,
+                                             {sent.shape.begin(), sent.shape.begin() + sent.dimensions},
+                                             std::span(next, sent.bytes)});
+      next += sent.bytes;
+    }
+  }
   snapshot.plain_files[kConfigFile] = to_yaml(config);
   for (const TokenizerFile& file : tokenizer.files()) snapshot.plain_files[file.name] = file.bytes;
   return snapshot;
+}
+
+void send_snapshot_share(Learner& learner) {
+  const World& world = learner.world();
+  for (const auto& [file, tensors] : saved_files(learner)) {
+    for (const auto& [name, shape, tensor, sharded] : tensors) {
+      if (!sharded) continue;
+      SentTensor sent{.dtype = tensor.dtype, .dimensions = std::ssize(shape), .bytes = tensor.bytes()};
+      std::ranges::copy(shape, sent.shape.begin());
+      world.send_text(file, 0, kShare);
+      world.send_text(name, 0, kShare);
+      world.send(std::as_bytes(std::span(&sent, 1)), 0, kShare);
+      const std::vector<std::byte> bytes = learner.device().fetch<std::byte>(tensor);
+      world.send(bytes, 0, kShare);
+    }
+  }
+  world.send_text("", 0, kShare);
 }
 
 void load_weights(Learner& learner, const Checkpoint& checkpoint) {

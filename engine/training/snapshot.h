@@ -10,12 +10,14 @@ namespace quaver {
 
 constexpr const char* kConfigFile = "config.yaml";
 
-// The bytes of the tensors that a snapshot holds.
+// The bytes of the tensors of a snapshot that this rank holds.
 int64_t snapshot_bytes(Learner& learner);
 
-// Copies a training learner's whole state into `memory`, which has snapshot_bytes.
+// Copies a training learner's whole state into `memory`, which has the snapshot_bytes of a single rank.
+// On several ranks the first calls this, while the others call send_snapshot_share.
 Snapshot take_snapshot(Learner& learner, const Config& config, const Tokenizer& tokenizer,
                        const std::shared_ptr<std::byte>& memory);
+void send_snapshot_share(Learner& learner);
 
 // Loads the weights, and the FP8 scales if the checkpoint has them all.
 void load_weights(Learner& learner, const Checkpoint& checkpoint);

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <chrono>
 #include <future>
 
@@ -27,6 +28,24 @@ double seconds_since(Clock::time_point start) {
 
 bool is_due(int64_t step, int64_t every) { return every > 0 && step % every == 0; }
 
+// What the first rank alone keeps.
+struct Records {
+  RunFolder folder;
+  std::shared_ptr<std::byte> snapshot_memory;
+  CheckpointWriter writer;
+
+  explicit Records(const Config& config)
+      : folder(config.run.dir), writer(folder.checkpoints(), config.train.keep) {}
+
+  void finish() {
+    writer.wait();
+    folder.write_report();
+  }
+};
+
+// Why a rank wants to stop: a signal's name, the time limit, or nothing.
+using StopReason = std::array<char, 32>;
+
 std::optional<Checkpoint> checkpoint_to_resume(const Config& config, const RunFolder& folder) {
   std::optional<Checkpoint> checkpoint = newest_checkpoint(folder.checkpoints());
   if (!checkpoint) return checkpoint;
@@ -40,19 +59,33 @@ std::optional<Checkpoint> checkpoint_to_resume(const Config& config, const RunFo
   return checkpoint;
 }
 
+// The first rank chooses and verifies the checkpoint for all.
+std::optional<Checkpoint> agreed_checkpoint(const Config& config, const Records* records,
+                                            const World& world) {
+  constexpr const char* kAwaited = "the first rank to find the checkpoint";
+  Checkpoint checkpoint;
+  if (records != nullptr) checkpoint = checkpoint_to_resume(config, records->folder).value_or(checkpoint);
+  checkpoint.folder = world.broadcast(checkpoint.folder, kAwaited);
+  if (checkpoint.folder.empty()) return std::nullopt;
+  checkpoint.step = world.gather(checkpoint.step, kAwaited).front();
+  checkpoint.files.resize(world.gather(checkpoint.files.size(), kAwaited).front());
+  for (std::string& file : checkpoint.files) file = world.broadcast(file, kAwaited);
+  return checkpoint;
+}
+
 // The members are in the order of their checks: data, folder and checkpoint come before any GPU work.
 class Trainer {
  public:
-  explicit Trainer(const Config& config)
-      : config_(config),
+  Trainer(const Config& config, const World& world)
+      : world_(world),
+        config_(config),
         tokenizer_(load_tokenizer(config)),
         data_(open_dataset(config)),
-        folder_(config.run.dir),
-        resumed_(checkpoint_to_resume(config, folder_)),
-        placed_(place_learner(config, data_->layout(), Purpose::train)),
+        records_(world.leads() ? std::make_unique<Records>(config) : nullptr),
+        resumed_(agreed_checkpoint(config, records_.get(), world)),
+        placed_(place_learner(config, data_->layout(), Purpose::train, world)),
         learner_(*placed_.learner),
         monitor_(learner_.device(), learner_.model().scales()),
-        writer_(folder_.checkpoints(), config.train.keep),
         last_step_(std::min(config.train.steps, config.train.stop_at.value_or(config.train.steps))) {
     config_.train.micro_batch = learner_.micro_batch();
   }
@@ -67,24 +100,25 @@ class Trainer {
         run_evaluation();
       }
       if (stop || is_due(result_.step, config_.train.checkpoint_every)) save();
-      if (writer_.idle()) writer_.wait();  // a failed save ends the run now, not at the next one
+      // A failed save ends the run now, not at the next one.
+      if (records_ && records_->writer.idle()) records_->writer.wait();
     }
-    writer_.wait();
-    folder_.write_report();
+    finish_records();
     result_.finished = result_.step >= config_.train.steps;
     log::info("{} at step {} of {}{}. The run is in {}{}", result_.finished ? "Finished" : "Stopped",
               result_.step, config_.train.steps,
               result_.skipped_steps > 0 ? fmt::format(", {} skipped", result_.skipped_steps) : "",
-              folder_.path().string(), result_.finished ? "" : ", and the same command resumes it");
+              config_.run.dir.string(), result_.finished ? "" : ", and the same command resumes it");
     return result_;
   }
 
  private:
   void begin() {
     const MemoryPlan& plan = placed_.plan;
-    log::info("{} parameters, {} on {}, micro-batch {}, {} of memory",
+    log::info("{} parameters, {} on {}{}, micro-batch {}, {} of memory",
               format_count(static_cast<double>(plan.parameters)),
-              config_.fp8.enabled ? "fp8" : name_of(config_.precision.dtype), learner_.device().name(),
+              config_.fp8.enabled ? "fp8" : name_of(config_.precision.dtype),
+              world_.size() > 1 ? fmt::format("{} ranks of ", world_.size()) : "", learner_.device().name(),
               plan.micro_batch, format_bytes(plan.peak_bytes()));
     if (resumed_) {
       resume_from(learner_, *resumed_);
@@ -94,13 +128,20 @@ class Trainer {
     }
     note(learner_.state());
     first_step_ = result_.step;
-    folder_.begin(to_yaml(config_), result_.step);
+    if (records_) records_->folder.begin(to_yaml(config_), result_.step);
     if (result_.step >= last_step_) return;
-    const int64_t every = config_.train.checkpoint_every;
-    writer_.check_room(plan.checkpoint_bytes,
-                       1 + (every > 0 ? (last_step_ - 1) / every - result_.step / every : 0));
-    snapshot_memory_ = learner_.device().host_buffer(plan.checkpoint_bytes);
     prefetch(result_.step);
+    if (!records_) return;
+    const int64_t every = config_.train.checkpoint_every;
+    records_->writer.check_room(plan.checkpoint_bytes,
+                                1 + (every > 0 ? (last_step_ - 1) / every - result_.step / every : 0));
+    records_->snapshot_memory = learner_.device().host_buffer(plan.checkpoint_bytes);
+  }
+
+  // The launcher may kill the first rank as soon as another has left.
+  void finish_records() {
+    if (records_) records_->finish();
+    world_.meet("the last checkpoint to be written");
   }
 
   void note(const StepState& state) {
@@ -109,9 +150,10 @@ class Trainer {
   }
 
   void prefetch(int64_t steps_done) {
-    const int64_t size = config_.train.batch;
-    next_batch_ = std::async(std::launch::async,
-                             [this, steps_done, size] { return data_->training(steps_done * size, size); });
+    const int64_t share = config_.train.batch / world_.size();
+    const int64_t first = steps_done * config_.train.batch + world_.rank() * share;
+    next_batch_ =
+        std::async(std::launch::async, [this, first, share] { return data_->training(first, share); });
   }
 
   void take_step() {
@@ -121,21 +163,26 @@ class Trainer {
     const StepState state = learner_.train(batch);
     note(state);
     result_.loss = state.loss;
+    if (records_) record_step(state, batch, start);
+    if (state.skipped != 0) report_skip(state);
+  }
+
+  void record_step(const StepState& state, const Batch& share, Clock::time_point start) {
     monitor_.observe(state.step);
     const double seconds = seconds_since(start);
-    const auto tokens = static_cast<double>(batch.tokens.size() + batch.decoder_tokens.size());
-    folder_.record_step({.step = state.step,
-                         .loss = state.loss,
-                         .grad_norm = state.grad_norm,
-                         .lr = state.lr,
-                         .tokens_per_s = static_cast<float>(tokens / seconds),
-                         .skipped = state.skipped != 0});
+    const auto tokens =
+        static_cast<double>((share.tokens.size() + share.decoder_tokens.size()) * world_.size());
+    records_->folder.record_step({.step = state.step,
+                                  .loss = state.loss,
+                                  .grad_norm = state.grad_norm,
+                                  .lr = state.lr,
+                                  .tokens_per_s = static_cast<float>(tokens / seconds),
+                                  .skipped = state.skipped != 0});
     constexpr int64_t kScaleRecords = 200;
     if (learner_.model().scales().delayed() &&
         is_due(state.step, ceil_div(config_.train.steps, kScaleRecords))) {
-      folder_.record_scales(state.step, monitor_.health());
+      records_->folder.record_scales(state.step, monitor_.health());
     }
-    if (state.skipped != 0) report_skip(state);
 
     // The first steps choose kernels and record graphs, so they say nothing of the pace.
     const int64_t taken = result_.step - first_step_;
@@ -152,51 +199,53 @@ class Trainer {
               state.grad_norm,
               learner_.dtype() == DType::f16 ? fmt::format(", loss scale now {}", state.loss_scale) : "");
     if (state.skipped_in_a_row < config_.train.max_skipped_in_a_row) return;
-    writer_.wait();
-    folder_.write_report();
+    finish_records();
     throw Error(
         "{} steps in a row were skipped, so the run has diverged. Its checkpoints are intact; try a "
         "lower optimizer.lr, or fp8.recipe=current",
         state.skipped_in_a_row);
   }
 
+  // Whether any rank is.
   bool asked_to_stop() const {
-    if (const char* signal = StopSignals::received()) {
-      log::info("Received {}: saving and stopping", signal);
-      return true;
-    }
+    StopReason own{};
     const double limit = config_.run.time_limit_s;
-    if (limit <= 0 || seconds_since(started_) < limit) return false;
-    log::info("Reached run.time_limit_s: saving and stopping");
-    return true;
+    if (const char* signal = StopSignals::received()) {
+      fmt::format_to(own.begin(), "Received {}", signal);
+    } else if (limit > 0 && seconds_since(started_) >= limit) {
+      fmt::format_to(own.begin(), "Reached run.time_limit_s");
+    }
+    const StopReason reason = std::ranges::max(world_.gather(own, "the step to end"));
+    if (reason[0] != 0) log::info("{}: saving and stopping", reason.data());
+    return reason[0] != 0;
   }
 
   void run_evaluation() {
     if (data_->validation_samples() == 0) return;
     result_.val_loss = static_cast<float>(evaluate(learner_, *data_, config_.train.eval_samples).loss);
-    folder_.record_evaluation(result_.step, *result_.val_loss);
+    if (records_) records_->folder.record_evaluation(result_.step, *result_.val_loss);
     log::info("step {}/{}  loss {:.4f}  val_loss {:.4f}", result_.step, config_.train.steps, *result_.loss,
               *result_.val_loss);
   }
 
   void save() {
-    folder_.sync();
-    writer_.wait();  // the last save reads the same memory
-    writer_.save(take_snapshot(learner_, config_, *tokenizer_, snapshot_memory_));
+    if (!records_) return send_snapshot_share(learner_);
+    records_->folder.sync();
+    records_->writer.wait();  // the last save reads the same memory
+    records_->writer.save(take_snapshot(learner_, config_, *tokenizer_, records_->snapshot_memory));
   }
 
   Clock::time_point started_ = Clock::now();
+  World world_;
   Config config_;
   std::unique_ptr<Tokenizer> tokenizer_;
   std::unique_ptr<Dataset> data_;
   StopSignals signals_;
-  RunFolder folder_;
+  std::unique_ptr<Records> records_;
   std::optional<Checkpoint> resumed_;
   PlacedLearner placed_;
   Learner& learner_;
   ScaleMonitor monitor_;
-  std::shared_ptr<std::byte> snapshot_memory_;
-  CheckpointWriter writer_;
   std::future<Batch> next_batch_;
   int64_t last_step_;
   int64_t first_step_ = 0;
@@ -206,6 +255,8 @@ class Trainer {
 
 }  // namespace
 
-TrainingResult train(const Config& config) { return Trainer(config).run(); }
+TrainingResult train(const Config& config, const World& world) {
+  return Trainer(fit_to_ranks(config, world.size()), world).run();
+}
 
 }  // namespace quaver

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "distributed/world.h"
 #include "engine/config/config.h"
 
 namespace quaver {
@@ -15,7 +16,7 @@ struct TrainingResult {
 };
 
 // Trains in `config.run.dir`, from the newest intact checkpoint there if it has one, until the last
-// step, `train.stop_at`, the time limit or a signal.
-TrainingResult train(const Config& config);
+// step, `train.stop_at`, the time limit or a signal. The first rank alone keeps the folder.
+TrainingResult train(const Config& config, const World& world = {});
 
 }  // namespace quaver

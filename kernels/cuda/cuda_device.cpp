@@ -11,8 +11,10 @@ namespace quaver::cuda {
 namespace {
 
 cudaDeviceProp properties() {
+  int current = 0;
+  check(cudaGetDevice(&current), "cudaGetDevice");
   cudaDeviceProp result{};
-  check(cudaGetDeviceProperties(&result, 0), "cudaGetDeviceProperties");
+  check(cudaGetDeviceProperties(&result, current), "cudaGetDeviceProperties");
   return result;
 }
 
@@ -34,6 +36,7 @@ class CudaDevice final : public Device {
   ~CudaDevice() override { cudaStreamSynchronize(stream_.get()); }
 
   std::string name() const override { return properties_.name; }
+  cudaStream_t stream() const { return stream_.get(); }
 
   MemoryUse memory() const override {
     std::size_t free = 0;
@@ -162,5 +165,7 @@ std::unique_ptr<Device> make_device(const DeviceOptions& options) {
   if (const std::optional<std::string> obstacle = unavailable()) throw Error("{}", *obstacle);
   return std::make_unique<CudaDevice>(options);
 }
+
+cudaStream_t stream_of(Device& device) { return dynamic_cast<CudaDevice&>(device).stream(); }
 
 }  // namespace quaver::cuda

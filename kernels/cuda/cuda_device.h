@@ -4,11 +4,16 @@
 
 #include "kernels/device.h"
 
+struct CUstream_st;
+
 namespace quaver::cuda {
 
 // Why no GPU can be used, or nothing if one can.
 std::optional<std::string> unavailable();
 
+// On the calling thread's current GPU.
 std::unique_ptr<Device> make_device(const DeviceOptions& options);
+// The queue of a device that make_device gave.
+CUstream_st* stream_of(Device& device);
 
 }  // namespace quaver::cuda

@@ -49,7 +49,10 @@ JsonObject to_json(const BenchmarkResult& result, int64_t steps) {
 }
 
 void run(const Arguments& arguments) {
-  const BenchmarkResult result = run_benchmark(arguments.load(), arguments.steps, arguments.profile);
+  const Config config = arguments.load();
+  const World world = World::join(config.run.timeout_s);
+  const BenchmarkResult result = run_benchmark(config, arguments.steps, arguments.profile, world);
+  if (!world.leads()) return;
   if (arguments.json) return print_json(to_json(result, arguments.steps));
   fmt::print("device        {}\n", result.device);
   fmt::print("tokens/s      {:.0f}\n", result.tokens_per_s);

@@ -16,6 +16,7 @@ struct Arguments : ConfigArguments {
 
 void run(const Arguments& arguments) {
   Config config = arguments.load();
+  const World world = World::join(config.run.timeout_s);
   const Checkpoint checkpoint =
       find_checkpoint(arguments.model.empty() ? config.run.dir.string() : arguments.model);
   // The checkpoint says what the model is; the config gives the data, device and precision.
@@ -35,10 +36,12 @@ void run(const Arguments& arguments) {
     throw InputError("{} has no validation data: set data.validation or data.validation_fraction",
                      arguments.file);
   }
-  const std::unique_ptr<Learner> learner = place_learner(config, data->layout(), Purpose::infer).learner;
+  const std::unique_ptr<Learner> learner =
+      place_learner(config, data->layout(), Purpose::infer, world).learner;
   load_weights(*learner, checkpoint);
 
   const auto [loss, tokens] = evaluate(*learner, *data);
+  if (!world.leads()) return;
   if (arguments.json) {
     return print_json(
         {{"val_loss", loss}, {"perplexity", std::exp(loss)}, {"tokens", tokens}, {"step", checkpoint.step}});

@@ -1,8 +1,10 @@
 #include <CLI/CLI.hpp>
 #include <csignal>
+#include <thread>
 
 #include "core/error.h"
 #include "core/log.h"
+#include "distributed/world.h"
 #include "engine/config/config_file.h"
 #include "tools/cli/command.h"
 
@@ -86,6 +88,14 @@ int run(int argc, char** argv) {
   return kBadInput;
 }
 
+int fail(const std::exception& error, int status) {
+  const int rank = launched_rank().value_or(0);
+  // All ranks refuse most bad input alike. The first says so, and meanwhile the launcher ends the others.
+  if (rank > 0 && status == kBadInput) std::this_thread::sleep_for(std::chrono::seconds(3));
+  log::write(log::Level::error, rank > 0 ? fmt::format("rank {}: {}", rank, error.what()) : error.what());
+  return status;
+}
+
 }  // namespace
 }  // namespace quaver::cli
 
@@ -98,10 +108,8 @@ int main(int argc, char** argv) {
   } catch (const cli::ReportedFailure&) {
     return cli::kFailure;
   } catch (const InputError& error) {
-    log::write(log::Level::error, error.what());
-    return cli::kBadInput;
+    return cli::fail(error, cli::kBadInput);
   } catch (const std::exception& error) {
-    log::write(log::Level::error, error.what());
-    return cli::kFailure;
+    return cli::fail(error, cli::kFailure);
   }
 }

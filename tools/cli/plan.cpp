@@ -1,13 +1,39 @@
+#include <cmath>
+#include <numeric>
+
+#include "core/error.h"
 #include "core/log.h"
 #include "core/units.h"
 #include "engine/data/dataset.h"
-#include "engine/training/memory_plan.h"
+#include "engine/training/placement.h"
 #include "kernels/devices/devices.h"
 #include "tools/cli/command.h"
 #include "tools/cli/output.h"
 
 namespace quaver::cli {
 namespace {
+
+struct Arguments : ConfigArguments {
+  int64_t ranks = 1;
+};
+
+constexpr std::array kPayloadNames = {"gradients", "weights", "statistics"};
+
+int64_t total(const Traffic& traffic) {
+  return std::llround(std::accumulate(traffic.begin(), traffic.end(), 0.0));
+}
+
+void print_traffic(const Traffic& sent) {
+  fmt::print("sent a step   {}\n", format_bytes(total(sent)));
+  for (std::size_t i = 0; i < sent.size(); ++i)
+    fmt::print("  {:<12}{}\n", kPayloadNames[i], format_bytes(std::llround(sent[i])));
+}
+
+JsonObject to_json(const Traffic& sent) {
+  JsonObject parts;
+  for (std::size_t i = 0; i < sent.size(); ++i) parts[kPayloadNames[i]] = std::llround(sent[i]);
+  return parts;
+}
 
 void print_table(const MemoryPlan& plan, const MemoryLimit& limit) {
   fmt::print("parameters    {} ({} trainable)\n", plan.parameters, plan.trainable_parameters);
@@ -22,21 +48,29 @@ void print_table(const MemoryPlan& plan, const MemoryLimit& limit) {
   fmt::print("checkpoint    {}\n", format_bytes(plan.checkpoint_bytes));
 }
 
-void run(const ConfigArguments& arguments) {
-  const Config config = arguments.load();
+void run(const Arguments& arguments) {
+  constexpr int64_t kMostRanks = 1 << 16;
+  if (arguments.ranks > kMostRanks)
+    throw InputError("--ranks is {}, and the most is {}", arguments.ranks, kMostRanks);
+  const auto ranks = static_cast<int>(arguments.ranks);
+  const Config config = fit_to_ranks(arguments.load(), ranks);
   const bool has_data = !config.data.train.empty();
   const std::unique_ptr<Dataset> data = has_data ? open_dataset(config) : random_dataset(config);
   const MemoryLimit limit = config.run.device == DeviceChoice::cpu
                                 ? memory_limit_of(*make_cpu_device(), false)
                                 : h100_memory_limit();
-  const MemoryPlan plan = plan_memory(config, data->layout(), Purpose::train, limit);
+  const World world = ranks > 1 ? fullest_rank(config, data->layout(), ranks) : World();
+  const MemoryPlan plan = plan_memory(config, data->layout(), Purpose::train, limit, world);
   const bool fits = plan.peak_bytes() <= limit.bytes;
-  if (!fits) log::warn("{}", explain_shortage(config, data->layout(), Purpose::train, limit, plan));
+  if (!fits) log::warn("{}", explain_shortage(config, data->layout(), Purpose::train, limit, plan, world));
 
   const auto samples = static_cast<double>(config.train.steps) * static_cast<double>(config.train.batch);
   const double epochs = has_data ? samples / static_cast<double>(data->samples_per_epoch()) : 0;
   if (!arguments.json) {
+    if (ranks > 1)
+      fmt::print("A projection for the fullest of {} ranks, at ZeRO {}:\n", ranks, config.parallel.zero);
     print_table(plan, limit);
+    if (ranks > 1) print_traffic(plan.sent_bytes);
     if (has_data) fmt::print("epochs        {:.3g}\n", epochs);
     return;
   }
@@ -51,6 +85,10 @@ void run(const ConfigArguments& arguments) {
                 {"activations", plan.activation_bytes},
                 {"runtime", plan.runtime_bytes}}},
               {"checkpoint_bytes", plan.checkpoint_bytes},
+              {"ranks", ranks},
+              {"projection", ranks > 1},
+              {"wire_bytes", total(plan.sent_bytes)},
+              {"wire_parts", to_json(plan.sent_bytes)},
               {"device_bytes", limit.bytes},
               {"fits", fits},
               {"epochs", has_data ? JsonObject(epochs) : JsonObject()}});
@@ -60,8 +98,9 @@ void run(const ConfigArguments& arguments) {
 
 void add_plan(CLI::App& program) {
   Command command(program, "plan", "Check a config and its data, and show the memory it needs; uses no GPU");
-  const auto arguments = std::make_shared<ConfigArguments>();
+  const auto arguments = std::make_shared<Arguments>();
   arguments->declare(command);
+  command.option("--ranks", arguments->ranks, "Project memory and traffic for this many ranks", 1);
   command.on_run([arguments] { run(*arguments); });
 }
 

@@ -10,7 +10,8 @@ namespace {
 
 void run(const ConfigArguments& arguments) {
   const Config config = arguments.load();
-  const TrainingResult result = train(config);
+  const TrainingResult result = train(config, World::join(config.run.timeout_s));
+  if (launched_rank() > 0) return;
   if (arguments.json) {
     const auto number = [](std::optional<float> value) { return value ? JsonObject(*value) : JsonObject(); };
     return print_json({{"run", config.run.dir.string()},

@@ -30,6 +30,8 @@ need_build_packages() {
   need_header utf8proc.h libutf8proc-dev
   need_header xxhash.h libxxhash-dev
   need_header yaml-cpp/yaml.h libyaml-cpp-dev
+  need_program mpirun openmpi-bin
+  compgen -G '/usr/lib/*/openmpi/include/mpi.h' > /dev/null || need_header mpi.h libopenmpi-dev
   # pip fetches the cudnn-frontend headers, once.
   if ! is_configured && wants_cuda && has_cuda_toolkit && [[ ${cmake_args[*]} != *CUDNN_FRONTEND_INCLUDE_DIR* ]]; then
     python3 -m pip --version &> /dev/null || missing_packages+=(python3-pip)

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <array>
+#include <utility>
+
+#include "distributed/world.h"
+#include "kernels/device.h"
+
+namespace quaver {
+
+// What a collective carries, for counts and messages.
+enum class Payload : uint8_t { gradients, weights, statistics };
+// The bytes that one rank sends, by Payload.
+using Traffic = std::array<double, 3>;
+
+enum class Reduction : uint8_t {
+  sum,  // of FP32
+  sum_of_doubles,
+  max,  // of FP32 values that are not negative
+};
+
+// One call of a collective, in place on a dense tensor.
+struct Collective {
+  enum class Kind : uint8_t { all_reduce, reduce, broadcast, send, receive };
+
+  Kind kind;
+  Tensor tensor;
+  int rank = 0;  // the root, or the peer
+  Reduction reduction = Reduction::sum;
+};
+
+// Collectives on a device's tensors, in the order of that device's ops. This class only counts them, which
+// serves the dry device and a single rank.
+class Communicator {
+ public:
+  explicit Communicator(World world = {}) : world_(std::move(world)) {}
+  virtual ~Communicator() = default;
+
+  const World& world() const { return world_; }
+
+  // Runs the calls as one group. Each rank lists them in the same order; those on absent tensors are skipped.
+  void run(Payload payload, std::vector<Collective> calls);
+
+  // Writes the packet (see packet.h) of a dense FP32 or BF16 row.
+  virtual void pack(const Tensor& /*values*/, const Tensor& /*packet*/) {}
+  // Adds the rows of `packets` to `values`, in FP32 and in order, and rounds once.
+  virtual void add_packets(const Tensor& /*packets*/, const Tensor& /*values*/) {}
+
+  // The traffic since the last call. Reductions and broadcasts count as a ring's mean over the ranks.
+  Traffic take_traffic() { return std::exchange(traffic_, {}); }
+
+ private:
+  virtual void launch(std::string_view /*awaited*/, const std::vector<Collective>& /*calls*/) {}
+
+  World world_;
+  Traffic traffic_{};
+};
+
+std::unique_ptr<Communicator> make_mpi_communicator(const World& world);
+
+// Gives this process its GPU, before it opens a device, and returns how many ranks use that GPU. Throws
+// InputError if that is more than one and they may not share it.
+int choose_gpu(const World& world, bool may_share);
+// `device` is the GPU's, and outlives the communicator.
+std::unique_ptr<Communicator> make_nccl_communicator(const World& world, Device& device);
+
+}  // namespace quaver

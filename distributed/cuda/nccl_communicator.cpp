@@ -1,0 +1,143 @@
+#include <dlfcn.h>
+#include <nccl.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+
+#include "core/error.h"
+#include "distributed/communicator.h"
+#include "distributed/cuda/packets.h"
+#include "kernels/cuda/cuda_device.h"
+
+namespace quaver {
+namespace {
+
+using Kind = Collective::Kind;
+
+// NCCL is loaded on first use, so that a single process neither needs it nor pays for it.
+void* nccl_symbol(const char* name) {
+  static void* const library = dlopen("libnccl.so.2", RTLD_NOW);
+  void* symbol = library != nullptr ? dlsym(library, name) : nullptr;
+  if (symbol == nullptr) throw Error("several ranks on GPUs need NCCL 2: {}", dlerror());
+  return symbol;
+}
+
+#define QUAVER_NCCL(name) reinterpret_cast<decltype(&(name))>(nccl_symbol(#name))
+
+struct Nccl {
+  decltype(&ncclGetUniqueId) unique_id = QUAVER_NCCL(ncclGetUniqueId);
+  decltype(&ncclCommInitRank) init = QUAVER_NCCL(ncclCommInitRank);
+  decltype(&ncclCommDestroy) destroy = QUAVER_NCCL(ncclCommDestroy);
+  decltype(&ncclCommAbort) abort = QUAVER_NCCL(ncclCommAbort);
+  decltype(&ncclCommGetAsyncError) async_error = QUAVER_NCCL(ncclCommGetAsyncError);
+  decltype(&ncclGetErrorString) error_text = QUAVER_NCCL(ncclGetErrorString);
+  decltype(&ncclGroupStart) group_start = QUAVER_NCCL(ncclGroupStart);
+  decltype(&ncclGroupEnd) group_end = QUAVER_NCCL(ncclGroupEnd);
+  decltype(&ncclAllReduce) all_reduce = QUAVER_NCCL(ncclAllReduce);
+  decltype(&ncclReduce) reduce = QUAVER_NCCL(ncclReduce);
+  decltype(&ncclBroadcast) broadcast = QUAVER_NCCL(ncclBroadcast);
+  decltype(&ncclSend) send = QUAVER_NCCL(ncclSend);
+  decltype(&ncclRecv) receive = QUAVER_NCCL(ncclRecv);
+};
+
+class NcclCommunicator final : public Communicator {
+ public:
+  NcclCommunicator(const World& ranks, Device& device)
+      : Communicator(ranks), stream_(cuda::stream_of(device)) {
+    ncclUniqueId id{};
+    if (ranks.leads()) check(nccl_.unique_id(&id));
+    id = ranks.gather(id, "NCCL's address").front();
+    ranks.waiting_for("NCCL to connect",
+                      [&] { check(nccl_.init(&handle_, ranks.size(), id, ranks.rank())); });
+    ranks.set_probe([this]() -> std::optional<std::string> {
+      ncclResult_t status = ncclSuccess;
+      nccl_.async_error(handle_, &status);
+      if (status == ncclSuccess || status == ncclInProgress) return std::nullopt;
+      return describe(status);
+    });
+  }
+
+  ~NcclCommunicator() override {
+    world().set_probe({});
+    const auto close = std::uncaught_exceptions() > 0 ? nccl_.abort : nccl_.destroy;
+    world().waiting_for("NCCL to close", [&] { close(handle_); });
+  }
+
+  void pack(const Tensor& values, const Tensor& packet) override { cuda::pack(stream_, values, packet); }
+  void add_packets(const Tensor& packets, const Tensor& values) override {
+    cuda::add_packets(stream_, packets, values);
+  }
+
+ private:
+  std::string describe(ncclResult_t status) const {
+    return fmt::format("NCCL failed: {}", nccl_.error_text(status));
+  }
+  void check(ncclResult_t status) const {
+    if (status != ncclSuccess) throw Error("{}", describe(status));
+  }
+
+  void launch(std::string_view awaited, const std::vector<Collective>& calls) override {
+    world().waiting_for(awaited, [&] {
+      check(nccl_.group_start());
+      for (const Collective& call : calls) check(queue(call));
+      check(nccl_.group_end());
+    });
+  }
+
+  ncclResult_t queue(const Collective& call) const {
+    void* data = call.tensor.data;
+    const std::size_t bytes = call.tensor.bytes();
+    const bool doubles = call.reduction == Reduction::sum_of_doubles;
+    const std::size_t count = bytes / (doubles ? 8 : 4);
+    const bool max = call.reduction == Reduction::max;
+    const ncclDataType_t type = doubles ? ncclFloat64 : max ? ncclUint32 : ncclFloat32;
+    const ncclRedOp_t op = max ? ncclMax : ncclSum;
+    switch (call.kind) {
+      case Kind::all_reduce: return nccl_.all_reduce(data, data, count, type, op, handle_, stream_);
+      case Kind::reduce: return nccl_.reduce(data, data, count, type, op, call.rank, handle_, stream_);
+      case Kind::broadcast: return nccl_.broadcast(data, data, bytes, ncclUint8, call.rank, handle_, stream_);
+      case Kind::send: return nccl_.send(data, bytes, ncclUint8, call.rank, handle_, stream_);
+      case Kind::receive: return nccl_.receive(data, bytes, ncclUint8, call.rank, handle_, stream_);
+    }
+    return ncclInvalidArgument;
+  }
+
+  Nccl nccl_;
+  cudaStream_t stream_;
+  ncclComm_t handle_ = nullptr;
+};
+
+}  // namespace
+
+// GPUs are told apart by their ids, since a scheduler may show each rank one GPU of its own.
+int choose_gpu(const World& world, bool may_share) {
+  int visible = 0;
+  cuda::check(cudaGetDeviceCount(&visible), "cudaGetDeviceCount");
+  cudaDeviceProp gpu{};
+  cuda::check(cudaGetDeviceProperties(&gpu, world.local_rank() % visible), "cudaGetDeviceProperties");
+  const std::vector<cudaUUID_t> ids = world.gather(gpu.uuid, "the choice of GPUs");
+  const auto users = static_cast<int>(std::count_if(ids.begin(), ids.end(), [&](const cudaUUID_t& id) {
+    return std::memcmp(&id, &gpu.uuid, sizeof id) == 0;
+  }));
+  if (users > 1 && !may_share) {
+    throw InputError(
+        "{} ranks run on this host, and they see {} GPU{}: start fewer, or let them share with --set "
+        "parallel.share_gpus=true",
+        world.local_size(), visible, visible == 1 ? "" : "s");
+  }
+  if (world.sum(users, "the choice of GPUs") > world.size()) {
+    // NCCL refuses two ranks on one GPU unless it takes them for different hosts.
+    setenv("NCCL_HOSTID", fmt::format("quaver-{}", world.rank()).c_str(), 1);
+    setenv("NCCL_IB_DISABLE", "1", 0);
+    if (world.local_size() == world.size()) setenv("NCCL_SOCKET_IFNAME", "lo", 0);
+  }
+  cuda::check(cudaSetDevice(world.local_rank() % visible), "cudaSetDevice");
+  return users;
+}
+
+std::unique_ptr<Communicator> make_nccl_communicator(const World& world, Device& device) {
+  return std::make_unique<NcclCommunicator>(world, device);
+}
+
+}  // namespace quaver

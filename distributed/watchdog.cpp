@@ -1,0 +1,67 @@
+#include "distributed/watchdog.h"
+
+#include <chrono>
+#include <cstdlib>
+
+#include "core/log.h"
+
+namespace quaver {
+namespace {
+
+[[noreturn]] void give_up(const std::string& reason) {
+  log::write(log::Level::error, reason + ". The same command resumes from the last checkpoint");
+  std::_Exit(1);
+}
+
+}  // namespace
+
+Watchdog::Watchdog() : thread_([this] { watch(); }) {}
+
+Watchdog::~Watchdog() {
+  {
+    const std::lock_guard lock(mutex_);
+    ended_ = true;
+  }
+  ending_.notify_one();
+  thread_.join();
+}
+
+Watchdog::Wait Watchdog::begin(Wait wait) {
+  const std::lock_guard lock(mutex_);
+  waited_s_ = 0;
+  return std::exchange(wait_, wait);
+}
+
+void Watchdog::during(std::string_view awaited, double limit_s, const std::function<void()>& work) {
+  const Wait outer = begin({awaited, limit_s});
+  try {
+    work();
+  } catch (...) {
+    begin(outer);
+    throw;
+  }
+  begin(outer);
+}
+
+void Watchdog::set_probe(Probe probe) {
+  const std::lock_guard lock(mutex_);
+  probe_ = std::move(probe);
+}
+
+// Counting ticks instead of reading a clock spares a job that is suspended as a whole and then resumed.
+void Watchdog::watch() {
+  constexpr std::chrono::duration<double> kTick(0.1);
+  std::unique_lock lock(mutex_);
+  while (!ending_.wait_for(lock, kTick, [this] { return ended_; })) {
+    if (wait_.awaited.empty()) continue;
+    if (const std::optional<std::string> fault = probe_ ? probe_() : std::nullopt)
+      give_up(fmt::format("{}, while waiting for {}", *fault, wait_.awaited));
+    waited_s_ += kTick.count();
+    if (waited_s_ > wait_.limit_s) {
+      give_up(fmt::format("waited {:g} s for {}: another rank is dead, frozen, or slower than run.timeout_s",
+                          wait_.limit_s, wait_.awaited));
+    }
+  }
+}
+
+}  // namespace quaver

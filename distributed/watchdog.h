@@ -1,0 +1,44 @@
+#pragma once
+
+#include <condition_variable>
+#include <functional>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <thread>
+
+namespace quaver {
+
+// Ends the process with status 1 when a wait for other ranks lasts too long. A blocked collective cannot
+// be cancelled, so this takes a thread of its own.
+class Watchdog {
+ public:
+  // Returns a fault that no call would report, if there is one. It runs on the watchdog's thread.
+  using Probe = std::function<std::optional<std::string>()>;
+
+  Watchdog();
+  ~Watchdog();
+
+  // Calls may nest. The end of an inner one is progress, and restarts the outer one's clock.
+  void during(std::string_view awaited, double limit_s, const std::function<void()>& work);
+  void set_probe(Probe probe);
+
+ private:
+  struct Wait {
+    std::string_view awaited;  // empty if nothing is
+    double limit_s = 0;
+  };
+
+  Wait begin(Wait wait);
+  void watch();
+
+  std::mutex mutex_;
+  std::condition_variable ending_;
+  bool ended_ = false;
+  Wait wait_;
+  double waited_s_ = 0;
+  Probe probe_;
+  std::thread thread_;
+};
+
+}  // namespace quaver

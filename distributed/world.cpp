@@ -1,0 +1,162 @@
+#include "distributed/world.h"
+
+#include <mpi.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cstdlib>
+#include <cstring>
+
+#include "core/error.h"
+#include "core/log.h"
+
+namespace quaver {
+namespace {
+
+struct Launch {
+  int rank = 0;
+  int size = 1;
+  const char* size_variable = nullptr;
+};
+
+std::optional<int> number_in(const char* variable) {
+  const char* text = std::getenv(variable);
+  int value = 0;
+  if (text == nullptr || std::from_chars(text, text + std::strlen(text), value).ec != std::errc{}) return {};
+  return value;
+}
+
+// Launchers nest inside Slurm, so it comes last. A batch script has no SLURM_STEP_NUM_TASKS without srun.
+Launch find_launch() {
+  constexpr std::array<std::pair<const char*, const char*>, 4> kVariables = {
+      {{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+       {"RANK", "WORLD_SIZE"},
+       {"PMI_RANK", "PMI_SIZE"},
+       {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"}}};
+  for (const auto& [rank_variable, size_variable] : kVariables) {
+    const std::optional<int> rank = number_in(rank_variable);
+    const std::optional<int> size = number_in(size_variable);
+    if (rank && size) return {*rank, *size, size_variable};
+  }
+  return {};
+}
+
+}  // namespace
+
+std::optional<int> launched_rank() {
+  const Launch launch = find_launch();
+  return launch.size > 1 ? std::optional(launch.rank) : std::nullopt;
+}
+
+struct World::Connection {
+  double timeout_s;
+  std::optional<log::Redirect> quiet;
+  Watchdog watchdog;
+
+  explicit Connection(double timeout) : timeout_s(timeout) {
+    constexpr double kLeastStartSeconds = 60;
+    watchdog.during("the other ranks to start", std::max(timeout_s, kLeastStartSeconds), [] {
+      int provided = 0;
+      MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
+    });
+  }
+
+  // A rank that fails must not wait for the others. It leaves, and the launcher ends them.
+  ~Connection() {
+    if (std::uncaught_exceptions() == 0) watchdog.during("the other ranks to end", timeout_s, MPI_Finalize);
+  }
+};
+
+World World::join(double timeout_s) {
+  const Launch launch = find_launch();
+  World world;
+  if (launch.size <= 1) return world;
+  world.connection_ = std::make_shared<Connection>(timeout_s);
+  MPI_Comm_rank(MPI_COMM_WORLD, &world.rank_);
+  MPI_Comm_size(MPI_COMM_WORLD, &world.size_);
+  if (world.size_ != launch.size) {
+    throw InputError(
+        "{} is {}, and MPI connects {}: start the ranks with Open MPI's mpirun, or srun --mpi=pmix",
+        launch.size_variable, launch.size, world.size_);
+  }
+  if (!world.leads()) {
+    world.connection_->quiet.emplace([rank = world.rank_](log::Level level, std::string_view message) {
+      if (level == log::Level::error) fmt::print(stderr, "error: rank {}: {}\n", rank, message);
+    });
+  }
+  world.waiting_for("the ranks of this host", [&] {
+    MPI_Comm host = MPI_COMM_NULL;
+    MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
+    MPI_Comm_rank(host, &world.local_rank_);
+    MPI_Comm_size(host, &world.local_size_);
+    MPI_Comm_free(&host);
+  });
+  return world;
+}
+
+World World::projected(int rank, int size) {
+  World world;
+  world.rank_ = rank;
+  world.size_ = size;
+  return world;
+}
+
+void World::waiting_for(std::string_view awaited, const std::function<void()>& work) const {
+  if (!connection_) return work();
+  connection_->watchdog.during(awaited, connection_->timeout_s, work);
+}
+
+void World::set_probe(Watchdog::Probe probe) const { connection_->watchdog.set_probe(std::move(probe)); }
+
+void World::gather_bytes(std::span<std::byte> all, std::string_view awaited) const {
+  if (!connection_) return;
+  waiting_for(awaited, [&] {
+    MPI_Allgather(MPI_IN_PLACE, 0, MPI_BYTE, all.data(), static_cast<int>(all.size()) / size_, MPI_BYTE,
+                  MPI_COMM_WORLD);
+  });
+}
+
+std::string World::broadcast(std::string text, std::string_view awaited) const {
+  if (!connection_) return text;
+  text.resize(gather(text.size(), awaited).front());
+  waiting_for(awaited,
+              [&] { MPI_Bcast(text.data(), static_cast<int>(text.size()), MPI_BYTE, 0, MPI_COMM_WORLD); });
+  return text;
+}
+
+void World::send(std::span<const std::byte> bytes, int to, std::string_view awaited) const {
+  in_mpi_pieces(std::ssize(bytes), [&](int64_t first, int count) {
+    waiting_for(awaited, [&] { MPI_Send(&bytes[first], count, MPI_BYTE, to, 0, MPI_COMM_WORLD); });
+  });
+}
+
+void World::receive(std::span<std::byte> bytes, int from, std::string_view awaited) const {
+  in_mpi_pieces(std::ssize(bytes), [&](int64_t first, int count) {
+    waiting_for(awaited, [&] {
+      MPI_Recv(&bytes[first], count, MPI_BYTE, from, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    });
+  });
+}
+
+void World::send_text(std::string_view text, int to, std::string_view awaited) const {
+  const std::size_t length = text.size();
+  send(std::as_bytes(std::span(&length, 1)), to, awaited);
+  send(std::as_bytes(std::span(text)), to, awaited);
+}
+
+std::string World::receive_text(int from, std::string_view awaited) const {
+  std::size_t length = 0;
+  receive(std::as_writable_bytes(std::span(&length, 1)), from, awaited);
+  std::string text(length, ' ');
+  receive(std::as_writable_bytes(std::span(text)), from, awaited);
+  return text;
+}
+
+void in_mpi_pieces(int64_t total, const std::function<void(int64_t, int)>& body) {
+  constexpr int64_t kPiece = 1 << 26;
+  for (int64_t first = 0; first < total; first += kPiece)
+    body(first, static_cast<int>(std::min(kPiece, total - first)));
+}
+
+}  // namespace quaver

@@ -1,0 +1,1 @@
+quaver_test(distributed quaver_training)
