@@ -117,7 +117,6 @@ void check_lora(const ModelSpec& model, const Given& given) {
 }  // namespace
 
 void refuse_unsupported(const Config& config, const Given& given) {
-  if (config.model_from) given.fail({"model.from"}, "starting from a model is not supported yet");
   if (config.parallel.tensor > 1) given.fail({"parallel.tensor"}, "tensor parallelism is not supported yet");
 }
 

@@ -3,6 +3,7 @@
 #include "core/error.h"
 #include "engine/config/checks.h"
 #include "engine/config/mask_file.h"
+#include "engine/config/model_source.h"
 #include "engine/config/spelling.h"
 
 namespace quaver {
@@ -15,7 +16,9 @@ using config::Schema;
 void resolve_key(const Key& key, const config::Given& given) {
   const config::Setting* setting = given.find(key.name);
   if (!key.applies()) {
-    if (setting != nullptr) setting->fail(fmt::format("this key applies only with {}", key.condition));
+    if (setting != nullptr && !setting->is_inherited) {
+      setting->fail(fmt::format("this key applies only with {}", key.condition));
+    }
   } else if (setting != nullptr) {
     key.field.read(*setting);
     if (key.after_read) key.after_read();
@@ -24,15 +27,28 @@ void resolve_key(const Key& key, const config::Given& given) {
   }
 }
 
-Config resolve(std::vector<config::Layer> layers, const fs::path& file,
-               const std::vector<std::string>& overrides) {
+std::vector<config::Layer> with_overrides(std::vector<config::Layer> layers,
+                                          const std::vector<std::string>& overrides) {
   for (const std::string& assignment : overrides) layers.push_back(config::parse_override(assignment));
+  return layers;
+}
+
+// `source` stands in for the model that model.from names.
+Config resolve(std::vector<config::Layer> layers, const fs::path& file,
+               std::optional<ModelFolder> source = {}) {
   Config result;
   result.run.dir = fs::current_path() / "runs" / file.stem();
   result.model = family_defaults(result.model.family);
   const Schema schema = config::schema_of(result);
+  config::resolve_hub_tokenizer(layers);
+  if (!source) source = config::find_source(layers, schema);
+  layers.insert(layers.begin(), source ? config::inherited_settings(*source) : config::Layer{});
   const config::Given given(layers, schema, file);
-  for (const Key& key : schema) resolve_key(key, given);
+  for (const Key& key : schema) {
+    resolve_key(key, given);
+    config::check_inherited(key, given.find(key.name), layers.front());
+  }
+  if (source) result.model_from = source->path;
   result.optimizer.schedule.steps = result.train.steps;
   config::refuse_unsupported(result, given);
   config::check_combinations(result, given);
@@ -69,12 +85,33 @@ bool same_tokenizer(const Config& saved, const Config& now) {
 }  // namespace
 
 Config load_config(const fs::path& file, const std::vector<std::string>& overrides) {
-  return resolve(config::read_layers(file), file, overrides);
+  return resolve(with_overrides(config::read_layers(file), overrides), file);
 }
 
 Config parse_config(const std::string& yaml, const fs::path& file,
                     const std::vector<std::string>& overrides) {
-  return resolve({config::parse_layer(yaml, file)}, file, overrides);
+  return resolve(with_overrides({config::parse_layer(yaml, file)}, overrides), file);
+}
+
+Config load_config_for(const ModelFolder& model, const fs::path& file,
+                       const std::vector<std::string>& overrides) {
+  std::vector<config::Layer> layers = config::read_layers(file);
+  for (config::Layer& layer : layers) {
+    std::erase_if(layer, [](const config::Setting& setting) {
+      return setting.key.starts_with("model.") || setting.key.starts_with("lora.") ||
+             setting.key == "data.tokenizer";
+    });
+  }
+  Config config = resolve(with_overrides(std::move(layers), overrides), file, model);
+  if (model.checkpoint) config.model.lora = config_of(model).model.lora;
+  return config;
+}
+
+Config config_of(const ModelFolder& model, const std::vector<std::string>& overrides) {
+  if (!model.checkpoint) return resolve(with_overrides({}, overrides), model.path / kHubConfigFile, model);
+  Config config = load_config(model.checkpoint->file(kConfigFile), overrides);
+  if (config.data.tokenizer != "bytes") config.data.tokenizer = model.path;
+  return config;
 }
 
 std::string to_yaml(const Config& config) {

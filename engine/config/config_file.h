@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "engine/config/config.h"
+#include "engine/hub/model_folder.h"
 #include "engine/tokenizers/tokenizer.h"
 
 namespace quaver {
@@ -16,6 +17,14 @@ Config load_config(const std::filesystem::path& file, const std::vector<std::str
 // The same for text in memory, which cannot extend a file. `file` names it and anchors its paths.
 Config parse_config(const std::string& yaml, const std::filesystem::path& file,
                     const std::vector<std::string>& overrides = {});
+
+// The same as load_config, with `model` and its tokenizer in the place of those that the file describes.
+Config load_config_for(const ModelFolder& model, const std::filesystem::path& file,
+                       const std::vector<std::string>& overrides = {});
+
+// The config that a checkpoint was trained with, reading the checkpoint's own copy of the tokenizer. For a
+// Hugging Face model, that of a file with only `model.from`.
+Config config_of(const ModelFolder& model, const std::vector<std::string>& overrides = {});
 
 // Every key with its resolved value. Loading the result gives the same config.
 std::string to_yaml(const Config& config);

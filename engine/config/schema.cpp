@@ -40,7 +40,8 @@ void add_family(Schema& s, Config& config) {
                                                {"internlm", internlm}, {"qwen2", qwen2}}),
       "Gives the objective and the defaults marked \"by family\".")
       .then([&] { model = family_defaults(model.family); }).fixed();
-  add(s, "model.from", path(config.model_from), "A Hugging Face folder or a checkpoint to start from.");
+  add(s, "model.from", path(config.model_from),
+      "A Hugging Face folder or hub name, a checkpoint or a run folder. It gives the family, shape, weights and tokenizer.");
   add(s, "model.version", choice_shorthand({"v1.0", "v1.1"}, [&](const std::string& version) {
         if (version != "v1.0") return;
         model.layer.activation = Activation::relu;
@@ -60,7 +61,7 @@ void add_data(Schema& s, DataConfig& data, const Family& family) {
   add(s, "data.validation_fraction", real(data.validation_fraction, kBelowOne),
       "How much is held out if `validation` is empty.");
   add(s, "data.tokenizer", path_or("bytes", data.tokenizer),
-      "A tokenizer.json, a SentencePiece model or a folder with one.").fixed();
+      "A tokenizer.json, a SentencePiece model, a folder with one, or a hub name.").fixed();
   add(s, "data.sequence", whole(data.sequence, 1, kMostWidth), "Tokens a sample.").fixed();
   add(s, "data.mask_rate", real(data.mask_rate, {.least = 0, .most = 0.5, .excludes_least = true}),
       "The share of tokens that are hidden and predicted.")

@@ -22,6 +22,7 @@ struct Setting {
   std::vector<std::string> items;  // one for a scalar
   std::string place;               // "file:line" or "--set"
   std::filesystem::path folder;    // what a relative path is relative to
+  bool is_inherited = false;       // from model.from, and not typed by anybody
 
   // Throws InputError: "place: key: cause".
   [[noreturn]] void fail(std::string_view cause) const;

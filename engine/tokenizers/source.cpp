@@ -25,17 +25,22 @@ fs::path model_file(const fs::path& path) {
   if (!is_present(path)) {
     throw InputError(
         "{}: no such file or folder; a tokenizer is \"bytes\", a tokenizer.json, a SentencePiece "
-        "model or a folder with one",
+        "model, a folder with one, or a hub name that `hf download` has fetched",
         path.string());
   }
   if (!fs::is_directory(path, ignored)) return path;
-  for (const std::string_view name : kModelNames) {
-    if (is_present(path / name)) return path / name;
-  }
+  if (const std::optional<fs::path> file = Source::find_in(path)) return *file;
   throw InputError("{}: the folder has no tokenizer.json, tokenizer.model or spiece.model", path.string());
 }
 
 }  // namespace
+
+std::optional<fs::path> Source::find_in(const fs::path& folder) {
+  for (const std::string_view name : kModelNames) {
+    if (is_present(folder / name)) return folder / name;
+  }
+  return std::nullopt;
+}
 
 Source Source::read(const fs::path& path) {
   Source source{.path = model_file(path)};

@@ -14,6 +14,7 @@ struct Source {
 
   // `path` is a folder or one file. A file with a standard name brings the settings that lie beside it.
   static Source read(const std::filesystem::path& path);
+  static std::optional<std::filesystem::path> find_in(const std::filesystem::path& folder);
 
   bool is_json() const { return files.front().name == kJsonName; }
   // One of the files, parsed. Empty if it is absent.

@@ -12,4 +12,6 @@ std::unique_ptr<Tokenizer> load_tokenizer(const std::string& name, ByteSpecials 
   return tokenizers::make_sentencepiece_tokenizer(std::move(source));
 }
 
+bool has_tokenizer(const std::string& folder) { return tokenizers::Source::find_in(folder).has_value(); }
+
 }  // namespace quaver

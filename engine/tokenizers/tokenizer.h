@@ -66,4 +66,6 @@ enum class ByteSpecials : std::uint8_t {
 std::unique_ptr<Tokenizer> load_tokenizer(const std::string& name,
                                           ByteSpecials specials = ByteSpecials::none);
 
+bool has_tokenizer(const std::string& folder);
+
 }  // namespace quaver

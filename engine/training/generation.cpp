@@ -19,7 +19,7 @@ using Ids = std::vector<int32_t>;
 // The three kinds of generation, over one model and its tokenizer.
 class Generator {
  public:
-  Generator(const Checkpoint& model, const std::vector<std::string>& overrides,
+  Generator(const ModelFolder& model, const std::vector<std::string>& overrides,
             const SamplingOptions& options, const TextSink& write)
       : model_(model),
         config_(config_of(model, overrides)),
@@ -102,7 +102,7 @@ class Generator {
 
   void load(const BatchLayout& layout, Purpose purpose) {
     learner_ = place_learner(config_, layout, purpose).learner;
-    load_weights(*learner_, model_);
+    load_weights(*learner_, model_, config_.model);
     if (options_.merge_lora) learner_->model().fuse_adapters(learner_->device());
   }
 
@@ -140,7 +140,7 @@ class Generator {
     return *id;
   }
 
-  const Checkpoint& model_;
+  const ModelFolder& model_;
   Config config_;
   std::unique_ptr<Tokenizer> tokenizer_;
   SamplingOptions options_;
@@ -177,7 +177,7 @@ std::vector<float> Continuation::logits_after(std::span<const int32_t> ids) {
   return learner_.logits(batch_, length - 1, 1, &cache_);
 }
 
-void generate(const Checkpoint& model, const std::vector<std::string>& overrides, const std::string& prompt,
+void generate(const ModelFolder& model, const std::vector<std::string>& overrides, const std::string& prompt,
               const SamplingOptions& options, const TextSink& write) {
   Generator(model, overrides, options, write).run(prompt);
 }

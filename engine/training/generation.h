@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include "engine/storage/checkpoint.h"
+#include "engine/hub/model_folder.h"
 #include "engine/training/learner.h"
 
 namespace quaver {
@@ -41,7 +41,7 @@ using TextSink = std::function<void(std::string_view)>;
 
 // Passes to `write`, piece by piece: a decoder's prompt and its continuation, T5's answer to the prompt,
 // or the prompt with its masks filled by BERT. `overrides` are those of load_config.
-void generate(const Checkpoint& model, const std::vector<std::string>& overrides, const std::string& prompt,
+void generate(const ModelFolder& model, const std::vector<std::string>& overrides, const std::string& prompt,
               const SamplingOptions& options, const TextSink& write);
 
 }  // namespace quaver

@@ -7,12 +7,11 @@
 
 #include "core/convert.h"
 #include "core/error.h"
-#include "engine/config/config_file.h"
+#include "engine/hub/stored_weights.h"
 
 namespace quaver {
 namespace {
 
-constexpr const char* kWeightsFile = "model.safetensors";
 constexpr const char* kOptimizerFile = "optimizer.safetensors";
 constexpr const char* kScalesFile = "scales.safetensors";
 
@@ -198,6 +197,12 @@ void load_weights(Learner& learner, const Checkpoint& checkpoint) {
   learner.weights_changed();
 }
 
+void load_weights(Learner& learner, const ModelFolder& model, const ModelSpec& spec) {
+  if (model.checkpoint) return load_weights(learner, *model.checkpoint);
+  StoredWeights(model, spec).load_into(learner.device(), learner.model().parameters());
+  learner.weights_changed();
+}
+
 void resume_from(Learner& learner, const Checkpoint& checkpoint) {
   load_weights(learner, checkpoint);
   const float first_loss_scale = learner.state().loss_scale;
@@ -215,12 +220,6 @@ Checkpoint find_checkpoint(const std::filesystem::path& path) {
   if (is_checkpoint(path)) return open_checkpoint(path);
   if (std::optional<Checkpoint> newest = newest_checkpoint(path / "checkpoints")) return *newest;
   throw InputError("{} is neither a checkpoint nor a run folder that holds one", path.string());
-}
-
-Config config_of(const Checkpoint& checkpoint, const std::vector<std::string>& overrides) {
-  Config config = load_config(checkpoint.file(kConfigFile), overrides);
-  if (config.data.tokenizer != "bytes") config.data.tokenizer = std::filesystem::absolute(checkpoint.folder);
-  return config;
 }
 
 }  // namespace quaver

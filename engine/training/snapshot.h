@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engine/config/config_file.h"
 #include "engine/storage/checkpoint.h"
 #include "engine/tokenizers/tokenizer.h"
 #include "engine/training/learner.h"
@@ -7,8 +8,6 @@
 // Between a learner and the files of a checkpoint. Tensors are saved under their logical names and
 // shapes, without padding, so a checkpoint does not depend on how they are laid out in memory.
 namespace quaver {
-
-constexpr const char* kConfigFile = "config.yaml";
 
 // The bytes of the tensors of a snapshot that this rank holds.
 int64_t snapshot_bytes(Learner& learner);
@@ -21,12 +20,12 @@ void send_snapshot_share(Learner& learner);
 
 // Loads the weights, and the FP8 scales if the checkpoint has them all.
 void load_weights(Learner& learner, const Checkpoint& checkpoint);
+// The same for any trained model, which `spec` describes.
+void load_weights(Learner& learner, const ModelFolder& model, const ModelSpec& spec);
 // Loads those and the optimizer's state.
 void resume_from(Learner& learner, const Checkpoint& checkpoint);
 
 // `path` is a checkpoint, or a run folder, which stands for its newest intact one.
 Checkpoint find_checkpoint(const std::filesystem::path& path);
-// The config that a checkpoint was trained with, reading the checkpoint's own copy of the tokenizer.
-Config config_of(const Checkpoint& checkpoint, const std::vector<std::string>& overrides = {});
 
 }  // namespace quaver

@@ -10,6 +10,7 @@
 #include "core/log.h"
 #include "core/units.h"
 #include "engine/config/config_file.h"
+#include "engine/hub/stored_weights.h"
 #include "engine/storage/run_folder.h"
 #include "engine/training/evaluation.h"
 #include "engine/training/placement.h"
@@ -73,6 +74,11 @@ std::optional<Checkpoint> agreed_checkpoint(const Config& config, const Records*
   return checkpoint;
 }
 
+std::optional<StoredWeights> first_weights(const Config& config) {
+  if (!config.model_from) return std::nullopt;
+  return StoredWeights(find_model(*config.model_from), config.model);
+}
+
 // The members are in the order of their checks: data, folder and checkpoint come before any GPU work.
 class Trainer {
  public:
@@ -83,6 +89,7 @@ class Trainer {
         data_(open_dataset(config)),
         records_(world.leads() ? std::make_unique<Records>(config) : nullptr),
         resumed_(agreed_checkpoint(config, records_.get(), world)),
+        imported_(resumed_ ? std::nullopt : first_weights(config)),
         placed_(place_learner(config, data_->layout(), Purpose::train, world)),
         learner_(*placed_.learner),
         monitor_(learner_.device(), learner_.model().scales()),
@@ -123,6 +130,12 @@ class Trainer {
     if (resumed_) {
       resume_from(learner_, *resumed_);
       log::info("Resuming from {}", resumed_->folder.string());
+    } else if (imported_) {
+      if (config_.model.lora.rank > 0) learner_.initialize();  // the adapters are new
+      imported_->load_into(learner_.device(), learner_.model().parameters());
+      imported_.reset();
+      learner_.weights_changed();
+      log::info("Starting from {}", config_.model_from->string());
     } else {
       learner_.initialize();
     }
@@ -243,6 +256,7 @@ class Trainer {
   StopSignals signals_;
   std::unique_ptr<Records> records_;
   std::optional<Checkpoint> resumed_;
+  std::optional<StoredWeights> imported_;
   PlacedLearner placed_;
   Learner& learner_;
   ScaleMonitor monitor_;

@@ -140,9 +140,7 @@ TEST(BadConfig, NamesTheOverride) {
 }
 
 TEST(BadConfig, WhatIsNotBuiltIsRefused) {
-  for (const std::string setting : {"parallel.tensor=2", "model.from=gpt2"}) {
-    EXPECT_THAT(error_of("", {setting}), HasSubstr("not supported yet"));
-  }
+  EXPECT_THAT(error_of("", {"parallel.tensor=2"}), HasSubstr("not supported yet"));
 }
 
 TEST(BadConfig, LimitsStopHostileFiles) {

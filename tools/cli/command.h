@@ -40,6 +40,7 @@ class Command {
 
 // Ends the program with status 1, when the output has said why already.
 struct ReportedFailure : std::exception {};
+constexpr const char* kModelHelp = "A run folder, a checkpoint, a Hugging Face folder or a hub name";
 
 // CONFIG, --set and --json, which most subcommands take.
 struct ConfigArguments {
@@ -59,5 +60,6 @@ void add_eval(CLI::App& program);
 void add_generate(CLI::App& program);
 void add_report(CLI::App& program);
 void add_tokenize(CLI::App& program);
+void add_export(CLI::App& program);
 
 }  // namespace quaver::cli

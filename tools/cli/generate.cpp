@@ -1,5 +1,4 @@
 #include "engine/training/generation.h"
-#include "engine/training/snapshot.h"
 #include "tools/cli/command.h"
 #include "tools/cli/output.h"
 
@@ -19,7 +18,7 @@ struct Arguments {
 void run(Arguments arguments) {
   arguments.sampling.seed = arguments.seed;
   std::string text;
-  generate(find_checkpoint(arguments.model), arguments.overrides, arguments.prompt, arguments.sampling,
+  generate(find_model(arguments.model), arguments.overrides, arguments.prompt, arguments.sampling,
            [&](std::string_view piece) { arguments.json ? void(text += piece) : print_now(piece); });
   arguments.json ? print_json({{"text", text}}) : print_now("\n");
 }
@@ -30,7 +29,7 @@ void add_generate(CLI::App& program) {
   Command command(program, "generate", "Continue a prompt, answer it with T5, or fill its masks with BERT");
   const auto arguments = std::make_shared<Arguments>();
   SamplingOptions& sampling = arguments->sampling;
-  command.required("model", arguments->model, "A run folder or a checkpoint");
+  command.required("model", arguments->model, kModelHelp);
   command.required("--prompt", arguments->prompt, "The text to start from; for BERT, with [MASK] in it");
   command.option("--max-tokens", sampling.max_tokens, "The most tokens to add", 0);
   command.option("--temperature", sampling.temperature, "0 always takes the likeliest token", 0);

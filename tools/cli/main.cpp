@@ -78,6 +78,7 @@ int run(int argc, char** argv) {
   add_generate(program);
   add_report(program);
   add_tokenize(program);
+  add_export(program);
   try {
     program.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

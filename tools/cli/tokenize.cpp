@@ -7,6 +7,7 @@
 #include "core/units.h"
 #include "engine/config/schema.h"
 #include "engine/data/file_list.h"
+#include "engine/hub/model_folder.h"
 #include "tools/cli/command.h"
 #include "tools/cli/output.h"
 
@@ -33,8 +34,8 @@ void run(const Arguments& arguments) {
     for (std::filesystem::path& file : data::list_files(input)) files.push_back(std::move(file));
   }
 
-  const TokenizeResult result =
-      tokenize_files(files, *load_tokenizer(arguments.tokenizer), arguments.out, options);
+  const std::string tokenizer = find_in_hub_cache(arguments.tokenizer).value_or(arguments.tokenizer);
+  const TokenizeResult result = tokenize_files(files, *load_tokenizer(tokenizer), arguments.out, options);
   if (!std::cout.flush()) throw Error("cannot write the ids to standard output");
   log::info("{}: {} tokens in {} {}, from {} of text", arguments.out, result.tokens, result.documents,
             result.documents == 1 ? "document" : "documents", format_bytes(result.bytes_read));
@@ -51,7 +52,7 @@ void add_tokenize(CLI::App& program) {
   const auto arguments = std::make_shared<Arguments>();
   command.required("input", arguments->inputs, "Text or JSON Lines files, folders or globs");
   command.required("--tokenizer", arguments->tokenizer,
-                   "bytes, a tokenizer.json, a SentencePiece model or a folder with one");
+                   "bytes, a tokenizer.json, a SentencePiece model, a folder with one, or a hub name");
   command.required("--out", arguments->out, "The shard to write, by custom NAME.tok");
   command.option("--chat-format", arguments->chat_format,
                  "How messages are laid out: auto, chatml, llama3, llama2 or plain");

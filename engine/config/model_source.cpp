@@ -1,0 +1,94 @@
+#include "engine/config/model_source.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "engine/config/config_file.h"
+#include "engine/config/given.h"
+#include "engine/hub/hub_config.h"
+
+namespace quaver::config {
+namespace {
+
+constexpr std::array<std::string_view, 7> kInheritedDefaults{
+    "model.mask_file", "data.tokenizer",        "data.sequence",       "fp8.recipe",
+    "fp8.head",        "fp8.first_wide_layers", "fp8.last_wide_layers"};
+
+bool describes_model(const Key& key) {
+  return key.is_fixed && key.name.starts_with("model.") && key.name != "model.freeze";
+}
+
+// The same weights serve other values of these, and people change them on purpose.
+bool is_adjustable(const std::string& name) {
+  return name.starts_with("model.rope_") || name == "model.max_positions" || name == "model.mask" ||
+         name == "model.fuse_qkv_params";
+}
+
+Config config_of_hub_model(const std::filesystem::path& folder) {
+  Config config{.model = model_of_hub_config(read_hub_config(folder))};
+  config.data.sequence = std::min(config.data.sequence, config.model.max_positions);
+  // An FP8 head costs pretrained models up to 0.8% more loss; docs/hugging-face.md has the figures.
+  config.fp8.head = false;
+  return config;
+}
+
+}  // namespace
+
+void resolve_hub_tokenizer(std::vector<Layer>& layers) {
+  for (Layer& layer : layers) {
+    for (Setting& setting : layer) {
+      if (setting.key != "data.tokenizer" || setting.shape != Setting::Shape::scalar) continue;
+      if (const auto cached = find_in_hub_cache(setting.items[0], setting.folder)) setting.items[0] = *cached;
+    }
+  }
+}
+
+std::optional<ModelFolder> find_source(const std::vector<Layer>& layers, const Schema& schema) {
+  const Given given(layers, schema, {});
+  const Setting* from = given.find("model.from");
+  const auto is_left_open = [&](const Key& key) {
+    return describes_model(key) && key.condition.empty() && given.find(key.name) == nullptr;
+  };
+  if (from == nullptr || std::ranges::none_of(schema, is_left_open)) return std::nullopt;
+  const std::string& name = from->scalar("a folder or a hub name");
+  const std::filesystem::path path = from->resolve(name);
+  try {
+    return std::filesystem::exists(path) ? find_model(path) : find_model(name, from->folder);
+  } catch (const InputError& error) {
+    from->fail(error.what());
+  }
+}
+
+Layer inherited_settings(const ModelFolder& source) {
+  const std::filesystem::path file =
+      source.checkpoint ? source.checkpoint->file(kConfigFile) : source.path / kHubConfigFile;
+  Config config =
+      source.checkpoint ? load_config(file, {"model.from=null"}) : config_of_hub_model(source.path);
+  // A checkpoint has its own copy of any tokenizer but the byte one.
+  if (!source.checkpoint || config.data.tokenizer != "bytes") config.data.tokenizer = source.path;
+  std::string yaml;
+  for (const Key& key : schema_of(config)) {
+    const bool is_inherited = describes_model(key) || std::ranges::count(kInheritedDefaults, key.name) > 0;
+    if (is_inherited && key.is_written()) yaml += fmt::format("{}: {}\n", key.name, key.field.write());
+  }
+  Layer layer = parse_layer(yaml, file);
+  for (Setting& setting : layer) {
+    setting.place = file;
+    setting.is_inherited = true;
+  }
+  return layer;
+}
+
+void check_inherited(const Key& key, const Setting* given, const Layer& inherited) {
+  if (inherited.empty() || !key.name.starts_with("model.") || is_adjustable(key.name)) return;
+  if (given != nullptr && !key.field.write) given->fail("model.from settles this; remove the key");
+  const auto original = std::ranges::find(inherited, key.name, &Setting::key);
+  if (original == inherited.end() || !describes_model(key) || key.field.write() == original->items.at(0))
+    return;
+  const std::string cause = fmt::format("{} does not fit model.from: {} has {}", key.field.write(),
+                                        original->place, original->items[0]);
+  if (given != nullptr) given->fail(cause);
+  throw InputError("{}: {}", key.name, cause);
+}
+
+}  // namespace quaver::config

@@ -1,0 +1,1 @@
+quaver_library(hub PUBLIC quaver_models quaver_storage quaver_tokenizers PRIVATE quaver_io)

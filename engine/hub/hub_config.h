@@ -1,0 +1,21 @@
+#pragma once
+
+#include "core/dtype.h"
+#include "engine/io/json_value.h"
+#include "engine/tokenizers/tokenizer.h"
+#include "layers/models/model_spec.h"
+
+// The config.json of a Hugging Face model, both ways.
+namespace quaver {
+
+JsonValue read_hub_config(const std::string& folder);
+
+// The model that a config describes, without its dropout. An option that would change the model's
+// results, and that Quaver lacks, is an InputError.
+ModelSpec model_of_hub_config(const JsonValue& config);
+
+// The config of the nearest model that `transformers` has; read it back to see how near that is.
+// InternLM is written as the Llama that it equals, which loads without remote code.
+std::string hub_config_text(const ModelSpec& model, const SpecialTokens& special, DType dtype);
+
+}  // namespace quaver

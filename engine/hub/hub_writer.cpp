@@ -1,0 +1,121 @@
+#include "engine/hub/hub_writer.h"
+
+#include <algorithm>
+#include <cmath>
+#include <deque>
+
+#include "core/convert.h"
+#include "core/log.h"
+#include "engine/hub/hub_config.h"
+#include "engine/hub/tokenizer_files.h"
+#include "engine/io/file.h"
+#include "engine/io/json.h"
+
+namespace quaver {
+namespace {
+
+namespace fs = std::filesystem;
+using Shard = std::vector<FileTensor>;
+
+int64_t bytes_of(const FileTensor& tensor, DType dtype) {
+  return tensor.rows() * std::max<int64_t>(tensor.cols, 1) * size_of(dtype);
+}
+
+std::vector<FileTensor> tensors_to_write(const ModelSpec& model) {
+  std::vector<FileTensor> tensors = hub_tensors(model);
+  if (model.family == Family::bert && !model.tied) {
+    // Untied, BERT expects its head's bias under both names.
+    FileTensor bias =
+        *std::ranges::find(tensors, "head.bias", [](const FileTensor& each) { return each.parts[0].name; });
+    bias.names = {bias.names.back()};
+    tensors.push_back(std::move(bias));
+  }
+  return tensors;
+}
+
+std::vector<Shard> into_shards(const std::vector<FileTensor>& tensors, DType dtype, int64_t most_bytes) {
+  std::vector<Shard> shards;
+  int64_t filled = 0;
+  for (const FileTensor& tensor : tensors) {
+    filled += bytes_of(tensor, dtype);
+    if (shards.empty() || filled > most_bytes) {
+      shards.emplace_back();
+      filled = bytes_of(tensor, dtype);
+    }
+    shards.back().push_back(tensor);
+  }
+  return shards;
+}
+
+void write_shard(const fs::path& path, const Shard& shard, const StoredWeights& weights, DType dtype) {
+  std::deque<std::vector<std::byte>> memory;
+  std::vector<NamedTensor> named;
+  for (const FileTensor& tensor : shard) {
+    log::progress(fmt::format("writing {}", tensor.names.front()));
+    std::vector<float> values = tensor.gather([&](const Part& part) {
+      return weights.contains(part) || tensor.cols > 0 ? weights.read(part) : std::vector<float>(part.size);
+    });
+    round_to(dtype, values);
+    if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) {
+      throw InputError("{} has values too large for {}; choose another type", tensor.names.front(),
+                       name_of(dtype));
+    }
+    encode(values, dtype, memory.emplace_back(bytes_of(tensor, dtype)).data());
+    named.push_back({tensor.names.front(), dtype, tensor.shape(), memory.back()});
+  }
+  write_safetensors(path, named);
+}
+
+void check_is_new(const fs::path& folder) {
+  std::error_code error;
+  if (fs::exists(folder, error) && !(fs::is_directory(folder, error) && fs::is_empty(folder, error))) {
+    throw InputError("{} exists and is not an empty folder; remove it, or choose another", folder.string());
+  }
+}
+
+}  // namespace
+
+std::vector<std::string> write_hub_folder(const fs::path& folder, const ModelSpec& model,
+                                          const StoredWeights& weights, const Tokenizer* tokenizer,
+                                          const ExportOptions& options) {
+  check_is_new(folder);
+  create_folder(folder);
+  const DType dtype = options.dtype.value_or(weights.dtype());
+  const std::vector<Shard> shards = into_shards(tensors_to_write(model), dtype, options.shard_bytes);
+  std::vector<std::string> names;
+  const auto write_text = [&](const std::string& name, const std::string& text) {
+    write_file_atomically(folder / names.emplace_back(name), text);
+  };
+  try {
+    Json weight_map;
+    int64_t total_bytes = 0;
+    for (const Shard& shard : shards) {
+      const std::string name = shards.size() == 1 ? kWeightsFile
+                                                  : fmt::format("model-{:05}-of-{:05}.safetensors",
+                                                                names.size() + 1, shards.size());
+      write_shard(folder / names.emplace_back(name), shard, weights, dtype);
+      for (const FileTensor& tensor : shard) {
+        weight_map[tensor.names.front()] = name;
+        total_bytes += bytes_of(tensor, dtype);
+      }
+    }
+    if (shards.size() > 1) {
+      write_text(
+          kShardIndexFile,
+          Json{{"metadata", {{"total_size", total_bytes}}}, {"weight_map", weight_map}}.dump(2) + '\n');
+    }
+    if (tokenizer != nullptr) {
+      for (const auto& [name, bytes] : hub_tokenizer_files(*tokenizer)) write_text(name, bytes);
+    }
+    write_text(kHubConfigFile,
+               hub_config_text(model, tokenizer != nullptr ? tokenizer->special() : SpecialTokens{}, dtype));
+  } catch (...) {
+    // Leaves the folder empty, so that the same command can be tried again.
+    std::error_code ignored;
+    for (const std::string& name : names) fs::remove(folder / name, ignored);
+    throw;
+  }
+  return names;
+}
+
+}  // namespace quaver

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "engine/hub/stored_weights.h"
+#include "engine/tokenizers/tokenizer.h"
+
+namespace quaver {
+
+struct ExportOptions {
+  std::optional<DType> dtype;  // empty is that of the stored weights
+  int64_t shard_bytes =
+      int64_t{4} << 30;  // the most in a file, and so in memory, unless one tensor is larger
+};
+
+// Writes a Hugging Face folder for `model`, which `transformers` must have as it is. A bias that `weights`
+// lacks is written as zeros. `tokenizer` may be null. The config comes last, so a folder that has one is
+// whole. Returns the names of the files.
+std::vector<std::string> write_hub_folder(const std::filesystem::path& folder, const ModelSpec& model,
+                                          const StoredWeights& weights, const Tokenizer* tokenizer,
+                                          const ExportOptions& options);
+
+}  // namespace quaver

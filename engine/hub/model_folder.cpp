@@ -1,0 +1,80 @@
+#include "engine/hub/model_folder.h"
+
+#include <algorithm>
+#include <cctype>
+#include <cstdlib>
+
+#include "engine/io/file.h"
+
+namespace quaver {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool is_present(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(path, ignored);
+}
+
+// "name" or "owner/name".
+bool is_hub_name(std::string_view name) {
+  const auto is_word = [](std::string_view word) {
+    const auto is_allowed = [](unsigned char c) {
+      return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.';
+    };
+    return !word.empty() && word[0] != '.' && std::ranges::all_of(word, is_allowed);
+  };
+  const size_t slash = name.find('/');
+  return is_word(name.substr(0, slash)) &&
+         (slash == std::string_view::npos || is_word(name.substr(slash + 1)));
+}
+
+// The variables that huggingface_hub reads, in its order.
+fs::path hub_cache() {
+  constexpr std::pair<const char*, const char*> kPlaces[] = {{"HF_HUB_CACHE", ""},
+                                                             {"HUGGINGFACE_HUB_CACHE", ""},
+                                                             {"HF_HOME", "/hub"},
+                                                             {"XDG_CACHE_HOME", "/huggingface/hub"},
+                                                             {"HOME", "/.cache/huggingface/hub"}};
+  for (const auto& [variable, rest] : kPlaces) {
+    const char* value = std::getenv(variable);
+    if (value != nullptr && *value != '\0') return std::string(value) + rest;
+  }
+  return {};
+}
+
+}  // namespace
+
+std::optional<fs::path> find_in_hub_cache(const std::string& name, const fs::path& base) {
+  if (!is_hub_name(name) || is_present(base / name)) return std::nullopt;
+  std::string entry = "models--" + name;
+  if (const size_t slash = entry.find('/'); slash != std::string::npos) entry.replace(slash, 1, "--");
+  const fs::path reference = hub_cache() / entry / "refs" / "main";
+  if (!is_present(reference)) return std::nullopt;
+  std::string commit = read_whole_file(reference, 256);
+  while (commit.ends_with('\n')) commit.pop_back();
+  if (commit.empty() || commit.find_first_not_of("0123456789abcdef") != std::string::npos) {
+    throw InputError("{}: expected a commit hash", reference.string());
+  }
+  return fs::absolute(hub_cache() / entry / "snapshots" / commit);
+}
+
+ModelFolder find_model(const std::string& name, const fs::path& base) {
+  const std::optional<fs::path> cached = find_in_hub_cache(name, base);
+  const fs::path path = cached.value_or(fs::absolute(base / (name.empty() ? "." : name)));
+  if (is_checkpoint(path)) return open_checkpoint(path);
+  if (is_present(path / kHubConfigFile)) return ModelFolder(path);
+  if (cached || (!is_present(path) && is_hub_name(name))) {
+    throw InputError(
+        "{}: no such folder, and no such model in the Hugging Face cache, {}. To download one of that name: "
+        "hf download {}",
+        name, hub_cache().string(), name);
+  }
+  if (!fs::is_directory(path)) throw InputError("{}: no such folder", path.string());
+  if (std::optional<Checkpoint> newest = newest_checkpoint(path / "checkpoints")) return *newest;
+  throw InputError(
+      "{} is neither a checkpoint, a run folder that holds one, nor a Hugging Face folder with a {}",
+      path.string(), kHubConfigFile);
+}
+
+}  // namespace quaver

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <map>
+
+#include "engine/hub/model_folder.h"
+#include "engine/hub/tensor_names.h"
+
+namespace quaver {
+
+// The weights in a Hugging Face folder or a checkpoint, by the names of a model's parts. The files are
+// mapped, and only the tensor being read is in memory.
+class StoredWeights {
+ public:
+  // Throws InputError for a tensor that is missing, unknown, or of another shape than `model` has.
+  StoredWeights(const ModelFolder& folder, ModelSpec model);
+
+  bool contains(const Part& part) const { return places_.contains(part.name); }
+  // [part.size, cols]. Throws InputError if a value is not finite.
+  std::vector<float> read(const Part& part) const;
+  // Fills the masters of `parameters`, which are that model's. LoRA pairs that the folder lacks stay as they
+  // are.
+  void load_into(Device& device, const ParameterStore& parameters) const;
+
+  // A type that holds every tensor exactly.
+  DType dtype() const { return dtype_.value_or(DType::f32); }
+
+ private:
+  struct Entry {
+    SafetensorsFile file;
+    std::string path;
+    std::string name;  // in the file
+  };
+  struct Place {
+    Entry entry;
+    bool transposed;
+    int64_t first;  // the part's first row in the tensor
+  };
+  using Entries = std::map<std::string, Entry>;  // by canonical name
+
+  static Entries list_entries(const ModelFolder& folder);
+  // Takes the tensor's entries out of `entries`.
+  void place(const FileTensor& tensor, Entries& entries, const ModelFolder& folder);
+
+  std::map<std::string, Place> places_;
+  std::optional<DType> dtype_;
+};
+
+}  // namespace quaver

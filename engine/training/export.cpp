@@ -1,0 +1,53 @@
+#include "engine/training/export.h"
+
+#include <fmt/format.h>
+
+#include "core/error.h"
+#include "core/log.h"
+#include "engine/config/config_file.h"
+#include "engine/hub/hub_config.h"
+
+namespace quaver {
+namespace {
+
+// The model that its export would describe. That is the test of whether it can be exported at all.
+ModelSpec as_exported(const Config& config, const std::string& name) {
+  const std::string text = hub_config_text(config.model, {}, DType::f32);
+  const ModelSpec theirs = model_of_hub_config(JsonValue::parse(text, name + " cannot be exported"));
+
+  Config ours = config;
+  LayerSpec& layer = ours.model.layer;
+  // None of these changes what the model computes, since a bias that it lacks is written as zeros.
+  if (ours.model.family == Family::internlm) ours.model.family = Family::llama;
+  ours.model.frozen.clear();
+  layer.fuse_qkv_params = false;
+  for (bool LayerSpec::*bias :
+       {&LayerSpec::norm_bias, &LayerSpec::qkv_bias, &LayerSpec::out_bias, &LayerSpec::mlp_bias}) {
+    layer.*bias = layer.*bias || theirs.layer.*bias;
+  }
+  Config exported = ours;
+  exported.model = theirs;
+  if (const std::vector<std::string> conflicts = resume_conflicts(ours, exported); !conflicts.empty()) {
+    throw InputError("{} cannot be exported: transformers has no such model, and would change\n  {}", name,
+                     fmt::join(conflicts, "\n  "));
+  }
+  return ours.model;
+}
+
+}  // namespace
+
+std::vector<std::string> export_model(const ModelFolder& model, const std::filesystem::path& out,
+                                      const ExportOptions& options) {
+  const Config config = config_of(model);
+  const ModelSpec exported = as_exported(config, model.path.string());
+  const StoredWeights weights(model, config.model);
+  std::unique_ptr<Tokenizer> tokenizer;
+  if (model.checkpoint || has_tokenizer(model.path)) {
+    tokenizer = load_tokenizer(config);
+  } else {
+    log::warn("{} has no tokenizer, so neither has its export", model.path.string());
+  }
+  return write_hub_folder(out, exported, weights, tokenizer.get(), options);
+}
+
+}  // namespace quaver

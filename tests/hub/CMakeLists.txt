@@ -1,0 +1,1 @@
+quaver_test(hub quaver_training)

@@ -1,0 +1,80 @@
+// loss_and_gradients MODEL BATCH OUT [section.key=value ...]
+//
+// Runs one batch through a model. BATCH is a safetensors file with the int32 fields of Batch. OUT gets the
+// mean `loss`, and each parameter's gradient with the name and layout that `transformers` has for it.
+#include <cstring>
+#include <deque>
+
+#include "core/error.h"
+#include "engine/config/config_file.h"
+#include "engine/hub/stored_weights.h"
+#include "engine/training/placement.h"
+
+namespace quaver {
+namespace {
+
+Batch read_batch(const SafetensorsFile& file) {
+  const auto field = [&](const std::string& name) {
+    std::vector<int32_t> values;
+    if (!file.contains(name)) return values;
+    const NamedTensor tensor = file.tensor(name);
+    if (tensor.dtype != DType::i32) throw InputError("the batch's {} is not int32", name);
+    values.resize(tensor.bytes.size() / sizeof(int32_t));
+    std::memcpy(values.data(), tensor.bytes.data(), tensor.bytes.size());
+    return values;
+  };
+  return {.samples = file.tensor("tokens").shape.at(0),
+          .tokens = field("tokens"),
+          .targets = field("targets"),
+          .decoder_tokens = field("decoder_tokens"),
+          .predicted = field("predicted"),
+          .token_types = field("token_types"),
+          .lengths = field("lengths")};
+}
+
+void run(const std::string& model, const std::string& batch_file, const std::string& out,
+         const std::vector<std::string>& overrides) {
+  const Batch batch = read_batch(SafetensorsFile(batch_file));
+  const BatchLayout layout{.sequence = std::ssize(batch.tokens) / batch.samples,
+                           .target_sequence = std::ssize(batch.decoder_tokens) / batch.samples,
+                           .predictions = std::ssize(batch.predicted) / batch.samples,
+                           .padded = !batch.lengths.empty()};
+  const ModelFolder folder = find_model(model);
+  Config config = config_of(folder, overrides);
+  config.train.batch = batch.samples;
+  const std::unique_ptr<Learner> learner = place_learner(config, layout, Purpose::train).learner;
+  const ParameterStore& parameters = learner->model().parameters();
+  StoredWeights(folder, config.model).load_into(learner->device(), parameters);
+  learner->weights_changed();
+  learner->accumulate(batch);
+
+  std::map<std::string, Tensor> gradients;
+  for (const Parameter& parameter : parameters.all()) {
+    for (const Part& part : parameter.parts) gradients[part.name] = parameter.slice(parameter.grad, part);
+  }
+  const auto loss = static_cast<float>(learner->state().loss_sum / static_cast<double>(count_targets(batch)));
+  std::vector<NamedTensor> results{{"loss", DType::f32, {}, std::as_bytes(std::span(&loss, 1))}};
+  std::deque<std::vector<float>> memory;
+  for (const FileTensor& tensor : hub_tensors(config.model)) {
+    memory.push_back(tensor.gather(
+        [&](const Part& part) { return learner->device().read_floats(gradients.at(part.name)); }));
+    results.push_back(
+        {tensor.names.front(), DType::f32, tensor.shape(), std::as_bytes(std::span(memory.back()))});
+  }
+  write_safetensors(out, results);
+}
+
+}  // namespace
+}  // namespace quaver
+
+int main(int argc, char** argv) {
+  try {
+    if (argc < 4)
+      throw quaver::InputError("usage: loss_and_gradients MODEL BATCH OUT [section.key=value ...]");
+    quaver::run(argv[1], argv[2], argv[3], {argv + 4, argv + argc});
+    return 0;
+  } catch (const std::exception& error) {
+    fmt::print(stderr, "error: {}\n", error.what());
+    return 1;
+  }
+}

@@ -1,0 +1,48 @@
+#include "engine/training/export.h"
+
+#include "core/error.h"
+#include "core/log.h"
+#include "tools/cli/command.h"
+#include "tools/cli/output.h"
+
+namespace quaver::cli {
+namespace {
+
+struct Arguments {
+  std::string model;
+  std::string out;
+  std::string dtype = "auto";
+  double shard_gib = 4;
+  bool json = false;
+};
+
+std::optional<DType> dtype_named(const std::string& name) {
+  if (name == "auto") return std::nullopt;
+  for (const DType dtype : {DType::f32, DType::bf16, DType::f16}) {
+    if (name == name_of(dtype)) return dtype;
+  }
+  throw InputError("--dtype: expected auto, fp32, bf16 or fp16, found {}", name);
+}
+
+void run(const Arguments& arguments) {
+  const ExportOptions options{dtype_named(arguments.dtype),
+                              static_cast<int64_t>(arguments.shard_gib * (1 << 30))};
+  const std::vector<std::string> files = export_model(find_model(arguments.model), arguments.out, options);
+  log::info("Wrote {} files to {}", files.size(), arguments.out);
+  if (arguments.json) print_json({{"folder", arguments.out}, {"files", files}});
+}
+
+}  // namespace
+
+void add_export(CLI::App& program) {
+  Command command(program, "export", "Write a model as a folder that transformers loads");
+  const auto arguments = std::make_shared<Arguments>();
+  command.required("model", arguments->model, kModelHelp);
+  command.required("--out", arguments->out, "A new or empty folder");
+  command.option("--dtype", arguments->dtype, "fp32, bf16 or fp16; auto keeps the model's own");
+  command.option("--shard-gib", arguments->shard_gib, "The largest weight file, in GiB", 0, 1 << 20);
+  command.flag("--json", arguments->json, "Print the names of the files in one JSON object");
+  command.on_run([arguments] { run(*arguments); });
+}
+
+}  // namespace quaver::cli
