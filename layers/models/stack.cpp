@@ -130,8 +130,9 @@ void Stack::backward(const Step& step, Tensor dhidden, const StackInputs& inputs
 
   ResidualGrad grad =
       Norm::backward(step, std::exchange(dhidden, {}), {}, std::exchange(saved.last_norm, {}));
-  for (auto layer = layers_.rbegin(); layer != layers_.rend(); ++layer) {
-    grad = layer->backward(step, std::move(grad), saved.context, std::move(saved.layers.back()));
+  while (!saved.layers.empty()) {
+    const TransformerLayer& layer = layers_[saved.layers.size() - 1];
+    grad = layer.backward(step, std::move(grad), saved.context, std::move(saved.layers.back()));
     saved.layers.pop_back();
   }
 
