@@ -9,9 +9,6 @@
 namespace quaver {
 namespace {
 
-// "layers.0.attention.q", from "layers.0.attention.q.weight".
-std::string projection_of(const Part& part) { return part.name.substr(0, part.name.rfind('.')); }
-
 GemmInput transposed(const Tensor& matrix) { return {.data = matrix, .transposed = true}; }
 
 }  // namespace
@@ -33,9 +30,7 @@ void add_low_rank(std::span<float> weight, std::span<const float> a, std::span<c
 
 std::vector<Part> Adapter::targets_in(const Parameter& weight, const LoraSpec& spec) {
   std::vector<Part> parts = weight.parts;
-  std::erase_if(parts, [&](const Part& part) {
-    return spec.rank == 0 || std::ranges::count(spec.targets, lora_target_of(projection_of(part))) == 0;
-  });
+  std::erase_if(parts, [&](const Part& part) { return !spec.adapts(part.name); });
   return parts;
 }
 
@@ -51,8 +46,8 @@ Adapter::Adapter(ParameterStore& parameters, const std::string& name, Parameter&
   std::vector<Part> a_parts;
   std::vector<Part> b_parts;
   for (const Part& target : targets_) {
-    a_parts.push_back({projection_of(target) + kLoraA, rank_, deviation});
-    b_parts.push_back({projection_of(target) + kLoraB, target.size});
+    a_parts.push_back({projection_of(target.name) + kLoraA, rank_, deviation});
+    b_parts.push_back({projection_of(target.name) + kLoraB, target.size});
   }
   a_ = &parameters.add_matrix(name + kLoraA, a_parts, weight.cols);
   b_ = &parameters.add_matrix(name + kLoraB, b_parts, rank_);

@@ -10,6 +10,8 @@ namespace quaver {
 constexpr const char* kLoraA = ".lora_a";
 constexpr const char* kLoraB = ".lora_b";
 
+inline bool is_lora(std::string_view name) { return name.ends_with(kLoraA) || name.ends_with(kLoraB); }
+
 // Adds scale * B A to `weight`, in FP32. They are [out, in], [rank, in] and [out, rank].
 void add_low_rank(std::span<float> weight, std::span<const float> a, std::span<const float> b, int64_t rank,
                   float scale);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <string>
 #include <vector>
@@ -13,19 +14,26 @@ inline constexpr std::array kLoraTargets = {"q", "k", "v", "o", "gate", "up", "d
 // The three pairs of QKV are one matrix, which must fit the widest norm.
 constexpr int64_t kMostLoraRank = 2048;
 
+// "layers.0.attention.out", for "layers.0.attention.out.weight".
+inline std::string projection_of(const std::string& weight) { return weight.substr(0, weight.rfind('.')); }
+
+// "o", for the same.
+inline std::string lora_target_of(const std::string& weight) {
+  const std::string projection = projection_of(weight);
+  const std::string last = projection.substr(projection.rfind('.') + 1);
+  return last == "out" ? "o" : last;
+}
+
 struct LoraSpec {
   int64_t rank = 0;  // 0 is off
   double alpha = 16;
   float dropout = 0;
-  std::vector<std::string> targets;  // among kLoraTargets
+  std::vector<std::string> targets;  // among kLoraTargets, and in their order
 
   float scale() const { return static_cast<float>(alpha / static_cast<double>(rank)); }
+  bool adapts(const std::string& weight) const {
+    return rank > 0 && std::count(targets.begin(), targets.end(), lora_target_of(weight)) > 0;
+  }
 };
-
-// "o", for "layers.0.attention.out".
-inline std::string lora_target_of(const std::string& projection) {
-  const std::string last = projection.substr(projection.rfind('.') + 1);
-  return last == "out" ? "o" : last;
-}
 
 }  // namespace quaver

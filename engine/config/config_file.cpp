@@ -48,7 +48,7 @@ Config resolve(std::vector<config::Layer> layers, const fs::path& file,
     resolve_key(key, given);
     config::check_inherited(key, given.find(key.name), layers.front());
   }
-  if (source) result.model_from = source->path;
+  if (source) result.model_from = source->adapter.value_or(source->path);
   result.optimizer.schedule.steps = result.train.steps;
   config::refuse_unsupported(result, given);
   config::check_combinations(result, given);

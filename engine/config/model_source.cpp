@@ -5,7 +5,9 @@
 #include "core/error.h"
 #include "engine/config/config_file.h"
 #include "engine/config/given.h"
+#include "engine/config/spelling.h"
 #include "engine/hub/hub_config.h"
+#include "engine/hub/peft.h"
 
 namespace quaver::config {
 namespace {
@@ -66,27 +68,37 @@ Layer inherited_settings(const ModelFolder& source) {
       source.checkpoint ? load_config(file, {"model.from=null"}) : config_of_hub_model(source.path);
   // A checkpoint has its own copy of any tokenizer but the byte one.
   if (!source.checkpoint || config.data.tokenizer != "bytes") config.data.tokenizer = source.path;
+  if (source.adapter) {
+    config.model.lora = read_peft_adapter(*source.adapter, config.model).lora;
+    if (has_tokenizer(*source.adapter)) config.data.tokenizer = *source.adapter;
+  }
   std::string yaml;
   for (const Key& key : schema_of(config)) {
-    const bool is_inherited = describes_model(key) || std::ranges::count(kInheritedDefaults, key.name) > 0;
+    const bool is_inherited = describes_model(key) ||
+                              (config.model.lora.rank > 0 && key.name.starts_with("lora.")) ||
+                              std::ranges::count(kInheritedDefaults, key.name) > 0;
     if (is_inherited && key.is_written()) yaml += fmt::format("{}: {}\n", key.name, key.field.write());
   }
   Layer layer = parse_layer(yaml, file);
   for (Setting& setting : layer) {
-    setting.place = file;
+    setting.place =
+        source.adapter && setting.key.starts_with("lora.") ? *source.adapter / kAdapterConfigFile : file;
     setting.is_inherited = true;
   }
   return layer;
 }
 
 void check_inherited(const Key& key, const Setting* given, const Layer& inherited) {
-  if (inherited.empty() || !key.name.starts_with("model.") || is_adjustable(key.name)) return;
+  const bool shapes_adapters = key.is_fixed && key.name.starts_with("lora.");
+  if (inherited.empty() || !(key.name.starts_with("model.") || shapes_adapters) || is_adjustable(key.name))
+    return;
   if (given != nullptr && !key.field.write) given->fail("model.from settles this; remove the key");
   const auto original = std::ranges::find(inherited, key.name, &Setting::key);
-  if (original == inherited.end() || !describes_model(key) || key.field.write() == original->items.at(0))
-    return;
-  const std::string cause = fmt::format("{} does not fit model.from: {} has {}", key.field.write(),
-                                        original->place, original->items[0]);
+  if (original == inherited.end() || !(describes_model(key) || shapes_adapters)) return;
+  if (parse_override(key.name + '=' + key.field.write()).at(0).items == original->items) return;
+  const std::string cause = fmt::format(
+      "{} does not fit model.from: {} has {}{}", key.field.write(), original->place,
+      join(original->items, ", "), shapes_adapters ? "; to start afresh, export it with --merge-lora" : "");
   if (given != nullptr) given->fail(cause);
   throw InputError("{}: {}", key.name, cause);
 }

@@ -326,6 +326,8 @@ void add_lora(Schema& s, LoraSpec& lora, const LayerSpec& layer) {
       .otherwise("all that the model has", [&] {
         lora.targets.assign(kLoraTargets.begin(), kLoraTargets.end());
         if (!layer.gated) std::erase(lora.targets, "gate");
+      }).then([&] {
+        std::ranges::sort(lora.targets, {}, [](const std::string& name) { return std::ranges::find(kLoraTargets, name); });
       }).only_with("`rank` above 0", [&] { return lora.rank > 0; }).fixed();
 }
 // clang-format on

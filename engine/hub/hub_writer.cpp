@@ -73,6 +73,12 @@ void check_is_new(const fs::path& folder) {
   }
 }
 
+// Leaves the folder of a failed export empty, so that the same command can be tried again.
+void remove_quietly(const fs::path& folder, const std::vector<std::string>& names) {
+  std::error_code ignored;
+  for (const std::string& name : names) fs::remove(folder / name, ignored);
+}
+
 }  // namespace
 
 std::vector<std::string> write_hub_folder(const fs::path& folder, const ModelSpec& model,
@@ -110,9 +116,35 @@ std::vector<std::string> write_hub_folder(const fs::path& folder, const ModelSpe
     write_text(kHubConfigFile,
                hub_config_text(model, tokenizer != nullptr ? tokenizer->special() : SpecialTokens{}, dtype));
   } catch (...) {
-    // Leaves the folder empty, so that the same command can be tried again.
-    std::error_code ignored;
-    for (const std::string& name : names) fs::remove(folder / name, ignored);
+    remove_quietly(folder, names);
+    throw;
+  }
+  return names;
+}
+
+std::vector<std::string> write_adapter_folder(const fs::path& folder, const ModelSpec& model,
+                                              const StoredWeights& weights, const Tokenizer* tokenizer,
+                                              std::string base_name, const ExportOptions& options) {
+  check_is_new(folder);
+  create_folder(folder);
+  std::vector<std::string> names;
+  try {
+    if (base_name.empty()) {
+      base_name = fs::absolute(folder / kAdapterBaseFolder);
+      for (const std::string& name : write_hub_folder(base_name, model, weights, tokenizer, options))
+        names.push_back(fs::path(kAdapterBaseFolder) / name);
+    }
+    if (tokenizer != nullptr) {
+      for (const auto& [name, bytes] : hub_tokenizer_files(*tokenizer))
+        write_file_atomically(folder / names.emplace_back(name), bytes);
+    }
+    names.insert(names.end(), {kAdapterWeightsFile, kAdapterConfigFile});
+    write_peft_adapter(
+        folder, model, [&](const Part& part) { return weights.read(part); }, base_name,
+        options.dtype.value_or(DType::f32));
+  } catch (...) {
+    names.emplace_back(kAdapterBaseFolder);
+    remove_quietly(folder, names);
     throw;
   }
   return names;

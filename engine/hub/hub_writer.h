@@ -9,6 +9,7 @@ struct ExportOptions {
   std::optional<DType> dtype;  // empty is that of the stored weights
   int64_t shard_bytes =
       int64_t{4} << 30;  // the most in a file, and so in memory, unless one tensor is larger
+  bool merge_lora = false;
 };
 
 // Writes a Hugging Face folder for `model`, which `transformers` must have as it is. A bias that `weights`
@@ -17,5 +18,10 @@ struct ExportOptions {
 std::vector<std::string> write_hub_folder(const std::filesystem::path& folder, const ModelSpec& model,
                                           const StoredWeights& weights, const Tokenizer* tokenizer,
                                           const ExportOptions& options);
+
+// The same for a PEFT folder of `model`'s adapters. If `base_name` is empty, the base model goes into it too.
+std::vector<std::string> write_adapter_folder(const std::filesystem::path& folder, const ModelSpec& model,
+                                              const StoredWeights& weights, const Tokenizer* tokenizer,
+                                              std::string base_name, const ExportOptions& options);
 
 }  // namespace quaver

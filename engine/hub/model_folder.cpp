@@ -4,6 +4,7 @@
 #include <cctype>
 #include <cstdlib>
 
+#include "engine/hub/peft.h"
 #include "engine/io/file.h"
 
 namespace quaver {
@@ -43,7 +44,29 @@ fs::path hub_cache() {
   return {};
 }
 
+ModelFolder with_base_model(const fs::path& adapter) {
+  ModelFolder model(adapter / kAdapterBaseFolder);
+  model.adapter = adapter;
+  if (is_present(model.path / kHubConfigFile)) return model;
+  const JsonValue base = read_adapter_config(adapter)["base_model_name_or_path"];
+  const std::string& name = base.string();
+  model.path = find_in_hub_cache(name).value_or(fs::absolute(name.empty() ? "." : name));
+  if (is_present(model.path / kHubConfigFile)) return model;
+  base.fail(
+      fmt::format("{:.200} is no Hugging Face folder, and is not in the cache, {}. Download it with `hf "
+                  "download`, or link to it as {}",
+                  base.dump(), hub_cache().string(), (adapter / kAdapterBaseFolder).string()));
+}
+
 }  // namespace
+
+std::string public_name_of(const fs::path& folder) {
+  std::string name = folder.parent_path().parent_path().filename();
+  if (!name.starts_with("models--")) return folder;
+  name.erase(0, name.find("--") + 2);
+  if (const size_t dashes = name.find("--"); dashes != std::string::npos) name.replace(dashes, 2, "/");
+  return find_in_hub_cache(name) == folder ? name : folder.string();
+}
 
 std::optional<fs::path> find_in_hub_cache(const std::string& name, const fs::path& base) {
   if (!is_hub_name(name) || is_present(base / name)) return std::nullopt;
@@ -64,6 +87,7 @@ ModelFolder find_model(const std::string& name, const fs::path& base) {
   const fs::path path = cached.value_or(fs::absolute(base / (name.empty() ? "." : name)));
   if (is_checkpoint(path)) return open_checkpoint(path);
   if (is_present(path / kHubConfigFile)) return ModelFolder(path);
+  if (is_present(path / kAdapterConfigFile)) return with_base_model(path);
   if (cached || (!is_present(path) && is_hub_name(name))) {
     throw InputError(
         "{}: no such folder, and no such model in the Hugging Face cache, {}. To download one of that name: "

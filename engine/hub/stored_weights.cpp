@@ -82,6 +82,7 @@ StoredWeights::Entries StoredWeights::list_entries(const ModelFolder& folder) {
 }
 
 StoredWeights::StoredWeights(const ModelFolder& folder, ModelSpec model) {
+  if (folder.adapter) adapter_ = read_peft_adapter(*folder.adapter, model);
   Entries entries = list_entries(folder);
   const auto is_adapter = [](const auto& entry) { return entry.first.ends_with(kLoraA); };
   if (!folder.checkpoint || std::ranges::none_of(entries, is_adapter)) model.lora = {};
@@ -131,6 +132,8 @@ void StoredWeights::place(const FileTensor& tensor, Entries& entries, const Mode
 }
 
 std::vector<float> StoredWeights::read(const Part& part) const {
+  if (const auto found = adapter_.matrices.find(part.name); found != adapter_.matrices.end())
+    return found->second;
   const auto& [entry, is_transposed, first] = places_.at(part.name);
   const NamedTensor stored = entry.file.tensor(entry.name);
   const int64_t width = size_of(stored.dtype);
@@ -149,6 +152,11 @@ std::vector<float> StoredWeights::read(const Part& part) const {
   if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) {
     throw InputError("{}: {} has values that are not finite", entry.path, entry.name);
   }
+  if (part.name.ends_with(".weight") && merged_.adapts(part.name)) {
+    const std::string projection = projection_of(part.name);
+    add_low_rank(values, read({projection + kLoraA, merged_.rank}), read({projection + kLoraB, part.size}),
+                 merged_.rank, merged_.scale());
+  }
   return values;
 }
 
@@ -158,7 +166,8 @@ void StoredWeights::load_into(Device& device, const ParameterStore& parameters) 
     for (const Part& part : parameter.parts) {
       if (!parameter.home.here || !contains(part)) continue;
       device.write_floats(parameter.slice(parameter.master, part), read(part));
-      log::progress(fmt::format("loading weights: {} of {} tensors", ++loaded, places_.size()));
+      log::progress(fmt::format("loading weights: {} of {} tensors", ++loaded,
+                                places_.size() + adapter_.matrices.size()));
     }
   }
 }

@@ -3,7 +3,7 @@
 #include <map>
 
 #include "engine/hub/model_folder.h"
-#include "engine/hub/tensor_names.h"
+#include "engine/hub/peft.h"
 
 namespace quaver {
 
@@ -14,12 +14,17 @@ class StoredWeights {
   // Throws InputError for a tensor that is missing, unknown, or of another shape than `model` has.
   StoredWeights(const ModelFolder& folder, ModelSpec model);
 
-  bool contains(const Part& part) const { return places_.contains(part.name); }
+  bool contains(const Part& part) const {
+    return places_.contains(part.name) || adapter_.matrices.contains(part.name);
+  }
   // [part.size, cols]. Throws InputError if a value is not finite.
   std::vector<float> read(const Part& part) const;
   // Fills the masters of `parameters`, which are that model's. LoRA pairs that the folder lacks stay as they
   // are.
   void load_into(Device& device, const ParameterStore& parameters) const;
+
+  // From now on, `read` gives each weight with its pair folded in.
+  void merge(const LoraSpec& lora) { merged_ = lora; }
 
   // A type that holds every tensor exactly.
   DType dtype() const { return dtype_.value_or(DType::f32); }
@@ -42,6 +47,8 @@ class StoredWeights {
   void place(const FileTensor& tensor, Entries& entries, const ModelFolder& folder);
 
   std::map<std::string, Place> places_;
+  PeftAdapter adapter_;
+  LoraSpec merged_;
   std::optional<DType> dtype_;
 };
 

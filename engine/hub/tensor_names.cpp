@@ -153,6 +153,7 @@ std::vector<FileTensor> hub_tensors(const ModelSpec& model) {
   const Model declared(model, {}, {});
   std::vector<FileTensor> tensors;
   for (const Parameter& parameter : declared.parameters().all()) {
+    if (is_lora(parameter.name)) continue;
     for (const Part& part : parameter.parts) {
       std::vector<std::string> names = with_tied_names(model, part.name);
       if (tensors.empty() || tensors.back().names != names) {

@@ -21,7 +21,7 @@ struct FileTensor {
   std::vector<float> gather(const std::function<std::vector<float>(const Part&)>& values_of_part) const;
 };
 
-// Every tensor of a model that `transformers` has.
+// Every tensor of a model that `transformers` has, which leaves out its adapters.
 std::vector<FileTensor> hub_tensors(const ModelSpec& model);
 
 // A file's name for a tensor, without what may differ between files: the model's prefix, and LayerNorm's

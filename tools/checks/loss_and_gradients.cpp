@@ -1,7 +1,8 @@
 // loss_and_gradients MODEL BATCH OUT [section.key=value ...]
 //
 // Runs one batch through a model. BATCH is a safetensors file with the int32 fields of Batch. OUT gets the
-// mean `loss`, and each parameter's gradient with the name and layout that `transformers` has for it.
+// mean `loss`, and the gradient of each trained tensor, with the name and layout that `transformers` has for
+// it.
 #include <cstring>
 #include <deque>
 
@@ -56,6 +57,7 @@ void run(const std::string& model, const std::string& batch_file, const std::str
   std::vector<NamedTensor> results{{"loss", DType::f32, {}, std::as_bytes(std::span(&loss, 1))}};
   std::deque<std::vector<float>> memory;
   for (const FileTensor& tensor : hub_tensors(config.model)) {
+    if (!gradients.at(tensor.parts[0].name)) continue;
     memory.push_back(tensor.gather(
         [&](const Part& part) { return learner->device().read_floats(gradients.at(part.name)); }));
     results.push_back(

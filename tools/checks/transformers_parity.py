@@ -2,7 +2,8 @@
 """Compares Quaver with `transformers` on tiny random models of every family, in FP32. Needs no download.
 
 For each: the loss and every gradient match; import then export gives back the same tensors; and after a few
-steps of training, the export loads without a warning and gives Quaver's loss.
+steps of training, the export loads without a warning and gives Quaver's loss. The lora-* cases do the
+same with PEFT's adapters, apart and merged.
 
     tools/parity [NAME...]
 """
@@ -11,9 +12,11 @@ import argparse
 import json
 import sys
 import tempfile
+import warnings
 from pathlib import Path
 from typing import Any
 
+import peft
 import torch
 import transformers
 from reference import (
@@ -25,6 +28,7 @@ from reference import (
     Tensors,
     export_differences,
     load_export,
+    load_model,
     model_class,
     reference_result,
 )
@@ -81,6 +85,18 @@ OWN_MODELS: dict[str, dict[str, Any]] = {
     "own-bert": {"family": "bert"},
     "own-t5": {"family": "t5", "activation": "gelu_erf"},
     "own-llama": {"family": "llama", "qkv_bias": True, "kv_heads": 1},
+}
+
+# A base model, the options of an adapter that PEFT makes for it, and the targets of one that Quaver starts.
+LORA_CASES: dict[str, tuple[str, dict[str, Any], list[str]]] = {
+    "lora-gpt2": ("gpt2", {"target_modules": ["c_attn", "c_fc"], "fan_in_fan_out": True}, ["q", "v", "down"]),
+    "lora-bert": ("bert", {"target_modules": r".*(query|value|output\.dense)"}, ["k", "up", "down"]),
+    "lora-t5": (
+        "t5-v1.1",
+        {"target_modules": ["q", "v", "wi_0", "wo"], "use_rslora": True},
+        ["k", "o", "up"],
+    ),
+    "lora-llama": ("llama", {"target_modules": "all-linear"}, ["q", "k", "v", "o", "gate", "up", "down"]),
 }
 
 
@@ -160,20 +176,23 @@ def errors_between(ours: Result, theirs: Result) -> dict[str, float]:
     return errors
 
 
-def check_training_and_export(
-    programs: Programs, model_settings: dict[str, Any], batch: Tensors, folder: Path
-) -> list[str]:
+def train_briefly(programs: Programs, sections: dict[str, Any], folder: Path) -> None:
     text = Path(__file__).read_text()
     (folder / "text.txt").write_text(text)
     config = {
         "run": {"dir": "run", "device": "cpu"},
-        "model": model_settings,
         "data": {"train": "text.txt", "tokenizer": "bytes", "sequence": 40, "cache": "cache"},
         "train": {"steps": 3, "batch": 4, "eval_every": 0},
         "optimizer": {"lr": 0.01, "warmup": 0},
     }
-    (folder / "train.yaml").write_text(json.dumps(config))
+    (folder / "train.yaml").write_text(json.dumps(config | sections))
     programs.run("quaver", "train", folder / "train.yaml")
+
+
+def check_training_and_export(
+    programs: Programs, model_settings: dict[str, Any], batch: Tensors, folder: Path
+) -> list[str]:
+    train_briefly(programs, {"model": model_settings}, folder)
     programs.run("quaver", "export", folder / "run", "--out", folder / "trained")
     model, tokenizer, faults = load_export(folder / "trained")
     sample = "Größe,  中文 and\n\ttabs"
@@ -186,8 +205,54 @@ def check_training_and_export(
     return faults
 
 
+def check_lora(programs: Programs, name: str, device: str, folder: Path) -> tuple[str, list[str]]:
+    base_name, options, targets = LORA_CASES[name]
+    base = random_model(base_name)
+    save_model(base_name, base, folder / "model")
+    batch = random_batch(base.config.model_type)
+    errors: dict[str, float] = {}
+    faults: list[str] = []
+
+    def compare(label: str, ours: Path, theirs: Any) -> None:
+        loss = programs.loss_and_gradients(ours, batch, [*FP32, f"run.device={device}"]).loss
+        errors[label] = abs(loss / reference_result(theirs, batch).loss - 1)
+
+    settings = peft.LoraConfig(r=3, lora_alpha=5, init_lora_weights=False, **options)
+    theirs = peft.get_peft_model(load_model(folder / "model"), settings)
+    theirs.save_pretrained(folder / "peft")
+    compare("PEFT's adapter", folder / "peft", theirs)
+
+    starts: dict[str, dict[str, Any]] = {
+        "new": {"model": {"from": "../model"}, "lora": {"rank": 4, "alpha": 24, "targets": targets}},
+        "continued": {"model": {"from": "../peft"}},
+    }
+    for start, sections in starts.items():
+        place = folder / start
+        place.mkdir()
+        train_briefly(programs, sections, place)
+        programs.run("quaver", "export", place / "run", "--out", place / "adapter")
+        programs.run("quaver", "export", place / "run", "--out", place / "merged", "--merge-lora")
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            named_base = load_model(
+                peft.PeftConfig.from_pretrained(place / "adapter").base_model_name_or_path
+            )
+            adapted = peft.PeftModel.from_pretrained(named_base, place / "adapter", is_trainable=True)
+        merged, _, complaints = load_export(place / "merged")
+        faults += [f"PEFT warns: {warning.message}" for warning in caught] + complaints
+        compare(f"the {start} adapter in PEFT", place / "run", adapted)
+        compare(f"the {start} adapter, read back", place / "adapter", adapted)
+        compare(f"the {start} adapter, merged", place / "run", merged)
+        if abs(reference_result(merged, batch).loss / reference_result(base, batch).loss - 1) < TOLERANCE:
+            faults.append(f"the {start} adapter changes nothing")
+    faults += [f"{key} is off by {error:.1e}" for key, error in errors.items() if not error < TOLERANCE]
+    return f"largest relative error {max(errors.values()):.1e}", faults
+
+
 def check(programs: Programs, name: str, device: str, folder: Path) -> tuple[str, list[str]]:
     """Returns a summary, and the faults."""
+    if name in LORA_CASES:
+        return check_lora(programs, name, device, folder)
     if settings := OWN_MODELS.get(name):
         batch = random_batch(settings["family"])
         return "trained and exported", check_training_and_export(
@@ -210,7 +275,7 @@ def check(programs: Programs, name: str, device: str, folder: Path) -> tuple[str
 
 
 def main() -> int:
-    known = [*CONFIGS, *OWN_MODELS]
+    known = [*CONFIGS, *OWN_MODELS, *LORA_CASES]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="NAME", help="\n".join(known))
     parser.add_argument("--build", type=Path, default=BUILD, help="the build folder")

@@ -40,7 +40,7 @@ class Command {
 
 // Ends the program with status 1, when the output has said why already.
 struct ReportedFailure : std::exception {};
-constexpr const char* kModelHelp = "A run folder, a checkpoint, a Hugging Face folder or a hub name";
+constexpr const char* kModelHelp = "A run folder, a checkpoint, a Hugging Face or PEFT folder, or a hub name";
 
 // CONFIG, --set and --json, which most subcommands take.
 struct ConfigArguments {

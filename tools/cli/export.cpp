@@ -13,6 +13,7 @@ struct Arguments {
   std::string out;
   std::string dtype = "auto";
   double shard_gib = 4;
+  bool merge_lora = false;
   bool json = false;
 };
 
@@ -26,7 +27,7 @@ std::optional<DType> dtype_named(const std::string& name) {
 
 void run(const Arguments& arguments) {
   const ExportOptions options{dtype_named(arguments.dtype),
-                              static_cast<int64_t>(arguments.shard_gib * (1 << 30))};
+                              static_cast<int64_t>(arguments.shard_gib * (1 << 30)), arguments.merge_lora};
   const std::vector<std::string> files = export_model(find_model(arguments.model), arguments.out, options);
   log::info("Wrote {} files to {}", files.size(), arguments.out);
   if (arguments.json) print_json({{"folder", arguments.out}, {"files", files}});
@@ -35,12 +36,14 @@ void run(const Arguments& arguments) {
 }  // namespace
 
 void add_export(CLI::App& program) {
-  Command command(program, "export", "Write a model as a folder that transformers loads");
+  Command command(program, "export", "Write a model as a folder that transformers or PEFT loads");
   const auto arguments = std::make_shared<Arguments>();
   command.required("model", arguments->model, kModelHelp);
   command.required("--out", arguments->out, "A new or empty folder");
   command.option("--dtype", arguments->dtype, "fp32, bf16 or fp16; auto keeps the model's own");
   command.option("--shard-gib", arguments->shard_gib, "The largest weight file, in GiB", 0, 1 << 20);
+  command.flag("--merge-lora", arguments->merge_lora,
+               "Write a whole model with its adapters folded in, instead of the adapters");
   command.flag("--json", arguments->json, "Print the names of the files in one JSON object");
   command.on_run([arguments] { run(*arguments); });
 }

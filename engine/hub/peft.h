@@ -1,0 +1,37 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+
+#include "engine/hub/tensor_names.h"
+#include "engine/io/json_value.h"
+
+// LoRA adapters as PEFT keeps them. It has one pair for GPT-2's QKV where we have three, so on the way out
+// ours are stacked along the rank, with each B beside zeros, and on the way in they share that pair's A.
+namespace quaver {
+
+constexpr const char* kAdapterConfigFile = "adapter_config.json";
+constexpr const char* kAdapterWeightsFile = "adapter_model.safetensors";
+// An exported adapter whose base model exists nowhere else has it in this subfolder.
+constexpr const char* kAdapterBaseFolder = "base";
+
+JsonValue read_adapter_config(const std::filesystem::path& folder);
+
+// The rank and alpha. An option that would change the results, and that Quaver lacks, is an InputError.
+LoraSpec lora_of_adapter_config(const JsonValue& config);
+
+struct PeftAdapter {
+  LoraSpec lora;
+  std::map<std::string, std::vector<float>> matrices;  // each A and B, by the name of our part
+};
+
+// Throws InputError for a tensor that is missing, unknown, or of another shape than `base` needs.
+PeftAdapter read_peft_adapter(const std::filesystem::path& folder, const ModelSpec& base);
+
+using PartReader = std::function<std::vector<float>(const Part&)>;
+
+// Writes the two files of `model`'s adapters, the config last.
+void write_peft_adapter(const std::filesystem::path& folder, const ModelSpec& model, const PartReader& read,
+                        const std::string& base_name, DType dtype);
+
+}  // namespace quaver
