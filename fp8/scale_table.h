@@ -54,6 +54,7 @@ class ScaleTable {
 
   const Recipe& recipe() const { return recipe_; }
   bool delayed() const { return recipe_.scaling == Scaling::delayed && !names_.empty(); }
+  void set_hooks(ScaleHooks hooks) { hooks_ = std::move(hooks); }
   bool has_hooks() const { return static_cast<bool>(hooks_); }
   const std::vector<std::string>& names() const { return names_; }  // "layers.0.mlp.up.input"
   const Tensor& slots() const { return slots_; }                    // absent if nothing is tracked

@@ -119,7 +119,7 @@ StepState Learner::train(const Batch& batch) {
   // A GPU's collectives are only queued, so any call that waits for the queue may wait for a rank.
   world().waiting_for("the step to end", [&] {
     accumulate(batch);
-    recorded_update_();
+    model_.scales().has_hooks() ? update() : recorded_update_();
     result = state();
   });
   ++steps_done_;
