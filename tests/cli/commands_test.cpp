@@ -127,6 +127,12 @@ TEST_F(Commands, PlanCountsWhatTrainingSavesAndBenchRuns) {
   EXPECT_FALSE(bench["profile"].empty());
 }
 
+TEST_F(Commands, SmokePassesEveryCase) {
+  const Outcome outcome = execute({quaver_path(), "smoke"});
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_EQ(outcome.out, "756 passed, 0 failed\n");
+}
+
 TEST_F(Commands, ReportOverlaysRuns) {
   train("first", {"train.steps=2"});
   train("second", {"train.steps=2", "fp8.enabled=false"});

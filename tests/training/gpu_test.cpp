@@ -54,8 +54,8 @@ TEST_F(Gpu, LossAndGradientsAgreeWithTheCpu) {
   open(false);
   for (const Variant& family : families()) {
     expect_as_on_cpu(sized(family, {"precision.dtype=fp32", "model.attention_dropout=0.1"}), kFp32);
-    expect_as_on_cpu(sized(family, {}), kBf16);
-    expect_as_on_cpu(sized(family, {"fp8.enabled=true"}), kFp8);
+    expect_as_on_cpu(sized(family, smooth(family)), kBf16);
+    expect_as_on_cpu(sized(family, smooth(family) + Settings{"fp8.enabled=true"}), kFp8);
   }
   for (const std::string option :
        {"fp8.recipe=current", "fp8.recipe=blockwise", "fp8.format=e4m3",

@@ -1,7 +1,8 @@
 #pragma once
 
 // How far two runs of a two-layer model may differ when they round at the same points but not alike. Both
-// figures are relative: that of the mean loss, and that of each gradient as a whole.
+// figures are relative: that of the mean loss, and that of each gradient as a whole. The reasons hold for a
+// smooth activation, and for weights whose deviation is below 0.7 / sqrt(width), which do not amplify errors.
 namespace quaver::test {
 
 struct Tolerance {

@@ -1,5 +1,7 @@
 #include "tests/training/trial.h"
 
+#include <fnmatch.h>
+
 #include <cmath>
 
 #include "core/error.h"
@@ -43,6 +45,11 @@ std::vector<Variant> families() {
           {"llama", {"model.family=llama", "model.kv_heads=1"}},
           {"internlm", {"model.family=internlm"}},
           {"qwen2", {"model.family=qwen2", "model.kv_heads=1"}}};
+}
+
+Settings smooth(const Variant& family) {
+  const bool relu = tiny_config(family.settings).model.layer.activation == Activation::relu;
+  return relu ? family.settings + Settings{"model.activation=gelu_tanh"} : family.settings;
 }
 
 Config tiny_config(const Settings& settings) {
@@ -109,6 +116,11 @@ Batch Trial::batch(int64_t index) const {
   fill(batch.lengths, layout.sequence / 2, layout.sequence);
   fill(batch.predicted, 0, layout.sequence / 2);
   batch.targets[1] = kNoTarget;
+  for (int64_t i = 0; i < std::ssize(batch.segments); ++i) {
+    const auto place = static_cast<int32_t>(i % layout.sequence);
+    batch.segments[i] = place < kSecondDocument ? 0 : 1;
+    batch.positions[i] = place - batch.segments[i] * kSecondDocument;
+  }
   return batch;
 }
 
@@ -144,6 +156,30 @@ std::vector<float> Trial::train(int64_t steps) const {
     figures.insert(figures.end(), {state.loss, state.grad_norm});
   }
   return figures;
+}
+
+std::vector<float> Trial::read(const std::string& name) const {
+  for (const Parameter& parameter : parameters()) {
+    for (const Part& part : parameter.parts) {
+      if (part.name == name) return device().read_floats(parameter.slice(parameter.master, part));
+    }
+  }
+  throw Error("no part is called {}", name);
+}
+
+void Trial::multiply(const std::string& pattern, float factor) const {
+  bool found = false;
+  for (const Parameter& parameter : parameters()) {
+    for (const Part& part : parameter.parts) {
+      if (fnmatch(pattern.c_str(), part.name.c_str(), 0) != 0) continue;
+      found = true;
+      std::vector<float> values = read(part.name);
+      for (float& value : values) value *= factor;
+      device().write_floats(parameter.slice(parameter.master, part), values);
+    }
+  }
+  if (!found) throw Error("no part matches {}", pattern);
+  learner_->weights_changed();
 }
 
 Values Trial::weights() const {

@@ -20,6 +20,9 @@ void PrintTo(const Variant& variant, std::ostream* out);
 
 // Every family, with grouped heads where it has them, and both versions of T5.
 std::vector<Variant> families();
+// The family's settings with GELU for ReLU, whose slope jumps: an error of e in its input changes its
+// gradient by about sqrt(e), which would hide faults in any type but FP32.
+Settings smooth(const Variant& family);
 
 // A GPT of two layers and width 32, in FP32 on the CPU with no dropout, unless `settings` say otherwise.
 Config tiny_config(const Settings& settings);
@@ -38,19 +41,27 @@ struct Pass {
   Values gradients;
 };
 
+constexpr int32_t kSecondDocument = 5;
+
 // A learner with random weights, biases and norms included, and random batches for it.
 class Trial {
  public:
   // On `device`, which has no arena yet, or else on the config's.
   explicit Trial(const Settings& settings, std::unique_ptr<Device> device = nullptr);
 
-  // Depends only on the index and the config's shapes. BERT's and T5's samples are padded.
+  // Depends only on the index and the config's shapes. BERT's and T5's samples are padded, and an
+  // isolated one holds two documents, the second from token kSecondDocument on.
   Batch batch(int64_t index = 0) const;
   // Forward and backward with the next step's dropout. It leaves no gradient or loss behind.
   Pass pass(const Batch& batch) const;
   Pass pass() const { return pass(batch()); }
   // Takes steps on the next batches, and returns each one's loss and gradient norm.
   std::vector<float> train(int64_t steps) const;
+
+  // A part of a parameter, by its name.
+  std::vector<float> read(const std::string& name) const;
+  // Multiplies the parts whose names match a shell pattern.
+  void multiply(const std::string& pattern, float factor) const;
 
   Values weights() const;
   // The weights, the moments, and the scales with their amaxes and histories.

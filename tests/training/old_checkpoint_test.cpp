@@ -1,0 +1,54 @@
+// A checkpoint in format 1, with delayed FP8 scales and level O2. It is never written anew: every later
+// Quaver must go on reading it.
+#include <gmock/gmock.h>
+
+#include "engine/config/config_file.h"
+#include "engine/training/placement.h"
+#include "engine/training/snapshot.h"
+#include "engine/training/trainer.h"
+#include "tests/support/support.h"
+
+namespace quaver::test {
+namespace {
+
+namespace fs = std::filesystem;
+
+Checkpoint fixture() { return open_checkpoint(source_path("tests/training/fixtures/format_1/step-10")); }
+
+TEST(CheckpointFormat1, EveryTensorIsLoadedAsItWasSaved) {
+  const Checkpoint checkpoint = fixture();
+  const Config config = config_of(checkpoint);
+  const auto [learner, plan] = place_learner(config, {.sequence = config.data.sequence}, Purpose::train);
+  resume_from(*learner, checkpoint);
+  const Snapshot loaded = take_snapshot(*learner, config, *load_tokenizer(config),
+                                        learner->device().host_buffer(plan.checkpoint_bytes));
+  EXPECT_EQ(loaded.step, 10);
+  for (const std::string name : {"model.safetensors", "optimizer.safetensors", "scales.safetensors"}) {
+    const SafetensorsFile file(checkpoint.file(name));
+    std::vector<std::string> same;
+    for (const NamedTensor& tensor : loaded.tensor_files.at(name)) {
+      if (file.contains(tensor.name) && std::ranges::equal(tensor.bytes, file.tensor(tensor.name).bytes))
+        same.push_back(tensor.name);
+    }
+    EXPECT_THAT(same, testing::AllOf(testing::Not(testing::IsEmpty()),
+                                     testing::UnorderedElementsAreArray(file.names())));
+  }
+}
+
+TEST(CheckpointFormat1, ResumesToItsRecordedLoss) {
+  const Checkpoint checkpoint = fixture();
+  const TempFolder folder;
+  fs::create_directory(folder.path() / "checkpoints");
+  fs::copy(checkpoint.folder, folder.path() / "checkpoints/step-10");
+  const CapturedLog log;
+  const TrainingResult result = train(config_of(
+      checkpoint, {"run.dir=" + folder.path().string(), "data.cache=" + (folder.path() / "cache").string()}));
+  EXPECT_THAT(log.text(), testing::HasSubstr("Resuming from"));
+  EXPECT_EQ(result.step, 13);
+  // From the unbroken run. Another BLAS may sum in another order, and so tip a few roundings.
+  const std::string recorded = read_file(checkpoint.folder.parent_path() / "loss_at_step_13.txt");
+  EXPECT_NEAR(result.loss.value_or(0), std::stod(recorded), 0.005);
+}
+
+}  // namespace
+}  // namespace quaver::test
