@@ -23,8 +23,8 @@ double flops_per_step(const Config& config, const BatchLayout& layout, int64_t m
 
 }  // namespace
 
-BenchmarkResult run_benchmark(const Config& given, int64_t steps, bool profile, const World& world) {
-  const Config config = fit_to_ranks(given, world.size());
+BenchmarkResult run_benchmark(Config config, int64_t steps, bool profile, const World& world) {
+  config = fit_to_ranks(std::move(config), world.size());
   const std::unique_ptr<Dataset> data = random_dataset(config);
   const BatchLayout& layout = data->layout();
   const auto [learner, plan] = place_learner(config, layout, Purpose::train, world);

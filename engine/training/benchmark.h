@@ -18,6 +18,6 @@ struct BenchmarkResult {
 
 // Times whole optimizer steps on random tokens and fresh weights, after a warm-up. It writes no file.
 // Tokens and TFLOP/s are those of all ranks together, and the rest is this rank's.
-BenchmarkResult run_benchmark(const Config& config, int64_t steps, bool profile, const World& world);
+BenchmarkResult run_benchmark(Config config, int64_t steps, bool profile, const World& world);
 
 }  // namespace quaver

@@ -121,6 +121,15 @@ TEST_F(Ranks, ACheckpointResumesOnAnyNumberThatDividesTheBatch) {
   EXPECT_NEAR(split["val_loss"].get<double>(), alone["val_loss"].get<double>(), 1e-6);
 }
 
+TEST_F(Ranks, EachLoadsItsPartOfAModelToStartFrom) {
+  train("base", {"train.steps=5"});
+  ASSERT_EQ(execute({quaver_path(), "export", "base", "--out", "exported"}).status, 0);
+  const Words settings = short_run() + in_fp32() + Words{"model.from=exported"};
+  train("one", settings);
+  train_on(3, "three", settings + Words{"parallel.zero=3"});
+  expect_close_runs("three", "one", 1e-4);
+}
+
 TEST_F(Ranks, ASignalToOneRankOrTheTimeLimitStopsAllAtOneStep) {
   const Words settings = {kEndless, "train.checkpoint_every=0", "optimizer.level=O2", "parallel.zero=3"};
   EXPECT_EQ(train_on(2, "run", settings + Words{"run.time_limit_s=1e-9"})["step"].get<int>(), 1);
