@@ -22,6 +22,10 @@ set(host_flags -Wall -Wextra -Wshadow -Wno-missing-field-initializers -ffp-contr
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # GCC 12 reports overlapping copies inside std::string that cannot happen.
   list(APPEND host_flags -Wno-restrict)
+  if(CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
+    # GCC 13 takes any returned reference for one to a temporary argument, and misjudges inlined inserts.
+    list(APPEND host_flags -Wno-dangling-reference -Wno-array-bounds)
+  endif()
 endif()
 if(QUAVER_WERROR)
   list(APPEND host_flags -Werror)

@@ -2,4 +2,3 @@
 model: {family: llama, layers: 16, hidden: 2048, heads: 32, kv_heads: 8, ffn: 8192, vocab: 128256, tied: true, rope_theta: 500000}
 data: {sequence: 2048}
 train: {batch: 64, micro_batch: 16}
-optimizer: {level: O2}

@@ -106,7 +106,8 @@ class Trainer {
           (config_.train.eval_every > 0 && result_.step == config_.train.steps)) {
         run_evaluation();
       }
-      if (stop || is_due(result_.step, config_.train.checkpoint_every)) save();
+      // Saves during a streak of skips would push out the checkpoints from before the trouble.
+      if (stop || (is_due(result_.step, config_.train.checkpoint_every) && skipped_in_a_row_ < 2)) save();
       // A failed save ends the run now, not at the next one.
       if (records_ && records_->writer.idle()) records_->writer.wait();
     }
@@ -160,6 +161,7 @@ class Trainer {
   void note(const StepState& state) {
     result_.step = state.step;
     result_.skipped_steps = state.step - state.updates;
+    skipped_in_a_row_ = state.skipped_in_a_row;
   }
 
   void prefetch(int64_t steps_done) {
@@ -263,6 +265,7 @@ class Trainer {
   std::future<Batch> next_batch_;
   int64_t last_step_;
   int64_t first_step_ = 0;
+  int64_t skipped_in_a_row_ = 0;
   double usual_seconds_ = 0;
   TrainingResult result_;
 };

@@ -10,11 +10,10 @@
 namespace quaver::cuda {
 namespace {
 
+// Of the first visible GPU. The others of a host are taken to be the same.
 cudaDeviceProp properties() {
-  int current = 0;
-  check(cudaGetDevice(&current), "cudaGetDevice");
   cudaDeviceProp result{};
-  check(cudaGetDeviceProperties(&result, current), "cudaGetDeviceProperties");
+  check(cudaGetDeviceProperties(&result, 0), "cudaGetDeviceProperties");
   return result;
 }
 
