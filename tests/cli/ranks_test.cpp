@@ -173,7 +173,8 @@ TEST_F(Ranks, WhatTheyCannotDoIsRefused) {
   };
   expect_failure(on_two({"train.batch=12", "train.micro_batch=4"}), 2, {"use 1, 2, 3 or 6, or auto"});
   expect_failure(on_two({"fp8.reduce_amax=false"}), 2, {"fp8.reduce_amax must be true"});
-  expect_failure(execute(Words{"RANK=0", "WORLD_SIZE=2"} + training("run")), 2,
+  // This starts Open MPI, which never frees all that it allocates.
+  expect_failure(execute(Words{"ASAN_OPTIONS=detect_leaks=0", "RANK=0", "WORLD_SIZE=2"} + training("run")), 2,
                  {"WORLD_SIZE is 2", "mpirun"});
 }
 
