@@ -38,7 +38,7 @@ class Unigram final : public WordModel {
       reversed.push_back(word.substr(start, end - start));
       end = start;
     }
-    for (auto piece = reversed.rbegin(); piece != reversed.rend(); ++piece) append_ids(*piece, ids);
+    std::for_each(reversed.rbegin(), reversed.rend(), [&](const auto& piece) { append_ids(piece, ids); });
   }
 
  private:
