@@ -34,6 +34,29 @@ std::optional<Linear> memory_projection(Builder& builder, const std::string& nam
   return Linear(builder, projection_spec(name, spec, "kv"));
 }
 
+// The gradient of a projection's output: attention writes its wide values, and a cast the other forms.
+class ProjectionGrad {
+ public:
+  ProjectionGrad(const Step& step, const Linear& projection, int64_t tokens)
+      : operand_(projection.new_output_grad(step, tokens)), cast_{.y = operand_.target()} {
+    cast_.x = cast_.y.wide ? std::exchange(cast_.y.wide, {}) : step.new_tensor(tokens, projection.outputs());
+  }
+
+  const Tensor& values() const { return cast_.x; }
+  // Whether only the cast reads the values, so that the op before it may take it over.
+  bool fusable() const { return !operand_.wide(); }
+  Cast take_cast() { return std::exchange(cast_, {}); }
+
+  Operand finish(const Step& step) {
+    if (const Cast cast = take_cast(); cast.y) step.run(cast);
+    return std::move(operand_);
+  }
+
+ private:
+  Operand operand_;
+  Cast cast_;
+};
+
 }  // namespace
 
 AttentionBlock::AttentionBlock(Builder& builder, const std::string& name, const LayerSpec& spec,
@@ -72,19 +95,18 @@ AttentionInputs AttentionBlock::inputs(const Step& step, const AttentionContext&
           .dropout = attention_dropout_.over(step, q.rows * spec_.heads)};
 }
 
-void AttentionBlock::rotate(const Step& step, const AttentionContext& context, const Tensor& projected,
-                            bool inverse) const {
-  if (!context.angles) return;
-  step.run(Rotate{.x = projected.col_range(0, (spec_.heads + spec_.kv_heads) * spec_.head_dim),
-                  .angles = context.angles,
-                  .positions = context.positions,
-                  .sequence = projected.rows / step.samples,
-                  .inverse = inverse});
+Rotate AttentionBlock::rotation(const Step& step, const AttentionContext& context, const Tensor& projected,
+                                bool inverse) const {
+  return {.x = projected.col_range(0, (spec_.heads + spec_.kv_heads) * spec_.head_dim),
+          .angles = context.angles,
+          .positions = context.positions,
+          .sequence = projected.rows / step.samples,
+          .inverse = inverse};
 }
 
 void AttentionBlock::attend(const Step& step, const AttentionContext& context, Saved& saved) const {
   saved.projected = input_.linear().forward(step, saved.input.x);
-  rotate(step, context, saved.projected, false);
+  if (context.angles) step.run(rotation(step, context, saved.projected, false));
   if (context.memory) {
     saved.memory = memory_->input_from(step, context.memory);
     saved.projected_memory = memory_->forward(step, saved.memory);
@@ -96,10 +118,10 @@ void AttentionBlock::attend(const Step& step, const AttentionContext& context, S
     saved.projected_memory = context.cache->remember(step, *this, fresh);
   }
   const int64_t tokens = saved.projected.rows;
-  saved.out = step.new_tensor(tokens, q_width);
+  saved.out_operand = out_.new_input(step, tokens, true);
+  saved.out = saved.out_operand.wide();
   saved.stats = step.device.allocate(DType::f32, step.samples * spec_.heads, tokens / step.samples);
-  step.run(Attention{inputs(step, context, saved), saved.out, saved.stats});
-  saved.out_operand = out_.input_from(step, saved.out);
+  step.run(Attention{inputs(step, context, saved), saved.out_operand.target(), saved.stats});
 }
 
 Residual AttentionBlock::forward(const Step& step, Residual in, const AttentionContext& context,
@@ -118,24 +140,33 @@ ResidualGrad AttentionBlock::backward(const Step& step, ResidualGrad grad, const
     attend(step, context, saved);
   }
   const Tensor dout = out_.backward(step, std::move(grad.branch), std::move(saved.out_operand));
-  const auto like = [&](const Tensor& tensor) {
-    return tensor ? step.new_tensor(tensor.rows, tensor.cols) : Tensor{};
-  };
-  const Tensor dprojected = like(saved.projected);
-  const Tensor dprojected_memory = like(saved.projected_memory);
-  const auto [dq, dk, dv] = split(dprojected, dprojected_memory);
-  step.run(AttentionGrad{inputs(step, context, saved), saved.out, saved.stats, dout, dq, dk, dv,
-                         context.dbias, input_.linear().rounds_grad_to_fp8(),
-                         step.device.options().deterministic});
+  ProjectionGrad dprojected(step, input_.linear(), saved.projected.rows);
+  std::optional<ProjectionGrad> dmemory;
+  if (memory_) dmemory.emplace(step, *memory_, saved.projected_memory.rows);
+  {
+    const auto [dq, dk, dv] = split(dprojected.values(), dmemory ? dmemory->values() : Tensor{});
+    const AttentionGrad attention{inputs(step, context, saved),
+                                  saved.out,
+                                  saved.stats,
+                                  dout,
+                                  dq,
+                                  dk,
+                                  dv,
+                                  context.dbias,
+                                  input_.linear().rounds_grad_to_fp8(),
+                                  step.device.options().deterministic};
+    ProjectionGrad& dkeys = dmemory ? *dmemory : dprojected;
+    dkeys.fusable() && !context.angles ? step.run(AttentionGradCast{attention, dkeys.take_cast()})
+                                       : step.run(attention);
+  }
   saved.projected = saved.projected_memory = saved.out = {};
 
-  if (memory_) {
-    memory_->backward(step, memory_->output_grad_from(step, dprojected_memory), std::move(saved.memory),
-                      context.dmemory);
+  if (dmemory) memory_->backward(step, dmemory->finish(step), std::move(saved.memory), context.dmemory);
+  if (context.angles) {
+    const Rotate back = rotation(step, context, dprojected.values(), true);
+    dprojected.fusable() ? step.run(RotateCast{back, dprojected.take_cast()}) : step.run(back);
   }
-  rotate(step, context, dprojected, true);
-  return input_.backward(step, input_.linear().output_grad_from(step, dprojected), grad.stream,
-                         std::move(saved.input));
+  return input_.backward(step, dprojected.finish(step), grad.stream, std::move(saved.input));
 }
 
 }  // namespace quaver

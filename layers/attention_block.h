@@ -55,7 +55,8 @@ class AttentionBlock {
   void attend(const Step& step, const AttentionContext& context, Saved& saved) const;
   Qkv split(const Tensor& projected, const Tensor& projected_memory) const;
   AttentionInputs inputs(const Step& step, const AttentionContext& context, const Saved& saved) const;
-  void rotate(const Step& step, const AttentionContext& context, const Tensor& projected, bool inverse) const;
+  Rotate rotation(const Step& step, const AttentionContext& context, const Tensor& projected,
+                  bool inverse) const;
 
   LayerSpec spec_;
   LayerNormLinear input_;

@@ -62,9 +62,10 @@ Matrix probabilities(const AttentionInputs& in, int64_t sample, int64_t head, co
                      const Matrix& k, float* stats) {
   Matrix scores(q.rows, k.rows);
   multiply_add(in.scale, q, CblasNoTrans, k, CblasTrans, scores);
+  const Row bias = in.bias ? read_row(in.bias, head) : Row{};
   for (int64_t query = 0; query < q.rows; ++query) {
     const std::span<float> row = scores.row(query);
-    if (in.bias) add_to(row, read_row(in.bias, head * q.rows + query));
+    if (in.bias) add_to(row, std::span(bias).subspan(q.rows - 1 - query, k.rows));
     hide_keys(in, sample, query, row);
     const float largest = *std::max_element(row.begin(), row.end());
     const float shift = largest == kHidden ? 0 : largest;
@@ -103,9 +104,8 @@ void key_head_grads(const AttentionGrad& op, int64_t sample, int64_t kv_head) {
       const std::span<float> grad = dscores.row(query);
       const float expected = std::inner_product(p.begin(), p.end(), grad.begin(), 0.0F);
       for (int64_t key = 0; key < k.rows; ++key) grad[key] = p[key] * (grad[key] - expected);
+      if (op.dbias) add_to({op.dbias.row_range(head, 1).as<float>() + q.rows - 1 - query, grad.size()}, grad);
     }
-    if (op.dbias)
-      add_to({op.dbias.as<float>() + head * q.rows * k.rows, dscores.values.size()}, dscores.values);
     drop(in, sample, head, weights);
     multiply_add(1, weights, CblasTrans, dout, CblasNoTrans, dv);
     multiply_add(in.scale, dscores, CblasTrans, q, CblasNoTrans, dk);
@@ -131,8 +131,9 @@ void run(const Attention& op) {
     drop(in, sample, head, weights);
     Matrix out(in.queries(), in.head_dim());
     multiply_add(1, weights, CblasNoTrans, Matrix(head_of(in, in.v, sample, kv_head)), CblasNoTrans, out);
-    out.write_to(head_of(in, op.out, sample, head));
+    out.write_to(head_of(in, op.out.wide, sample, head));
   });
+  if (op.out.has_fp8()) run(op.cast());
 }
 
 void run(const AttentionGrad& op) {
@@ -141,6 +142,11 @@ void run(const AttentionGrad& op) {
   parallel_for(op.in.kv_heads() * batch, op.dbias ? batch : 1, [&](int64_t first, int64_t last) {
     for (int64_t index = first; index < last; ++index) key_head_grads(op, index % batch, index / batch);
   });
+}
+
+void run(const AttentionGradCast& op) {
+  run(op.grad);
+  run(op.cast);
 }
 
 }  // namespace quaver::cpu

@@ -22,27 +22,28 @@ void run(const Rotate& op) {
   });
 }
 
+void run(const RotateCast& op) {
+  run(op.rotate);
+  run(op.cast);
+}
+
 void run(const RelativeBias& op) {
   const Row table = read_all(op.table);
-  const int64_t heads = op.table.cols;
-  const int64_t queries = op.bias.rows / heads;
-  for_each_row(op.bias.rows, [&](int64_t row) {
-    const int32_t* buckets = op.buckets.as<int32_t>() + queries - 1 - row % queries;
+  const int32_t* buckets = op.buckets.as<int32_t>();
+  for_each_row(op.bias.rows, [&](int64_t head) {
     Row bias(op.bias.cols);
-    for (int64_t key = 0; key < op.bias.cols; ++key) bias[key] = table[buckets[key] * heads + row / queries];
-    write_row(op.bias, row, bias);
+    for (int64_t i = 0; i < op.bias.cols; ++i) bias[i] = table[buckets[i] * op.table.cols + head];
+    write_row(op.bias, head, bias);
   });
 }
 
 void run(const RelativeBiasGrad& op) {
   const int64_t heads = op.dtable.cols;
-  const int64_t queries = op.dbias.rows / heads;
+  const int32_t* buckets = op.buckets.as<int32_t>();
   std::vector<double> sums(op.dtable.size());
-  for (int64_t row = 0; row < op.dbias.rows; ++row) {
-    const int32_t* buckets = op.buckets.as<int32_t>() + queries - 1 - row % queries;
-    const Row dbias = read_row(op.dbias, row);
-    for (int64_t key = 0; key < op.dbias.cols; ++key)
-      sums[buckets[key] * heads + row / queries] += dbias[key];
+  for (int64_t head = 0; head < heads; ++head) {
+    const Row dbias = read_row(op.dbias, head);
+    for (int64_t i = 0; i < op.dbias.cols; ++i) sums[buckets[i] * heads + head] += dbias[i];
   }
   for (int64_t i = 0; i < op.dtable.size(); ++i) {
     op.dtable.as<float>()[i / heads * op.dtable.stride + i % heads] += static_cast<float>(sums[i]);

@@ -100,6 +100,13 @@ struct Packed {
     }
   }
 
+  // Two values as they would be stored.
+  __device__ static void round(float low, float high, float* rounded) {
+    const float2 pair = Pair<kType>::unpack(Pair<kType>::pack(low, high));
+    rounded[0] = pair.x;
+    rounded[1] = pair.y;
+  }
+
   // Leaves `values` as they were stored.
   __device__ static void store(const View& view, int64_t row, int col, Values& values) {
     const Raw raw = {Pair<kType>::pack(values[0], values[1]), Pair<kType>::pack(values[2], values[3]),

@@ -38,6 +38,10 @@ struct AttentionArgs {
     return key_lengths != nullptr ? min(keys, key_lengths[sample]) : keys;
   }
 
+  __device__ float bias_of(int head, int query, int key) const {
+    return bias ? bias.get(head, key - query + queries - 1) : 0;
+  }
+
   __device__ bool hides(int sample, int query, int key) const {
     const int row = sample * queries + query;
     return (causal && key > query) || key >= length(sample) ||

@@ -26,12 +26,11 @@ __global__ void initialize_kernel(View out, int64_t size, float mean, float devi
   out.set(row, col, __fadd_rn(mean, __fmul_rn(deviation, random_normal(key, row, col))));
 }
 
-__global__ void add_rows_kernel(View values, bool broadcast, View out, int64_t size, bool accumulate) {
+__global__ void repeat_row_kernel(View values, View out, int64_t size) {
   const int64_t index = global_thread();
   if (index >= size) return;
-  const int64_t row = index / out.cols;
   const int col = static_cast<int>(index % out.cols);
-  out.set(row, col, values.get(broadcast ? 0 : row, col) + (accumulate ? out.get(row, col) : 0));
+  out.set(index / out.cols, col, values.get(0, col));
 }
 
 // A warp takes a row at a time.
@@ -99,9 +98,8 @@ void run(const Launch& launch, const Initialize& op) {
       op.out, op.out.size(), op.mean, op.deviation, op.key);
 }
 
-void add_rows(const Launch& launch, const Tensor& values, const Tensor& out, bool accumulate) {
-  add_rows_kernel<<<blocks_for(out.size(), kThreads), kThreads, 0, launch.stream>>>(
-      values, values.rows == 1, out, out.size(), accumulate);
+void repeat_row(const Launch& launch, const Tensor& row, const Tensor& out) {
+  repeat_row_kernel<<<blocks_for(out.size(), kThreads), kThreads, 0, launch.stream>>>(row, out, out.size());
 }
 
 void run(const Launch& launch, const Cast& op) {

@@ -132,8 +132,12 @@ class CublasGemm::Plan {
     if (launch.deterministic || op.check().flops < kLeastTimedFlops) return first;
     // Trials must not add to a real sum.
     std::shared_ptr<std::byte> spare;
-    if (op.accumulate) spare = try_allocate(op.out.rows * op.out.stride * size_of(op.out.dtype));
-    if (op.accumulate && !spare) return first;
+    if (op.accumulate && is_fp8(op.a.data.dtype) && op.a.layout == ScaleLayout::tensor) {
+      point_at(owner_.adding_zeros(op));
+    } else if (op.accumulate) {
+      spare = try_allocate(op.out.rows * op.out.stride * size_of(op.out.dtype));
+      if (!spare) return first;
+    }
     void* out = spare ? spare.get() : op.out.data;
 
     std::erase_if(
@@ -161,7 +165,10 @@ std::vector<int64_t> signature_of(const Gemm& op) {
   return signature;
 }
 
-CublasGemm::CublasGemm() : workspace_(allocate(kWorkspaceBytes)) {
+CublasGemm::CublasGemm() : workspace_(allocate(kWorkspaceBytes)), zero_scale_(allocate(sizeof(ScaleSlot))) {
+  const ScaleSlot zero{.scale_inv = 0};
+  check(cudaMemcpy(zero_scale_.get(), &zero, sizeof zero, cudaMemcpyHostToDevice), "cudaMemcpy");
+  check(cudaDeviceSynchronize(), "cudaMemcpy");
   cublasLtHandle_t handle = nullptr;
   check_blas(cublasLtCreate(&handle), "cublasLtCreate");
   handle_ = {handle, cublasLtDestroy};
@@ -169,13 +176,18 @@ CublasGemm::CublasGemm() : workspace_(allocate(kWorkspaceBytes)) {
 
 CublasGemm::~CublasGemm() = default;
 
+Gemm CublasGemm::adding_zeros(Gemm op) const {
+  op.a.scales.data = zero_scale_.get();
+  return op;
+}
+
 void CublasGemm::run(const Launch& launch, const Gemm& op) {
   // Beside an FP32 result the library wants a 16-bit bias, and for unaligned rows it adds the bias only
   // after rounding. In both cases the product is added to the bias instead.
   const bool aligned =
       std::min({alignment_of(op.a.data), alignment_of(op.b.data), alignment_of(op.out)}) >= 16;
   if (op.bias && (op.out.dtype == DType::f32 || !aligned)) {
-    add_rows(launch, op.bias, op.out, false);
+    repeat_row(launch, op.bias, op.out);
     return run(
         launch,
         {.a = op.a, .b = op.b, .out = op.out, .accumulate = true, .fast_accumulation = op.fast_accumulation});

@@ -18,12 +18,15 @@ class CublasGemm {
   ~CublasGemm();
 
   void run(const Launch& launch, const Gemm& op);
+  // For trials of an FP8 GEMM with per-tensor scales: it takes as long, and leaves its sum as it is.
+  Gemm adding_zeros(Gemm op) const;
 
  private:
   class Plan;
 
   std::shared_ptr<cublasLtContext> handle_;
   std::shared_ptr<std::byte> workspace_;
+  std::shared_ptr<std::byte> zero_scale_;
   std::map<std::vector<int64_t>, std::unique_ptr<Plan>> plans_;
 };
 

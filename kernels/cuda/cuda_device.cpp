@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "core/error.h"
-#include "kernels/cuda/cudnn_attention.h"
+#include "kernels/cuda/attention_dispatch.h"
 #include "kernels/cuda/gemm_dispatch.h"
 #include "kernels/cuda/ops.h"
 
@@ -96,11 +96,8 @@ class CudaDevice final : public Device {
         [&](const auto& concrete) {
           if constexpr (requires { gemms_.run(launch, concrete); }) {
             gemms_.run(launch, concrete);
-          } else if constexpr (requires { attention_.try_run(launch, concrete); }) {
-            if constexpr (requires { try_fast_attention(launch, concrete); }) {
-              if (try_fast_attention(launch, concrete)) return;
-            }
-            if (!attention_.try_run(launch, concrete)) run_plain_attention(launch, concrete);
+          } else if constexpr (requires { attention_.run(launch, concrete); }) {
+            attention_.run(launch, concrete);
           } else {
             cuda::run(launch, concrete);
           }
@@ -141,7 +138,7 @@ class CudaDevice final : public Device {
   std::shared_ptr<std::byte> staging_;
   int64_t staged_ = 0;
   GemmDispatch gemms_;
-  CudnnAttention attention_;
+  AttentionDispatch attention_;
   Event origin_;
 };
 

@@ -169,6 +169,7 @@ CudnnExtras take_extras(Tensor& scratch, const AttentionInputs& in) {
     extras.query_lengths = take(scratch, DType::i32, 1, in.batch).as<int32_t>();
     extras.key_lengths = take(scratch, DType::i32, 1, in.batch).as<int32_t>();
   }
+  if (in.bias) extras.bias = take(scratch, in.q.dtype, in.heads * in.queries(), in.keys());
   if (has_mask(in)) extras.mask_bias = take(scratch, in.q.dtype, in.q.rows, in.keys());
   return extras;
 }
@@ -185,8 +186,8 @@ CudnnAttention::~CudnnAttention() = default;
 
 bool CudnnAttention::try_run(const Launch& launch, const Attention& op) {
   if (!takes(op.in)) return false;
-  run(launch, {.in = op.in, .out = op.out, .stats = op.stats});
-  if (op.in.hidden_keys) clear_blind_queries(launch, op.in, op.stats, op.out);
+  run(launch, {.in = op.in, .out = op.out.wide, .stats = op.stats});
+  if (op.in.hidden_keys) clear_blind_queries(launch, op.in, op.stats, op.out.wide);
   return true;
 }
 
@@ -226,14 +227,14 @@ void CudnnAttention::run(const Launch& launch, const AttentionGrad& op) {
   Tensor scratch = launch.scratch;
   const CudnnExtras extras = take_extras(scratch, in);
   prepare_cudnn_extras(launch, in, extras);
-  const Tensor dbias = op.dbias ? take(scratch, in.q.dtype, op.dbias.rows, op.dbias.cols) : Tensor{};
+  const Tensor dbias = op.dbias ? take(scratch, in.q.dtype, extras.bias.rows, extras.bias.cols) : Tensor{};
   std::unordered_map<int64_t, void*> pointers = {
       {kQ, in.q.data},
       {kK, in.k.data},
       {kV, in.v.data},
       {kOut, op.out.data},
       {kStats, op.stats.data},
-      {kBias, in.bias ? in.bias.data : extras.mask_bias.data},
+      {kBias, in.bias ? extras.bias.data : extras.mask_bias.data},
       {kSeed, extras.seed_and_offset},
       {kOffset, extras.seed_and_offset != nullptr ? extras.seed_and_offset + 1 : nullptr},
       {kQueryLengths, extras.query_lengths},
@@ -246,7 +247,7 @@ void CudnnAttention::run(const Launch& launch, const AttentionGrad& op) {
   std::erase_if(pointers, [](const auto& entry) { return entry.second == nullptr; });
   check_graph(plan->graph.execute(handle_.get(), pointers, workspace(scratch, plan->workspace_bytes)),
               "attention");
-  if (dbias) add_rows(launch, dbias, op.dbias, true);
+  if (dbias) add_diagonals(launch, dbias, op.dbias);
 }
 
 std::byte* CudnnAttention::workspace(const Tensor& scratch, int64_t bytes) {

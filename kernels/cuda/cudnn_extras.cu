@@ -29,6 +29,12 @@ __global__ void mask_bias_kernel(const __grid_constant__ AttentionArgs in, View 
   }
 }
 
+// A block writes the row of one query of one head.
+__global__ void spread_bias_kernel(const __grid_constant__ AttentionArgs in, View bias) {
+  for (int key = threadIdx.x; key < in.keys; key += blockDim.x)
+    bias.set(blockIdx.x, key, in.bias_of(blockIdx.x / in.queries, blockIdx.x % in.queries, key));
+}
+
 // A blind query shows in its statistic. Raising that makes its probabilities 0 in the backward pass too.
 __global__ void clear_blind_kernel(const __grid_constant__ AttentionArgs in, float* stats, View out) {
   const int64_t index = global_thread();
@@ -47,6 +53,8 @@ void prepare_cudnn_extras(const Launch& launch, const AttentionInputs& in, const
     lists_kernel<<<1, 128, 0, launch.stream>>>(args, extras.seed_and_offset, extras.query_lengths,
                                                extras.key_lengths);
   }
+  if (extras.bias)
+    spread_bias_kernel<<<static_cast<unsigned>(extras.bias.rows), 128, 0, launch.stream>>>(args, extras.bias);
   if (extras.mask_bias)
     mask_bias_kernel<<<static_cast<unsigned>(in.q.rows), 128, 0, launch.stream>>>(args, extras.mask_bias);
 }

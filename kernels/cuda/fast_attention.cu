@@ -1,390 +1,339 @@
-#include <algorithm>
+#include "kernels/cuda/fast_attention.cuh"
+#include "kernels/cuda/fast_attention.h"
 
-#include "kernels/cuda/hopper.cuh"
-#include "kernels/cuda/ops.h"
-#include "kernels/cuda/softmax.cuh"
-
-// Attention's backward pass for BF16 heads of width 64, as a persistent kernel.
+// Attention's forward pass, as a persistent kernel.
 //
-// A block holds 128 keys, 64 in each of two warpgroups, and streams blocks of 128 queries past them. All
-// products are taken transposed, keys down and queries across, so that P and dS feed the sums for dv and dk
-// straight from registers. dq needs the dS of both warpgroups, so it goes through shared memory and is
-// computed one step late: neither warpgroup then waits for the other, and one's exponentials overlap the
-// other's products. TMA adds each block's share to dq in place, in BF16.
-namespace quaver::cuda {
+// A block holds 256 queries, 64 in the registers of each of four warpgroups, and streams blocks of 64 keys
+// past them. At this width the exponentials take as long as the products. Each warpgroup does them in turn,
+// and a deep ring of keys lets the four drift apart, so that both kinds of unit stay busy.
+namespace quaver::cuda::fast {
 namespace {
 
-constexpr int kWidth = 64;
-constexpr int kBlock = 128;
-constexpr int kTileBytes = kBlock * kSwizzleBytes;
-constexpr int kWarpRows = 16;
-constexpr int kWorkerWarps = 8;
-// Descriptor steps to the next 16 of the reduced dimension, when it runs along rows or down them.
-constexpr int kAlong = 2;
-constexpr int kDown = 16 * kSwizzleBytes / 16;
-
-using Bf16 = Pair<DType::bf16>;
-
-struct QueryTerms {
-  float shift[kBlock];     // the softmax's log denominator, in base 2
-  float expected[kBlock];  // dout . out
-};
+constexpr int kGroups = 4;
+constexpr int kWorkerWarps = kGroups * kWarpgroup / kWarp;
+constexpr int kThreads = (kGroups + 1) * kWarpgroup;
+constexpr int kStages = 8;
 
 struct Shared {
-  std::byte kv[2][2][kTileBytes];
-  std::byte q_dout[2][2][kTileBytes];
-  std::byte ds[2][2][kTileBytes];  // [keys, 64 queries] for each half of the queries
-  std::byte outgoing[kWorkerWarps][2][kWarpRows * kSwizzleBytes];
-  QueryTerms terms[2];
-  Barrier keys_loaded[2], keys_free[2], queries_loaded[2], queries_free[2], ds_ready[2];
+  std::byte kv[kStages][2][kGroupBytes];
+  std::byte q[kGroups][kGroupBytes];
+  std::byte out[kGroups][kGroupBytes];
+  Barrier keys_loaded[kStages], keys_free[kStages], queries_loaded, queries_free;
 };
 
+// Lengths are counted in tiles of 64.
 struct Args {
-  CUtensorMap q, k, v, dout;  // boxes of 128 rows
-  CUtensorMap dq, dk, dv;     // boxes of 16
-  const QueryTerms* terms;    // [B * H * Q / 128]
-  int heads, kv_heads, query_blocks, key_blocks;
-  int units, units_per_head;
-  float scale;
+  CUtensorMap q, k, v;
+  Sink out;
+  float* stats;
+  const int32_t* key_lengths;
+  const uint32_t* bias_pairs;
+  int heads, heads_per_key_head, query_tiles, key_tiles;
+  int query_blocks, units, units_per_head;
+  float scale;  // of scores, for base 2
+  float bias_scale;
   bool causal;
+  uint32_t zero = 0;
 };
 
-struct Keys {
-  int sample, kv_head, block;
-  __device__ int row(const Args& args) const { return (sample * args.key_blocks + block) * kBlock; }
+// Up to four tiles of one head's queries.
+struct Queries {
+  int sample, head, first_tile;
+  int length;     // of the keys
+  bool reversed;  // the last warpgroup has the first tile
+
+  __device__ int steps(const Args& args, int last_tile) const {
+    const int visible = (length + kGroupRows - 1) / kGroupRows;
+    return args.causal ? min(visible, last_tile + 1) : visible;
+  }
+  __device__ int steps(const Args& args) const { return steps(args, first_tile + kGroups - 1); }
 };
 
-// Under a causal mask a unit of work is an early and a late block of keys, so that all units are equal.
+// Under a causal mask a unit of work is an early and a late block of queries, the second in reverse, so that
+// all units and all warpgroups have the same work.
 template <typename Body>
-__device__ void for_each_key_block(const Args& args, Body body) {
+__device__ void for_each_query_block(const Args& args, Body body) {
   for (int unit = blockIdx.x; unit < args.units; unit += gridDim.x) {
     const int head = unit / args.units_per_head;
     const int first = unit % args.units_per_head;
-    const int last = args.key_blocks - 1 - first;
+    const int last = args.query_blocks - 1 - first;
+    const int sample = head / args.heads;
+    const int keys = args.key_tiles * kGroupRows;
+    const int length =
+        args.key_lengths != nullptr ? __shfl_sync(kWholeWarp, min(keys, args.key_lengths[sample]), 0) : keys;
 #pragma unroll 1
     for (int i = 0; i < (args.causal && last != first ? 2 : 1); ++i)
-      body(Keys{head / args.kv_heads, head % args.kv_heads, i == 0 ? first : last});
+      body(Queries{sample, head % args.heads, (i == 0 ? first : last) * kGroups, length, i == 1});
   }
 }
 
-template <typename Body>
-__device__ void for_each_query_block(const Args& args, const Keys& keys, Body body) {
-  const int group = args.heads / args.kv_heads;
-#pragma unroll 1
-  for (int head = keys.kv_head * group; head < (keys.kv_head + 1) * group; ++head) {
-#pragma unroll 1
-    for (int block = args.causal ? keys.block : 0; block < args.query_blocks; ++block) body(head, block);
-  }
-}
-
+// A whole warp runs it.
 __device__ void load_blocks(const Args& args, Shared& shared) {
-  RingPosition<2> key_ring, query_ring;
-  for_each_key_block(args, [&](const Keys& keys) {
-    Barrier& keys_loaded = shared.keys_loaded[key_ring.index];
-    shared.keys_free[key_ring.index].wait(key_ring.parity ^ 1);
-    keys_loaded.arrive_expecting(2 * kTileBytes);
-    load_box(args.k, keys.row(args), keys.kv_head * kWidth, shared_address(shared.kv[key_ring.index][0]),
-             keys_loaded);
-    load_box(args.v, keys.row(args), keys.kv_head * kWidth, shared_address(shared.kv[key_ring.index][1]),
-             keys_loaded);
-    key_ring.advance();
-    for_each_query_block(args, keys, [&](int head, int block) {
-      const int stage = query_ring.index;
-      const int row = (keys.sample * args.query_blocks + block) * kBlock;
-      Barrier& loaded = shared.queries_loaded[stage];
-      shared.queries_free[stage].wait(query_ring.parity ^ 1);
-      loaded.arrive_expecting(2 * kTileBytes + sizeof(QueryTerms));
-      load_box(args.q, row, head * kWidth, shared_address(shared.q_dout[stage][0]), loaded);
-      load_box(args.dout, row, head * kWidth, shared_address(shared.q_dout[stage][1]), loaded);
-      load_bytes(&args.terms[(keys.sample * args.heads + head) * args.query_blocks + block],
-                 sizeof(QueryTerms), shared_address(&shared.terms[stage]), loaded);
-      query_ring.advance();
-    });
+  RingPosition<kStages> ring;
+  int parity = 0;
+  for_each_query_block(args, [&](const Queries& queries) {
+    const int tiles = min(kGroups, args.query_tiles - queries.first_tile);
+    shared.queries_free.wait(parity ^= 1);
+    if (elect_one()) {
+      shared.queries_loaded.arrive_expecting(tiles * kGroupBytes);
+#pragma unroll 1
+      for (int i = 0; i < tiles; ++i) {
+        load_box(args.q, (queries.sample * args.query_tiles + queries.first_tile + i) * kGroupRows,
+                 queries.head * kWidth, shared_address(shared.q[i]), shared.queries_loaded);
+      }
+    }
+    const int col = queries.head / args.heads_per_key_head * kWidth;
+#pragma unroll 1
+    for (int step = 0; step < queries.steps(args); ++step, ring.advance()) {
+      const int row = (queries.sample * args.key_tiles + step) * kGroupRows;
+      Barrier& loaded = shared.keys_loaded[ring.index];
+      shared.keys_free[ring.index].wait(ring.parity ^ 1);
+      if (elect_one()) {
+        loaded.arrive_expecting(2 * kGroupBytes);
+        load_box(args.k, row, col, shared_address(shared.kv[ring.index][0]), loaded);
+        load_box(args.v, row, col, shared_address(shared.kv[ring.index][1]), loaded);
+      }
+    }
   });
 }
 
-// One warp of the two warpgroups that compute.
+// One thread's share of the softmax of its two rows: P = 2^(scale * score - shift).
+struct Softmax {
+  float shift[2] = {-INFINITY, -INFINITY};
+  float sum[2] = {};
+
+  // The shift follows a row's largest score only once that is far above it. Until then nothing is lost, as
+  // BF16 has the range, and the sums need no rescaling.
+  __device__ void advance(const float (&scores)[32], float scale, uint32_t (&p)[16], float (&out)[32]) {
+    constexpr float kHeadroom = 8;
+    float top[4];
+#pragma unroll
+    for (int i = 0; i < 32; ++i) top[i % 4] = i < 4 ? scores[i] : fmaxf(top[i % 4], scores[i]);
+    float largest[2] = {fmaxf(top[0], top[1]) * scale, fmaxf(top[2], top[3]) * scale};
+    if (__any_sync(kWholeWarp, largest[0] > shift[0] + kHeadroom || largest[1] > shift[1] + kHeadroom)) {
+#pragma unroll
+      for (int row = 0; row < 2; ++row) {
+        largest[row] = fmaxf(largest[row], __shfl_xor_sync(kWholeWarp, largest[row], 1));
+        largest[row] = fmaxf(fmaxf(largest[row], __shfl_xor_sync(kWholeWarp, largest[row], 2)), shift[row]);
+        const float shrink = power_of_two(shift[row] - largest[row]);
+        shift[row] = largest[row];
+        sum[row] *= shrink;
+#pragma unroll
+        for (int i = 0; i < 16; ++i) out[i / 2 * 4 + 2 * row + i % 2] *= shrink;
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < 16; ++i) {
+      const float low = power_of_two(scores[2 * i] * scale - shift[i % 2]);
+      const float high = power_of_two(scores[2 * i + 1] * scale - shift[i % 2]);
+      sum[i % 2] += low + high;
+      p[i] = Bf16::pack(low, high);
+    }
+  }
+};
+
+// One warp of the four warpgroups that compute.
+template <bool kBiased>
 class Worker {
  public:
-  __device__ Worker(const Args& args, Shared& shared, int warp)
-      : args_(args), shared_(shared), warp_(warp), lane_(threadIdx.x % kWarp) {}
+  __device__ Worker(const Args& args, Shared& shared, int warp) : args_(args), shared_(shared), warp_(warp) {}
 
   __device__ void run() {
-    for_each_key_block(args_, [&](const Keys& keys) {
-      float dk[32] = {}, dv[32] = {};
-      shared_.keys_loaded[key_ring_.index].wait(key_ring_.parity);
-      for_each_query_block(args_, keys, [&](int head, int block) {
-        step(args_.causal && block == keys.block, dk, dv);
-        late_row_ = (keys.sample * args_.query_blocks + block) * kBlock;
-        late_col_ = head * kWidth;
-      });
-      const int row = keys.row(args_) + warp_ * kWarpRows;
-      send(dk, args_.scale, 0, [&](uint32_t from) { store_box(args_.dk, row, keys.kv_head * kWidth, from); });
-      send(dv, 1, 1, [&](uint32_t from) { store_box(args_.dv, row, keys.kv_head * kWidth, from); });
-      key_ring_.advance();
+    int parity = 1;
+    for_each_query_block(args_, [&](const Queries& queries) {
+      const int place = queries.reversed ? kGroups - 1 - warp_ / 4 : warp_ / 4;
+      const int tile = queries.first_tile + place;
+      const bool present = tile < args_.query_tiles;
+      const int steps = present ? queries.steps(args_, tile) : 0;
+      uint32_t q[16];
+      shared_.queries_loaded.wait(parity ^= 1);
+      const uint32_t rows = shared_address(shared_.q[place]) + warp_ % 4 * kWarpRows * kSwizzleBytes;
+#pragma unroll
+      for (int i = 0; i < kWidth / 16; ++i)
+        load_matrices(rows + swizzled(lane() % 16, 2 * i + lane() / 16), &q[4 * i]);
+      signal(shared_.queries_free);
+
+      float out[32] = {};
+      Softmax softmax;
+      attend(queries, tile, steps, q, softmax, out);
+      for (int step = steps; step < queries.steps(args_); ++step, ring_.advance()) {
+        shared_.keys_loaded[ring_.index].wait(ring_.parity);
+        signal(shared_.keys_free[ring_.index]);
+      }
+      if (present) finish(queries, tile, softmax, out);
     });
-    float dq[32];
-    await_late_ds();
-    begin_products();
-    start_late_dq(dq);
-    commit_products();
-    await_products<0>();
-    send_late_dq(dq);
-    if (lane_ == 0) await_store_reads();
   }
 
  private:
-  __device__ uint64_t own_rows(const std::byte* tile) const {
-    return tile_descriptor(shared_address(tile) + warp_ / 4 * (kTileBytes / 2));
+  __device__ static int lane() { return threadIdx.x % kWarp; }
+  // The first of this thread's two rows in a tile; the other is 8 below.
+  __device__ int own_row() const { return warp_ % 4 * kWarpRows + lane() / 4; }
+  __device__ uint64_t stage(int part) const {
+    return tile_descriptor(shared_address(shared_.kv[ring_.index][part]));
   }
 
-  __device__ void step(bool diagonal, float (&dk)[32], float (&dv)[32]) {
-    const int stage = query_ring_.index;
-    const uint64_t k = own_rows(shared_.kv[key_ring_.index][0]);
-    const uint64_t v = k + kTileBytes / 16;
-    const uint64_t q = tile_descriptor(shared_address(shared_.q_dout[stage][0]));
-    const uint64_t dout = q + kTileBytes / 16;
-    float scores[64], dp[64], dq[32];
-    uint32_t p[32], ds[32];
-
-    shared_.queries_loaded[stage].wait(query_ring_.parity);
-    begin_products();
+  __device__ void attend(const Queries& queries, int tile, int steps, uint32_t (&q)[16], Softmax& softmax,
+                         float (&out)[32]) {
+    const int distances = (args_.query_tiles + args_.key_tiles) * kGroupRows - 1;
+    const int first_distance =
+        queries.head * distances + (args_.query_tiles - tile) * kGroupRows - 1 - own_row() + lane() % 4 * 2;
+    // There are no registers for the next scores beside P, so each product is awaited.
+#pragma unroll 1
+    for (int step = 0; step < steps; ++step, ring_.advance()) {
+      float scores[32];
+      uint32_t p[16];
+      shared_.keys_loaded[ring_.index].wait(ring_.parity);
+      begin_products();
+      start_scores(q, stage(0), scores);
+      commit_products();
+      await_products<0>();
+      pin(scores);
+      add_bias(first_distance + step * kGroupRows, scores);
+      hide(queries.length - step * kGroupRows, args_.causal && step == tile, scores);
+      softmax.advance(scores, args_.scale, p, out);
+      pin(out);
+      begin_products();
+      start_sums(p, stage(1), out);
+      commit_products();
+      await_products<0>();
+      pin(out);
+      signal(shared_.keys_free[ring_.index]);
+      // CUDA 13.0's assembler gives P the registers of q unless the loop seems to change them.
 #pragma unroll
-    for (int i = 0; i < kWidth / 16; ++i) multiply_bf16(scores, k + i * kAlong, q + i * kAlong, i > 0);
-    commit_products();
-#pragma unroll
-    for (int i = 0; i < kWidth / 16; ++i) multiply_bf16(dp, v + i * kAlong, dout + i * kAlong, i > 0);
-    commit_products();
-    await_products<1>();
-    pin(scores);
-    probabilities(scores, diagonal, shared_.terms[stage], p);
-
-    await_late_ds();
-    begin_products();
-    start_late_dq(dq);
-#pragma unroll
-    for (int i = 0; i < kBlock / 16; ++i) multiply_bf16_registers(dv, &p[4 * i], dout + i * kDown);
-    commit_products();
-    await_products<1>();
-    pin(dp);
-    score_gradients(dp, p, shared_.terms[stage], ds);
-
-    begin_products();
-#pragma unroll
-    for (int i = 0; i < kBlock / 16; ++i) multiply_bf16_registers(dk, &ds[4 * i], q + i * kDown);
-    commit_products();
-#pragma unroll
-    for (int i = 0; i < kBlock / 16; ++i) {
-      store_rows(shared_address(shared_.ds[stage][i / 4]) + warp_ * kWarpRows * kSwizzleBytes, i % 4,
-                 &ds[4 * i]);
+      for (uint32_t& word : q) word ^= args_.zero;
     }
-    fence_async_proxy();
-    await_products<1>();
-    // The signal also says that this warp has read the last step's dS, which the next step overwrites.
-    signal(shared_.ds_ready[stage]);
-    if (late_keys_ != key_ring_.index) signal(shared_.keys_free[late_keys_]);
-    send_late_dq(dq);
-    await_products<0>();
-    pin(dk);
-    pin(dv);
-    signal(shared_.queries_free[stage]);
-    late_keys_ = key_ring_.index;
-    query_ring_.advance();
   }
 
-  // The terms of this thread's two queries among the i-th eight.
-  __device__ float2 pair_of(const float* terms, int i) const {
-    return reinterpret_cast<const float2*>(terms)[4 * i + lane_ % 4];
-  }
-
-  __device__ void probabilities(float (&scores)[64], bool diagonal, const QueryTerms& terms,
-                                uint32_t (&p)[32]) const {
-    if (diagonal) {
-      const int ahead = warp_ * kWarpRows + lane_ / 4 - lane_ % 4 * 2;  // its first key, less its first query
+  __device__ static void start_scores(const uint32_t (&q)[16], uint64_t keys, float (&scores)[32]) {
+    multiply_bf16_registers_along<false>(scores, q, keys);
 #pragma unroll
-      for (int i = 0; i < 64; ++i) {
-        if (ahead > i / 4 * 8 + i % 2 - i % 4 / 2 * 8) scores[i] = -INFINITY;
+    for (int i = 1; i < kWidth / 16; ++i)
+      multiply_bf16_registers_along<true>(scores, &q[4 * i], keys + i * kAlong);
+  }
+
+  __device__ static void start_sums(const uint32_t (&p)[16], uint64_t values, float (&out)[32]) {
+#pragma unroll
+    for (int i = 0; i < kGroupRows / 16; ++i) multiply_bf16_registers(out, &p[4 * i], values + i * kDown);
+  }
+
+  // `distance` is the bias entry of this thread's first score.
+  __device__ void add_bias(int distance, float (&scores)[32]) const {
+    if constexpr (kBiased) {
+#pragma unroll
+      for (int i = 0; i < 16; ++i) {
+        const float2 bias = Bf16::unpack(__ldg(args_.bias_pairs + distance + 8 * (i / 2 - i % 2)));
+        scores[2 * i] += bias.x * args_.bias_scale;
+        scores[2 * i + 1] += bias.y * args_.bias_scale;
       }
     }
-    const float scale = args_.scale * kLog2E;
+  }
+
+  // Hides the keys from `length` on, and those above the diagonal.
+  __device__ void hide(int length, bool diagonal, float (&scores)[32]) const {
+    if (length >= kGroupRows && !diagonal) return;
 #pragma unroll
-    for (int i = 0; i < 32; ++i) {
-      const float2 shift = pair_of(terms.shift, i / 2);
-      p[i] = Bf16::pack(power_of_two(scores[2 * i] * scale - shift.x),
-                        power_of_two(scores[2 * i + 1] * scale - shift.y));
+    for (int row = 0; row < 2; ++row) {
+      const int visible = (diagonal ? min(length, own_row() + 8 * row + 1) : length) - lane() % 4 * 2;
+#pragma unroll
+      for (int i = 0; i < 16; ++i) {
+        if (i / 2 * 8 + i % 2 >= visible) scores[i / 2 * 4 + 2 * row + i % 2] = -INFINITY;
+      }
     }
   }
 
-  __device__ void score_gradients(const float (&dp)[64], const uint32_t (&p)[32], const QueryTerms& terms,
-                                  uint32_t (&ds)[32]) const {
+  __device__ void finish(const Queries& queries, int tile, const Softmax& softmax, const float (&out)[32]) {
+    const int group = warp_ / 4;
+    const int64_t stats_tile =
+        int64_t{queries.sample * args_.heads + queries.head} * args_.query_tiles + tile;
+    float inverse[2];
 #pragma unroll
-    for (int i = 0; i < 32; ++i) {
-      const float2 expected = pair_of(terms.expected, i / 2);
-      const uint32_t surprise = Bf16::pack(dp[2 * i] - expected.x, dp[2 * i + 1] - expected.y);
-      asm("mul.rn.bf16x2 %0, %1, %2;" : "=r"(ds[i]) : "r"(p[i]), "r"(surprise));
+    for (int row = 0; row < 2; ++row) {
+      const float sum = warp_sum<4>(softmax.sum[row]);
+      inverse[row] = sum == 0 ? 0 : __fdividef(1, sum);
+      if (lane() % 4 == 0)
+        args_.stats[stats_tile * kGroupRows + own_row() + 8 * row] =
+            softmax.shift[row] * (1 / kLog2E) + __logf(sum);
     }
-  }
-
-  // Before the first step there is no late dq. It is computed all the same, from whatever shared memory
-  // holds, and not sent; a branch around the products would make the compiler serialise them.
-  __device__ void await_late_ds() {
-    shared_.ds_ready[query_ring_.index ^ 1].wait(query_ring_.parity ^ query_ring_.index ^ 1);
-  }
-
-  __device__ void start_late_dq(float (&dq)[32]) const {
-    const uint64_t ds = tile_descriptor(shared_address(shared_.ds[query_ring_.index ^ 1][warp_ / 4]));
-    const uint64_t k = tile_descriptor(shared_address(shared_.kv[late_keys_][0]));
-#pragma unroll
-    for (int i = 0; i < kBlock / 16; ++i) multiply_bf16_down(dq, ds + i * kDown, k + i * kDown, i > 0);
-  }
-
-  __device__ void send_late_dq(float (&dq)[32]) {
-    pin(dq);
-    send(dq, args_.scale, 0, [&](uint32_t from) {
-      if (late_row_ >= 0) add_box(args_.dq, late_row_ + warp_ * kWarpRows, late_col_, from);
-    });
-  }
-
-  // Writes the i-th 16 columns of this warp's 16 rows.
-  __device__ void store_rows(uint32_t rows, int i, const uint32_t* pairs) const {
-    store_matrices(rows + swizzled(lane_ % 16, 2 * i + lane_ / 16), pairs[0], pairs[1], pairs[2], pairs[3]);
-  }
-
-  // Puts this warp's rows of a result in one of its two buffers, and has one lane call `issue` on it.
-  // Buffer 1 is only ever used right after buffer 0, whose wait serves both.
-  template <typename Issue>
-  __device__ void send(const float (&sums)[32], float scale, int buffer, Issue issue) {
-    const uint32_t rows = shared_address(shared_.outgoing[warp_][buffer]);
-    if (buffer == 0) await_store_reads();
-    __syncwarp();
-#pragma unroll
-    for (int i = 0; i < kWidth / 16; ++i) {
-      uint32_t pairs[4];
-#pragma unroll
-      for (int j = 0; j < 4; ++j)
-        pairs[j] = Bf16::pack(sums[8 * i + 2 * j] * scale, sums[8 * i + 2 * j + 1] * scale);
-      store_rows(rows, i, pairs);
-    }
-    fence_async_proxy();
-    __syncwarp();
-    if (lane_ == 0) issue(rows);
-    __syncwarp();
-  }
-
-  __device__ void signal(Barrier& barrier) const {
-    __syncwarp();
-    if (lane_ == 0) barrier.arrive();
+    const uint32_t staged = shared_address(shared_.out[group]);
+    sync_threads(1 + group, kWarpgroup);  // the last result has been read
+    store_sums(staged + warp_ % 4 * kWarpRows * kSwizzleBytes, out, inverse[0], inverse[1]);
+    sync_threads(1 + group, kWarpgroup);
+    write_forms(staged, args_.out, (queries.sample * args_.query_tiles + tile) * kGroupRows,
+                queries.head * kWidth, nullptr);
   }
 
   const Args& args_;
   Shared& shared_;
   int warp_;
-  int lane_;
-  RingPosition<2> key_ring_, query_ring_;
-  // Where the last step's dq belongs, and which buffer has its keys.
-  int late_row_ = -1;
-  int late_col_ = 0;
-  int late_keys_ = 0;
+  RingPosition<kStages> ring_;
 };
 
-__global__ void __launch_bounds__(3 * kWarpgroup, 1)
-    attention_grad_kernel(const __grid_constant__ Args args) {
+template <bool kBiased>
+__global__ void __launch_bounds__(kThreads, 1) attention_kernel(const __grid_constant__ Args args) {
   extern __shared__ __align__(1024) std::byte attention_memory[];
   Shared& shared = *reinterpret_cast<Shared*>(attention_memory);
-  if (threadIdx.x < 2) {
-    shared.keys_loaded[threadIdx.x].init(1);
-    shared.queries_loaded[threadIdx.x].init(1);
-    shared.keys_free[threadIdx.x].init(kWorkerWarps);
-    shared.queries_free[threadIdx.x].init(kWorkerWarps);
-    shared.ds_ready[threadIdx.x].init(kWorkerWarps);
+  if (threadIdx.x == 0) {
+    for (int stage = 0; stage < kStages; ++stage) {
+      shared.keys_loaded[stage].init(1);
+      shared.keys_free[stage].init(kWorkerWarps);
+    }
+    shared.queries_loaded.init(1);
+    shared.queries_free.init(kWorkerWarps);
     fence_async_proxy();
   }
   __syncthreads();
+  // Each thread starts with 96 registers.
   const int warp = __shfl_sync(kWholeWarp, threadIdx.x / kWarp, 0);
   if (warp < kWorkerWarps) {
-    take_registers<240>();
-    Worker(args, shared, warp).run();
+    take_registers<112>();
+    Worker<kBiased>(args, shared, warp).run();
   } else {
-    give_up_registers<24>();
-    if (warp == kWorkerWarps && elect_one()) load_blocks(args, shared);
+    give_up_registers<32>();
+    if (warp == kWorkerWarps) load_blocks(args, shared);
   }
 }
 
-// Fills the terms and clears dq. A block takes 128 queries of one head, eight lanes a query.
-__global__ void __launch_bounds__(256) prepare_kernel(View out, View dout, View dq, const float* stats,
-                                                      QueryTerms* terms, int heads, int query_blocks) {
-  using Access = Packed<DType::bf16>;
-  constexpr int kPasses = 4;
-  const int head = blockIdx.x % heads;
-  const int row_block = blockIdx.x / heads;
-  const int index = (row_block / query_blocks * heads + head) * query_blocks + row_block % query_blocks;
-  const int col = head * kWidth + threadIdx.x % 8 * kRun;
-  const auto query = [](int pass) { return pass * (kBlock / kPasses) + threadIdx.x / 8; };
-  uint4 outs[kPasses], douts[kPasses];
-#pragma unroll
-  for (int pass = 0; pass < kPasses; ++pass) {
-    outs[pass] = Access::load(out, row_block * kBlock + query(pass), col);
-    douts[pass] = Access::load(dout, row_block * kBlock + query(pass), col);
-  }
-  if (threadIdx.x < kBlock)
-    terms[index].shift[threadIdx.x] = stats[int64_t{index} * kBlock + threadIdx.x] * kLog2E;
-#pragma unroll
-  for (int pass = 0; pass < kPasses; ++pass) {
-    Values a, b, zeros = {};
-    Access::unpack(outs[pass], a);
-    Access::unpack(douts[pass], b);
-    float dot = 0;
-#pragma unroll
-    for (int i = 0; i < kRun; ++i) dot += a[i] * b[i];
-    dot = warp_sum<8>(dot);
-    if (threadIdx.x % 8 == 0) terms[index].expected[query(pass)] = dot;
-    Access::store(dq, row_block * kBlock + query(pass), col, zeros);
-  }
-}
-
-bool takes(const AttentionGrad& op) {
-  const AttentionInputs& in = op.in;
-  const auto tensors = {in.q, in.k, in.v, op.out, op.dout, op.dq, op.dk, op.dv};
-  return op.coarse_dq && !op.deterministic && in.q.dtype == DType::bf16 && in.head_dim() == kWidth &&
-         in.queries() % kBlock == 0 && in.keys() % kBlock == 0 && !in.key_lengths && !in.segments &&
-         !in.hidden_keys && !in.bias && !in.dropout.active() &&
-         std::all_of(tensors.begin(), tensors.end(), [](const Tensor& x) { return View(x).packed; });
+__global__ void pair_bias_kernel(const uint16_t* bias, int count, uint32_t* pairs) {
+  const auto i = static_cast<int>(global_thread());
+  if (i < count) pairs[i] = bias[i] | uint32_t{bias[min(i + 1, count - 1)]} << 16;
 }
 
 }  // namespace
 
-bool try_fast_attention(const Launch& launch, const AttentionGrad& op) {
-  if (!takes(op)) return false;
-  const AttentionInputs& in = op.in;
-  const auto heads = static_cast<int>(in.heads);
-  const auto query_blocks = static_cast<int>(in.queries() / kBlock);
-  const auto key_blocks = static_cast<int>(in.keys() / kBlock);
-  const int units_per_head = in.causal ? (key_blocks + 1) / 2 : key_blocks;
-  auto* terms = launch.scratch.as<QueryTerms>();
-  prepare_kernel<<<blocks_for(op.stats.size(), kBlock), 256, 0, launch.stream>>>(
-      op.out, op.dout, op.dq, op.stats.as<float>(), terms, heads, query_blocks);
-  const Args args{tensor_map(in.q, kBlock),
-                  tensor_map(in.k, kBlock),
-                  tensor_map(in.v, kBlock),
-                  tensor_map(op.dout, kBlock),
-                  tensor_map(op.dq, kWarpRows),
-                  tensor_map(op.dk, kWarpRows),
-                  tensor_map(op.dv, kWarpRows),
-                  terms,
-                  heads,
-                  static_cast<int>(in.kv_heads()),
-                  query_blocks,
-                  key_blocks,
-                  static_cast<int>(in.batch * in.kv_heads()) * units_per_head,
-                  units_per_head,
-                  in.scale,
-                  in.causal};
-  check(cudaFuncSetAttribute(attention_grad_kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                             sizeof(Shared)),
-        "cudaFuncSetAttribute");
-  attention_grad_kernel<<<std::min(launch.multiprocessors, args.units), 3 * kWarpgroup, sizeof(Shared),
-                          launch.stream>>>(args);
-  return true;
+void pair_bias(const Launch& launch, const Tensor& bias, uint32_t* pairs) {
+  pair_bias_kernel<<<blocks_for(bias.size(), 256), 256, 0, launch.stream>>>(
+      bias.as<uint16_t>(), static_cast<int>(bias.size()), pairs);
 }
 
-}  // namespace quaver::cuda
+bool takes(const Attention& op) { return takes_inputs(op.in, kGroupRows, {op.out.wide}); }
+
+void run(const Launch& launch, const Attention& op) {
+  const AttentionInputs& in = op.in;
+  const auto query_blocks = static_cast<int>(ceil_div(in.queries(), kGroups * kGroupRows));
+  const int units_per_head = in.causal ? (query_blocks + 1) / 2 : query_blocks;
+  auto* bias_pairs = launch.scratch.as<uint32_t>();
+  if (in.bias) pair_bias(launch, in.bias, bias_pairs);
+  const Args args{tensor_map(in.q, kGroupRows),
+                  tensor_map(in.k, kGroupRows),
+                  tensor_map(in.v, kGroupRows),
+                  Sink(op.out),
+                  op.stats.as<float>(),
+                  in.key_lengths.as<int32_t>(),
+                  bias_pairs,
+                  static_cast<int>(in.heads),
+                  static_cast<int>(in.heads / in.kv_heads()),
+                  static_cast<int>(in.queries() / kGroupRows),
+                  static_cast<int>(in.keys() / kGroupRows),
+                  query_blocks,
+                  static_cast<int>(in.batch * in.heads) * units_per_head,
+                  units_per_head,
+                  in.scale * kLog2E,
+                  1 / in.scale,
+                  in.causal};
+  const auto kernel = in.bias ? attention_kernel<true> : attention_kernel<false>;
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(Shared)),
+        "cudaFuncSetAttribute");
+  kernel<<<std::min(launch.multiprocessors, args.units), kThreads, sizeof(Shared), launch.stream>>>(args);
+}
+
+}  // namespace quaver::cuda::fast

@@ -37,6 +37,14 @@ __device__ inline void store_matrices(uint32_t address, uint32_t a, uint32_t b, 
                : "memory");
 }
 
+// The reverse, which also gives the layout of a product's left side.
+__device__ inline void load_matrices(uint32_t address, uint32_t* four) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(four[0]), "=r"(four[1]), "=r"(four[2]), "=r"(four[3])
+               : "r"(address)
+               : "memory");
+}
+
 // Makes this thread's writes to shared memory visible to TMA and the tensor cores.
 __device__ inline void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
@@ -193,6 +201,8 @@ __device__ void pin(float (&accumulator)[kCount]) {
 #define QUAVER_8_SUMS(i) "+f"(d[i]), "+f"(d[(i) + 1]), "+f"(d[(i) + 2]), "+f"(d[(i) + 3]), \
                          "+f"(d[(i) + 4]), "+f"(d[(i) + 5]), "+f"(d[(i) + 6]), "+f"(d[(i) + 7])
 #define QUAVER_32_SUMS(i) QUAVER_8_SUMS(i), QUAVER_8_SUMS((i) + 8), QUAVER_8_SUMS((i) + 16), QUAVER_8_SUMS((i) + 24)
+#define QUAVER_8_RESULTS(i) "=f"(d[i]), "=f"(d[(i) + 1]), "=f"(d[(i) + 2]), "=f"(d[(i) + 3]), \
+                            "=f"(d[(i) + 4]), "=f"(d[(i) + 5]), "=f"(d[(i) + 6]), "=f"(d[(i) + 7])
 #define QUAVER_FIRST_32 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
                         "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
 #define QUAVER_FIRST_64 QUAVER_FIRST_32 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, " \
@@ -238,6 +248,20 @@ __device__ inline void multiply_bf16_registers(float (&d)[32], const uint32_t* a
                    64) "{" QUAVER_FIRST_32 "}, {%32, %33, %34, %35}, %36, add, 1, 1, 1;}"
                : QUAVER_32_SUMS(0)
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
+}
+
+// d [64, 64] = a [64, 16] b [64, 16]^T in BF16, or d += that, with a in registers likewise.
+template <bool kAdd>
+__device__ void multiply_bf16_registers_along(float (&d)[32], const uint32_t* a, uint64_t b) {
+  if constexpr (kAdd) {
+    asm volatile(QUAVER_BF16_PRODUCT(64) "{" QUAVER_FIRST_32 "}, {%32, %33, %34, %35}, %36, 1, 1, 1, 0;"
+                 : QUAVER_32_SUMS(0)
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
+  } else {
+    asm volatile(QUAVER_BF16_PRODUCT(64) "{" QUAVER_FIRST_32 "}, {%32, %33, %34, %35}, %36, 0, 1, 1, 0;"
+                 : QUAVER_8_RESULTS(0), QUAVER_8_RESULTS(8), QUAVER_8_RESULTS(16), QUAVER_8_RESULTS(24)
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
+  }
 }
 
 }  // namespace quaver::cuda

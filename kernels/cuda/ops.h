@@ -17,6 +17,7 @@ void run(const Launch& launch, const ActivateGrad& op);
 void run(const Launch& launch, const AddNorm& op);
 void run(const Launch& launch, const AddNormGrad& op);
 void run(const Launch& launch, const Rotate& op);
+void run(const Launch& launch, const RotateCast& op);
 void run(const Launch& launch, const RelativeBias& op);
 void run(const Launch& launch, const RelativeBiasGrad& op);
 void run(const Launch& launch, const Embed& op);
@@ -34,14 +35,15 @@ void finish_cross_entropy(const Launch& launch, const CrossEntropy& op, const fl
 void run_plain_attention(const Launch& launch, const Attention& op);
 void run_plain_attention(const Launch& launch, const AttentionGrad& op);
 
-// Our own backward pass on the tensor cores. False, having done nothing, if it does not take the op.
-bool try_fast_attention(const Launch& launch, const AttentionGrad& op);
+// Adds each diagonal of [H * Q, K] to its entry of `dbias`, FP32 [H, Q + K - 1].
+void add_diagonals(const Launch& launch, const Tensor& dscores, const Tensor& dbias);
 
 // What cuDNN reads besides the op's own tensors. Each output may be null.
 struct CudnnExtras {
   int64_t* seed_and_offset = nullptr;  // [2]
   int32_t* query_lengths = nullptr;    // [B], all Q
   int32_t* key_lengths = nullptr;      // [B], all K
+  Tensor bias;                         // [H * Q, K]: the op's, for every score
   Tensor mask_bias;                    // [B * Q, K]: 0, or a large negative number where a key is hidden
 };
 void prepare_cudnn_extras(const Launch& launch, const AttentionInputs& in, const CudnnExtras& extras);
@@ -49,7 +51,7 @@ void prepare_cudnn_extras(const Launch& launch, const AttentionInputs& in, const
 void clear_blind_queries(const Launch& launch, const AttentionInputs& in, const Tensor& stats,
                          const Tensor& out);
 
-// out[r] = row, or out[r] += row, for every r. `values` has one row, or as many as out.
-void add_rows(const Launch& launch, const Tensor& values, const Tensor& out, bool accumulate);
+// out[r] = row, for every r.
+void repeat_row(const Launch& launch, const Tensor& row, const Tensor& out);
 
 }  // namespace quaver::cuda

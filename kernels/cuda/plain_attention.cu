@@ -13,7 +13,8 @@ constexpr int kRowsPerBlock = kThreads / kLanes;
 
 struct Args {
   AttentionArgs in;
-  View out, dout, dq, dk, dv, dbias;
+  View out, dout, dq, dk, dv;
+  View dscores;  // [H * Q, K] FP32, summed over the samples, for the bias's gradient
   float* stats;
   float* expected;  // [B * H, Q]: dout . out
 };
@@ -64,7 +65,7 @@ struct Query {
 
   __device__ float score(const AttentionArgs& in, int key, float product) const {
     if (in.hides(sample, index, key)) return -INFINITY;
-    return product * in.scale + (in.bias ? in.bias.get(int64_t{head} * in.queries + index, key) : 0);
+    return product * in.scale + in.bias_of(head, index, key);
   }
 
   __device__ float dropout(const AttentionArgs& in, int key) const {
@@ -131,8 +132,8 @@ __global__ void __launch_bounds__(kThreads) query_grad_kernel(const __grid_const
       const float dscore =
           probability(query.score(in, key, product), stat) * (dweight * query.dropout(in, key) - expected);
       dq.add(dscore, k);
-      if (args.dbias && writes)
-        *args.dbias.at<float>(int64_t{query.head} * in.queries + query.index, key) += dscore;
+      if (args.dscores && writes)
+        *args.dscores.at<float>(int64_t{query.head} * in.queries + query.index, key) += dscore;
     }
     if (inside) dq.store(args.dq, query.row(in), query.head, in.width, in.scale);
   }
@@ -179,19 +180,26 @@ void start(const Launch& launch, void (*narrow)(Args), void (*wide)(Args), const
 }  // namespace
 
 void run_plain_attention(const Launch& launch, const Attention& op) {
-  const Args args{.in = AttentionArgs(op.in), .out = op.out, .stats = op.stats.as<float>()};
+  const Args args{.in = AttentionArgs(op.in), .out = op.out.wide, .stats = op.stats.as<float>()};
   start(launch, forward_kernel<kNarrow>, forward_kernel<kWide>, args, args.in.queries, args.in.heads,
         args.in.batch);
 }
 
 void run_plain_attention(const Launch& launch, const AttentionGrad& op) {
   const AttentionArgs in(op.in);
-  const Args args{
-      in, op.out, op.dout, op.dq, op.dk, op.dv, op.dbias, op.stats.as<float>(), launch.scratch.as<float>()};
+  auto* expected = launch.scratch.as<float>();
+  Tensor dscores;
+  if (op.dbias) {
+    dscores = {reinterpret_cast<std::byte*>(expected + op.stats.size()), DType::f32, op.in.heads * in.queries,
+               in.keys, in.keys};
+    run(launch, Zero{dscores});
+  }
+  const Args args{in, op.out, op.dout, op.dq, op.dk, op.dv, dscores, op.stats.as<float>(), expected};
   start(launch, query_grad_kernel<kNarrow>, query_grad_kernel<kWide>, args, in.queries, in.heads,
         op.dbias ? 1 : in.batch);
   start(launch, key_grad_kernel<kNarrow>, key_grad_kernel<kWide>, args, in.keys, in.heads / in.group,
         in.batch);
+  if (op.dbias) add_diagonals(launch, dscores, op.dbias);
 }
 
 }  // namespace quaver::cuda

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "kernels/ops/checker.h"
 
 namespace quaver {
@@ -9,7 +11,7 @@ namespace {
 
 constexpr int64_t kLibrarySlack = 1 << 20;
 
-void check_inputs(Checker& check, const AttentionInputs& in, const Tensor& out, const Tensor& stats) {
+void check_inputs(Checker& check, const AttentionInputs& in, const Tensor& stats) {
   check.wide("q", in.q, in.q.rows, in.q.cols);
   check.require(in.batch > 0 && in.q.rows % in.batch == 0 && in.k.rows % in.batch == 0,
                 "samples are not whole");
@@ -24,9 +26,8 @@ void check_inputs(Checker& check, const AttentionInputs& in, const Tensor& out, 
   if (in.segments) check.list("segments", in.segments, DType::i32, in.q.rows);
   check.optional("hidden_keys", in.hidden_keys, DType::u8,
                  in.hidden_keys.rows == in.queries() ? in.queries() : in.q.rows, in.keys());
-  if (in.bias) check.list("bias", in.bias, in.q.dtype, in.heads * in.queries() * in.keys());
+  if (in.bias) check.list("bias", in.bias, in.q.dtype, in.heads * (in.queries() + in.keys() - 1));
   check.dropout(in.dropout, in.heads * in.q.rows);
-  check.tensor("out", out, in.q.dtype, in.q.rows, in.q.cols);
   check.list("stats", stats, DType::f32, in.heads * in.q.rows);
 }
 
@@ -34,9 +35,12 @@ double product_flops(const AttentionInputs& in) {
   return (in.causal ? 1.0 : 2.0) * static_cast<double>(in.q.size()) * static_cast<double>(in.keys());
 }
 
-// Room for the library's bookkeeping, and for masks that it takes as an additive bias.
+int64_t scores_per_sample(const AttentionInputs& in) { return in.heads * in.queries() * in.keys(); }
+
+// Room for the library's bookkeeping, and for the bias or a mask written out for every score.
 int64_t forward_scratch(const AttentionInputs& in) {
-  return kLibrarySlack + (in.segments || in.hidden_keys ? in.q.rows * in.keys() * 2 : 0);
+  return kLibrarySlack + (in.segments || in.hidden_keys ? in.q.rows * in.keys() * 2 : 0) +
+         (in.bias ? scores_per_sample(in) * 2 + in.bias.size() * 4 : 0);
 }
 
 std::string shape_of(const AttentionInputs& in) {
@@ -45,9 +49,8 @@ std::string shape_of(const AttentionInputs& in) {
 
 void check_relative(Checker& check, const Tensor& table, const Tensor& buckets, const Tensor& bias) {
   check.wide("the table", table, table.rows, table.cols);
-  check.require(bias.rows % table.cols == 0, "the bias must have whole heads");
-  check.tensor("the bias", bias, table.dtype, bias.rows, bias.cols);
-  check.list("buckets", buckets, DType::i32, bias.rows / table.cols + bias.cols - 1);
+  check.tensor("the bias", bias, table.dtype, table.cols, bias.cols);
+  check.list("buckets", buckets, DType::i32, bias.cols);
 }
 
 }  // namespace
@@ -63,16 +66,33 @@ Cost Rotate::check() const {
 }
 std::string Rotate::label() const { return fmt::format("rotate {}x{}", x.rows, x.cols); }
 
+Cost RotateCast::check() const {
+  Checker("rotate").require(rotate.x.data == cast.x.data && rotate.x.stride == cast.x.stride &&
+                                rotate.x.rows == cast.x.rows && !cast.y.wide,
+                            "x must be the first columns of what is cast, and its only wide form");
+  return rotate.check() + cast.check();
+}
+std::string RotateCast::label() const { return rotate.label() + " +cast"; }
+
 Cost Attention::check() const {
   Checker check("attention");
-  check_inputs(check, in, out, stats);
+  check_inputs(check, in, stats);
+  check.require(out.wide && out.wide.dtype == in.q.dtype && !out.column_sums,
+                "out needs a wide form of q's type, and has no column sums");
+  check.cast_out("out", out, in.q.rows, in.q.cols);
   return check.cost(2 * product_flops(in), forward_scratch(in));
+}
+Cast Attention::cast() const {
+  Cast op{out.wide, out};
+  op.y.wide = {};
+  return op;
 }
 std::string Attention::label() const { return "attention " + shape_of(in); }
 
 Cost AttentionGrad::check() const {
   Checker check("attention_grad");
-  check_inputs(check, in, out, stats);
+  check_inputs(check, in, stats);
+  check.tensor("out", out, in.q.dtype, in.q.rows, in.q.cols);
   check.tensor("dout", dout, out.dtype, out.rows, out.cols);
   check.tensor("dq", dq, out.dtype, out.rows, out.cols);
   check.tensor("dk", dk, out.dtype, in.k.rows, in.k.cols);
@@ -82,10 +102,21 @@ Cost AttentionGrad::check() const {
   const int64_t rows = in.batch * in.heads * round_up(in.queries(), 128);
   int64_t scratch = forward_scratch(in) + rows * (round_up(in.head_dim(), 64) + 2) * 4;
   if (in.kv_heads() != in.heads) scratch += 2 * in.k.rows * in.q.cols * 2;
-  if (dbias || deterministic) scratch += (rows * round_up(in.keys(), 128) + dbias.size()) * 2;
+  if (dbias || deterministic) scratch += rows * round_up(in.keys(), 128) * 2;
+  if (dbias) scratch += scores_per_sample(in) * 4;
   return check.cost(4 * product_flops(in), scratch);
 }
 std::string AttentionGrad::label() const { return "attention_grad " + shape_of(in); }
+
+Cost AttentionGradCast::check() const {
+  const Tensor dkv = cast.x.col_range(std::max<int64_t>(cast.x.cols - 2 * grad.dk.cols, 0), 2 * grad.dk.cols);
+  Checker("attention_grad")
+      .require(dkv.data == grad.dk.data && dkv.col_range(grad.dk.cols, grad.dk.cols).data == grad.dv.data &&
+                   dkv.rows == grad.dk.rows && !cast.y.wide,
+               "dk and dv must be the last columns of what is cast, and their only wide form");
+  return grad.check() + cast.check();
+}
+std::string AttentionGradCast::label() const { return grad.label() + " +cast"; }
 
 Cost RelativeBias::check() const {
   Checker check("relative_bias");
@@ -98,7 +129,7 @@ Cost RelativeBiasGrad::check() const {
   Checker check("relative_bias_grad");
   check.require(dtable.dtype == DType::f32, "gradients must be FP32");
   check_relative(check, dtable, buckets, dbias);
-  return check.cost(0, buckets.size() * dtable.cols * size_of(DType::f32));
+  return check.cost();
 }
 std::string RelativeBiasGrad::label() const { return "relative_bias_grad"; }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/ops/common.h"
+#include "kernels/ops/casts.h"
 
 // Attention and its position encodings. B samples have Q queries and K keys, in H heads of width d.
 namespace quaver {
@@ -19,6 +19,15 @@ struct Rotate {
   std::string label() const;
 };
 
+// The rotation of the first columns of `cast.x`, then the cast. A device may leave x itself unturned.
+struct RotateCast {
+  Rotate rotate;
+  Cast cast;
+
+  Cost check() const;
+  std::string label() const;
+};
+
 // A key is hidden if any of the masks hides it. A query that sees no key gives zeros.
 struct AttentionInputs {
   Tensor q;  // [B * Q, H * d]
@@ -31,7 +40,7 @@ struct AttentionInputs {
   Tensor key_lengths;   // [B] int32, optional: hides keys from this index on
   Tensor segments;      // [B * Q] int32, optional: hides keys of other segments; needs Q = K
   Tensor hidden_keys;   // [Q, K] or [B * Q, K] bytes, optional: non-zero hides
-  Tensor bias;          // [H * Q, K], optional: added to the scaled scores of every sample
+  Tensor bias;          // [H, Q + K - 1], optional: entry key - query + Q - 1 is added to the scaled score
   // On the probabilities, as a matrix [B * H * Q, K]. cuDNN draws its own mask from the same key, so
   // this is the one random choice that differs between devices.
   Dropout dropout;
@@ -45,9 +54,11 @@ struct AttentionInputs {
 // out = dropout(softmax(scale * q k^T + bias)) v
 struct Attention {
   AttentionInputs in;
-  Tensor out;    // [B * Q, H * d]
+  CastOut out;   // [B * Q, H * d]; the wide form is needed, and there are no column sums
   Tensor stats;  // [B * H, Q] FP32: the log of each softmax's denominator
 
+  // From the wide form to the others.
+  Cast cast() const;
   Cost check() const;
   std::string label() const;
 };
@@ -60,7 +71,7 @@ struct AttentionGrad {
   Tensor dq;
   Tensor dk;
   Tensor dv;
-  Tensor dbias;  // [H * Q, K] FP32, optional; added to
+  Tensor dbias;  // like the bias, but FP32; optional, and added to
   // Lets a device keep the running sum of dq in 16 bits, for a reader that rounds it to FP8 anyway.
   bool coarse_dq = false;
   bool deterministic = false;  // as the device is; it takes more scratch
@@ -69,11 +80,21 @@ struct AttentionGrad {
   std::string label() const;
 };
 
-// bias[h * Q + i, j] = table[buckets[j - i + Q - 1], h]
+// The backward pass, then the cast of a matrix whose last columns are dk and dv. A device may leave those
+// two unwritten.
+struct AttentionGradCast {
+  AttentionGrad grad;
+  Cast cast;
+
+  Cost check() const;
+  std::string label() const;
+};
+
+// bias[h, i] = table[buckets[i], h]
 struct RelativeBias {
   Tensor table;    // [bucket count, H]
   Tensor buckets;  // [Q + K - 1] int32
-  Tensor bias;     // [H * Q, K]
+  Tensor bias;     // [H, Q + K - 1]
 
   Cost check() const;
   std::string label() const;

@@ -12,9 +12,10 @@
 namespace quaver {
 
 // Every op. Each backend has one `run` overload for each.
-using Op = std::variant<Zero, Initialize, Cast, MeasureScale, BlockCast, UpdateScales, Gemm, Activate,
-                        ActivateGrad, GemmActivate, GemmActivateGrad, AddNorm, AddNormGrad, Rotate, Attention,
-                        AttentionGrad, RelativeBias, RelativeBiasGrad, Embed, EmbedGrad, CrossEntropy,
-                        GemmCrossEntropy, SumSquares, FinishStep, AdamW>;
+using Op =
+    std::variant<Zero, Initialize, Cast, MeasureScale, BlockCast, UpdateScales, Gemm, Activate, ActivateGrad,
+                 GemmActivate, GemmActivateGrad, AddNorm, AddNormGrad, Rotate, RotateCast, Attention,
+                 AttentionGrad, AttentionGradCast, RelativeBias, RelativeBiasGrad, Embed, EmbedGrad,
+                 CrossEntropy, GemmCrossEntropy, SumSquares, FinishStep, AdamW>;
 
 }  // namespace quaver

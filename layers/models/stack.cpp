@@ -102,7 +102,7 @@ AttentionContext Stack::self_context(const Step& step, const StackInputs& inputs
   if (relative_bias_ != nullptr) {
     const int64_t keys = spec_.sequence;
     const Tensor buckets = single ? buckets_.row_range(keys - 1 - inputs.cache->length, keys) : buckets_;
-    context.bias = step.new_tensor(relative_bias_->cols * (single ? 1 : keys), keys);
+    context.bias = step.new_tensor(relative_bias_->cols, buckets.rows);
     step.run(RelativeBias{values_of(relative_bias_), buckets, context.bias});
   }
   return context;

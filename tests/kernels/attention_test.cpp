@@ -50,8 +50,8 @@ Tensor random_mask(OpCase& t, int64_t queries, int64_t keys) {
   return mask;
 }
 
-// Runs both passes, with K and V as slices of one tensor, as the layers have them.
-AttentionGrad run_both(OpCase& t, const Scene& s, DType dtype) {
+// With K and V as slices of one tensor, as the layers have them.
+AttentionGrad grad_op(OpCase& t, const Scene& s, DType dtype) {
   const int64_t q_width = s.heads * s.width;
   const int64_t kv_width = s.kv_heads * s.width;
   const Tensor kv = t.normal(dtype, kBatch * s.keys, 2 * kv_width);
@@ -70,19 +70,23 @@ AttentionGrad run_both(OpCase& t, const Scene& s, DType dtype) {
     in.segments = t.ints(segments);
   }
   if (s.arbitrary) in.hidden_keys = random_mask(t, s.queries, s.keys);
-  if (s.bias) in.bias = t.normal(dtype, s.heads * s.queries, s.keys);
+  if (s.bias) in.bias = t.normal(dtype, s.heads, s.queries + s.keys - 1);
   in.dropout = t.dropout(s.dropout, 0, s.heads * s.queries);
-  AttentionGrad op{in,
-                   t.output(dtype, in.q.rows, q_width),
-                   t.output(f32, kBatch * s.heads, s.queries),
-                   t.normal(dtype, in.q.rows, q_width),
-                   t.output(dtype, in.q.rows, q_width),
-                   dkv.col_range(0, kv_width),
-                   dkv.col_range(kv_width, kv_width),
-                   s.bias ? t.normal(f32, in.bias.rows, s.keys, 0.1F) : Tensor{},
-                   s.coarse_dq,
-                   t.device().options().deterministic};
-  t.run(Attention{in, op.out, op.stats});
+  return {in,
+          t.output(dtype, in.q.rows, q_width),
+          t.output(f32, kBatch * s.heads, s.queries),
+          t.normal(dtype, in.q.rows, q_width),
+          t.output(dtype, in.q.rows, q_width),
+          dkv.col_range(0, kv_width),
+          dkv.col_range(kv_width, kv_width),
+          s.bias ? t.normal(f32, s.heads, in.bias.cols, 0.1F) : Tensor{},
+          s.coarse_dq,
+          t.device().options().deterministic};
+}
+
+AttentionGrad run_both(OpCase& t, const Scene& s, DType dtype) {
+  AttentionGrad op = grad_op(t, s, dtype);
+  t.run(Attention{op.in, {op.out}, op.stats});
   t.run(op);
   return op;
 }
@@ -93,6 +97,7 @@ void compare(const Scene& scene, DType dtype, const DeviceOptions& options = {})
   const auto test = [&](OpCase& t) {
     const AttentionGrad op = run_both(t, scene, dtype);
     t.expect("out", op.out, tolerance);
+    if (!scene.arbitrary) t.expect("stats", op.stats, {1e-4});  // a blind query's is -infinity
     t.expect("dq", op.dq, tolerance);
     t.expect("dk", op.dk, tolerance);
     t.expect("dv", op.dv, tolerance);
@@ -112,14 +117,54 @@ TEST(Devices, Attention) {
       f32);
 }
 
-// What our own backward kernel takes. The last has more work than the GPU has multiprocessors.
+// What our own kernels take. Some have more work than the GPU has multiprocessors.
+constexpr std::initializer_list<Scene> kTensorCoreScenes = {
+    {"one block", 128, 128, 1, 1, 64, true},
+    {"causal, grouped", 384, 384, 4, 2, 64, true},
+    {"causal, long", 896, 896, 1, 1, 64, true},
+    {"cross", 128, 384, 2, 2, 64},
+    {"plain", 256, 256, 3, 3, 64},
+    {"many heads", 384, 384, 50, 50, 64, true},
+    {"padded", 384, 384, 2, 1, 64, false, true},
+    {"causal, padded", 384, 384, 2, 2, 64, true, true},
+    {"bias", 256, 384, 3, 3, 64, false, false, false, false, true},
+    {"bias, causal", 384, 384, 2, 2, 64, true, false, false, false, true},
+    {"bias, padded, many heads", 256, 256, 50, 50, 64, false, true, false, false, true},
+    {"steep scores", 320, 320, 2, 2, 64, true, false, false, false, false, 0, 30},
+};
+
 TEST(Devices, AttentionWithCoarseQueryGradients) {
-  for (Scene scene : {Scene{"one block", 128, 128, 1, 1, 64, true},
-                      Scene{"causal, grouped", 384, 384, 4, 2, 64, true}, Scene{"cross", 128, 384, 2, 2, 64},
-                      Scene{"plain", 256, 256, 3, 3, 64}, Scene{"many heads", 256, 256, 50, 50, 64, true}}) {
+  for (Scene scene : kTensorCoreScenes) {
     scene.coarse_dq = true;
     compare(scene, bf16);
   }
+}
+
+TEST(Devices, AttentionWithCasts) {
+  const auto check = [](Scene scene) {
+    scene.coarse_dq = true;
+    compare_devices(scene.name, [&](OpCase& t) {
+      AttentionGrad op = grad_op(t, scene, bf16);
+      const CastOut out = t.cast_out(bf16, op.out.rows, op.out.cols, {.wide = true, .fp8 = true});
+      op.out = out.wide;
+      t.run(Attention{op.in, out, op.stats});
+      t.expect("out", out, {6e-3});
+
+      // Self-attention's three gradients share a matrix; cross attention's dq lies elsewhere.
+      const int64_t before = scene.queries == scene.keys ? op.dq.cols : 0;
+      const Tensor all = t.output(bf16, op.dk.rows, before + 2 * op.dk.cols);
+      if (before > 0) op.dq = all.col_range(0, before);
+      op.dv = all.col_range(before + op.dk.cols, op.dk.cols);
+      op.dk = all.col_range(before, op.dk.cols);
+      const Cast cast{all, t.cast_out(bf16, all.rows, all.cols, {.fp8 = true, .sums = true}, e5m2)};
+      t.run(AttentionGradCast{op, cast});
+      t.expect("gradients", cast.y, {6e-3});
+    });
+  };
+  for (const Scene& scene : kTensorCoreScenes) {
+    if (scene.heads < 50) check(scene);
+  }
+  check({"wide heads", 160, 160, 4, 2, 128, true});
 }
 
 double dot(const std::vector<float>& a, const std::vector<float>& b) {
@@ -145,7 +190,7 @@ TEST(Attention, BothPassesDropTheSameEntries) {
     EXPECT_NEAR(dot(read(op.dout), out), dot(read(op.dv), read(op.in.v)), 0.02 * std::sqrt(dot(out, out)));
     AttentionInputs whole = op.in;
     whole.dropout = {};
-    t.run(Attention{whole, op.out, op.stats});
+    t.run(Attention{whole, {op.out}, op.stats});
     const std::vector<float> expected = read(op.out);
     EXPECT_NEAR(dot(out, expected) / dot(expected, expected), 1, 0.03);
     EXPECT_NEAR(dot(out, out) / dot(expected, expected), 2, 0.15);
@@ -169,7 +214,7 @@ TEST(Attention, FollowsTheFormulaUnderEveryMaskAtOnce) {
       for (int64_t key = 0; key <= query && key < op.in.key_lengths.as<int32_t>()[sample]; ++key) {
         const int64_t key_row = sample * s.keys + key;
         if (key_row / 13 != row / 13 || op.in.hidden_keys.as<uint8_t>()[query * s.keys + key] != 0) continue;
-        double score = at(op.in.bias, head * s.queries + query, key);
+        double score = at(op.in.bias, head, key - query + s.queries - 1);
         for (int64_t i = 0; i < s.width; ++i) {
           score += at(op.in.q, row, head * s.width + i) * at(op.in.k, key_row, head / 2 * s.width + i) /
                    std::sqrt(5.0);

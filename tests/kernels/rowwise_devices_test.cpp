@@ -187,11 +187,24 @@ TEST(Devices, Rotate) {
   });
 }
 
+TEST(Devices, RotateWithCast) {
+  for_shapes(
+      "", {{300, 128}, {51, 64}, {51, 16}, {18, 48}}, [](OpCase& t, DType dtype, int64_t n, int64_t d) {
+        const Cast cast{t.normal(dtype, n, 4 * d),
+                        t.cast_out(dtype, n, 4 * d, {.fp8 = true, .sums = true}, e5m2)};
+        const Tensor positions = d == 64 ? t.random_ints(n, 0, static_cast<int32_t>(n / 3)) : Tensor{};
+        t.run(
+            RotateCast{{cast.x.col_range(0, 3 * d), t.normal(f32, n / 3, d), positions, n / 3, true}, cast});
+        t.expect("y", cast.y, rounding_of(dtype));
+      });
+}
+
 TEST(Devices, RelativeBias) {
   for_shapes("", {{70, 70}, {5, 133}}, [](OpCase& t, DType dtype, int64_t queries, int64_t keys) {
     const RelativeBias forward{t.normal(dtype, 8, 3), t.random_ints(queries + keys - 1, 0, 8),
-                               t.output(dtype, 3 * queries, keys)};
-    const RelativeBiasGrad backward{t.normal(f32, 3 * queries, keys), forward.buckets, t.normal(f32, 8, 3)};
+                               t.output(dtype, 3, queries + keys - 1)};
+    const RelativeBiasGrad backward{t.normal(f32, 3, queries + keys - 1), forward.buckets,
+                                    t.normal(f32, 8, 3)};
     t.run(forward);
     t.run(backward);
     t.expect("bias", forward.bias, kSameBits);

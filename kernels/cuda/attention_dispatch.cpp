@@ -1,0 +1,41 @@
+#include "kernels/cuda/attention_dispatch.h"
+
+#include "kernels/cuda/fast_attention.h"
+#include "kernels/cuda/ops.h"
+
+namespace quaver::cuda {
+namespace {
+
+Cast columns_of(const Cast& cast, int64_t first, int64_t count) {
+  Cast part{cast.x.col_range(first, count), cast.y};
+  part.y.rows = cast.y.rows.col_range(first, count);
+  part.y.columns = cast.y.columns.row_range(first, count);
+  part.y.column_sums = cast.y.column_sums.col_range(first, count);
+  return part;
+}
+
+}  // namespace
+
+void AttentionDispatch::run(const Launch& launch, const Attention& op) {
+  if (fast::takes(op)) return fast::run(launch, op);
+  if (!cudnn_.try_run(launch, op)) run_plain_attention(launch, op);
+  if (op.out.has_fp8()) cuda::run(launch, op.cast());
+}
+
+void AttentionDispatch::run(const Launch& launch, const AttentionGrad& op) {
+  if (fast::takes(op)) return fast::run(launch, op);
+  if (!cudnn_.try_run(launch, op)) run_plain_attention(launch, op);
+}
+
+void AttentionDispatch::run(const Launch& launch, const AttentionGradCast& op) {
+  if (!fast::takes(op.grad)) {
+    run(launch, op.grad);
+    return cuda::run(launch, op.cast);
+  }
+  // dq is a sum over the kernel's blocks, so it can only be cast afterwards.
+  const int64_t others = op.cast.x.cols - 2 * op.grad.dk.cols;
+  fast::run(launch, op.grad, columns_of(op.cast, others, 2 * op.grad.dk.cols).y);
+  if (others > 0) cuda::run(launch, columns_of(op.cast, 0, others));
+}
+
+}  // namespace quaver::cuda
