@@ -40,7 +40,7 @@ void run(const Initialize& op) {
   for_each_row(op.out.rows, [&](int64_t row) {
     Row values(op.out.cols, op.mean);
     for (int64_t col = 0; op.deviation != 0 && col < op.out.cols; ++col) {
-      values[col] += op.deviation * random_normal(op.key, row, col);
+      values[col] += op.deviation * random_normal(op.key, op.first_row + row, op.first_col + col);
     }
     write_row(op.out, row, values);
   });

@@ -18,12 +18,14 @@ struct CastProducer : ProducerBase<Access> {
   }
 };
 
-__global__ void initialize_kernel(View out, int64_t size, float mean, float deviation, uint64_t key) {
+__global__ void initialize_kernel(View out, int64_t size, float mean, float deviation, uint64_t key,
+                                  int64_t first_row, int64_t first_col) {
   const int64_t index = global_thread();
   if (index >= size) return;
   const int64_t row = index / out.cols;
   const int col = static_cast<int>(index % out.cols);
-  out.set(row, col, __fadd_rn(mean, __fmul_rn(deviation, random_normal(key, row, col))));
+  out.set(row, col,
+          __fadd_rn(mean, __fmul_rn(deviation, random_normal(key, first_row + row, first_col + col))));
 }
 
 __global__ void repeat_row_kernel(View values, View out, int64_t size) {
@@ -95,7 +97,7 @@ void run(const Launch& launch, const Zero& op) {
 
 void run(const Launch& launch, const Initialize& op) {
   initialize_kernel<<<blocks_for(op.out.size(), kThreads), kThreads, 0, launch.stream>>>(
-      op.out, op.out.size(), op.mean, op.deviation, op.key);
+      op.out, op.out.size(), op.mean, op.deviation, op.key, op.first_row, op.first_col);
 }
 
 void repeat_row(const Launch& launch, const Tensor& row, const Tensor& out) {

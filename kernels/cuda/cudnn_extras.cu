@@ -11,8 +11,8 @@ __global__ void lists_kernel(const __grid_constant__ AttentionArgs in, int64_t* 
                              int32_t* query_lengths, int32_t* key_lengths) {
   if (seed_and_offset != nullptr && threadIdx.x == 0) {
     const MicroBatchState& batch = *in.dropout.batch;
-    seed_and_offset[0] =
-        static_cast<int64_t>(random_u64(batch.dropout_key, in.dropout.site, batch.first_sample));
+    const uint64_t place = uint64_t{in.dropout.first_row} << 32 | batch.first_sample;
+    seed_and_offset[0] = static_cast<int64_t>(random_u64(batch.dropout_key, in.dropout.site, place));
     seed_and_offset[1] = 0;
   }
   for (int sample = threadIdx.x; query_lengths != nullptr && sample < in.batch; sample += blockDim.x) {

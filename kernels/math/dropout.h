@@ -16,6 +16,8 @@ struct DropoutMask {
   uint32_t threshold = 0;  // a 16-bit draw below it drops the element
   uint32_t path_threshold = 0;
   float survivor_scale = 1;
+  uint32_t first_row = 0;  // see Dropout
+  uint32_t first_run = 0;
 
   // The factors of columns [col, col + kRun) of a row; `col` is a multiple of kRun.
   QUAVER_SHARED void factors(uint32_t row, uint32_t col, float (&out)[kRun]) const {
@@ -23,7 +25,8 @@ struct DropoutMask {
     const bool path_dropped =
         path_threshold > 0 && philox(batch->dropout_key, ~0U, 0, sample, site).half_word(0) < path_threshold;
     const float scale = path_dropped ? 0.0F : survivor_scale;
-    const RandomBits bits = philox(batch->dropout_key, col / kRun, row % rows_per_sample, sample, site);
+    const RandomBits bits =
+        philox(batch->dropout_key, first_run + col / kRun, first_row + row % rows_per_sample, sample, site);
     for (int i = 0; i < kRun; ++i) out[i] = bits.half_word(i) < threshold ? 0.0F : scale;
   }
 };

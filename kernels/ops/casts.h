@@ -13,12 +13,14 @@ struct Zero {
   std::string label() const;
 };
 
-// out[r, c] = mean + deviation * normal(key, r, c)
+// out[r, c] = mean + deviation * normal(key, first_row + r, first_col + c)
 struct Initialize {
   Tensor out;
   float mean = 0;
   float deviation = 0;
   uint64_t key = 0;
+  int64_t first_row = 0;
+  int64_t first_col = 0;
 
   Cost check() const;
   std::string label() const;

@@ -23,7 +23,9 @@ DropoutMask Dropout::mask() const {
           .rows_per_sample = static_cast<uint32_t>(rows_per_sample),
           .threshold = threshold(rate),
           .path_threshold = threshold(path_rate),
-          .survivor_scale = kept > 0 ? 1 / kept : 0};
+          .survivor_scale = kept > 0 ? 1 / kept : 0,
+          .first_row = static_cast<uint32_t>(first_row),
+          .first_run = static_cast<uint32_t>(first_col / DropoutMask::kRun)};
 }
 
 void Checker::require(bool holds, std::string_view rule) const {
@@ -85,6 +87,7 @@ void Checker::dropout(const Dropout& dropout, int64_t rows) const {
   if (!dropout.active()) return;
   require(dropout.rate <= 1 && dropout.path_rate <= 1, "a dropout rate is above 1");
   require(dropout.rows_per_sample > 0 && rows % dropout.rows_per_sample == 0, "dropout needs whole samples");
+  require(dropout.first_col % DropoutMask::kRun == 0, "dropout's first column must start a run");
   holds<MicroBatchState>("the dropout's batch state", dropout.batch);
 }
 

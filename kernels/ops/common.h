@@ -44,6 +44,9 @@ struct Dropout {
   uint32_t site = 0;    // differs between the places in a model that draw
   int64_t rows_per_sample = 1;
   Tensor batch;  // the MicroBatchState
+  // Where this rank's piece of a sample starts, if the sample is split among ranks.
+  int64_t first_row = 0;
+  int64_t first_col = 0;  // a multiple of DropoutMask::kRun
 
   bool active() const { return rate > 0 || path_rate > 0; }
   DropoutMask mask() const;
