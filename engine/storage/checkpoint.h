@@ -7,11 +7,12 @@
 #include <string>
 #include <vector>
 
+#include "engine/storage/manifest.h"
 #include "engine/storage/safetensors.h"
 
 namespace quaver {
 
-// What one checkpoint holds.
+// What one checkpoint holds, or one rank's share of that.
 struct Snapshot {
   int64_t step = 0;
   std::map<std::string, std::vector<NamedTensor>> tensor_files;  // "model.safetensors" to its tensors
@@ -55,6 +56,14 @@ class CheckpointWriter {
 
   // Waits for the previous save, then starts this one.
   void save(Snapshot snapshot);
+
+  // A save by several processes. This waits for the previous save, and makes the folder for their shares,
+  // which have `bytes` in all. Each then calls write_share, and one of the next two ends the save.
+  void begin_shared(int64_t step, int64_t bytes);
+  // Starts to make a checkpoint of the files that they have written.
+  void complete_shared(int64_t step, std::vector<Manifest::File> files);
+  void abandon_shared(int64_t step);
+
   // Returns once the last save is on disk and its memory released, and rethrows its failure.
   void wait();
   // Whether wait() would return at once. A failed save can so end a run without holding up a sound one.
@@ -64,5 +73,8 @@ class CheckpointWriter {
   struct State;
   std::unique_ptr<State> state_;
 };
+
+// Writes and syncs the files of one process, for the save that the writer of `folder` has begun.
+std::vector<Manifest::File> write_share(const std::filesystem::path& folder, const Snapshot& share);
 
 }  // namespace quaver

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <chrono>
+#include <functional>
 #include <future>
 #include <set>
 
@@ -33,7 +34,6 @@ FileLayouts lay_out_files(const Snapshot& snapshot) {
   };
   for (const auto& [name, tensors] : snapshot.tensor_files) add(name, lay_out_safetensors(tensors));
   for (const auto& [name, contents] : snapshot.plain_files) add(name, {.header = contents});
-  if (files.empty()) throw Error("the checkpoint of step {} has no files", snapshot.step);
   return files;
 }
 
@@ -61,6 +61,17 @@ Manifest::File write_file(const fs::path& path, const SafetensorsLayout& layout)
   return {path.filename(), bytes, checksum.value()};
 }
 
+std::vector<Manifest::File> write_files(const fs::path& folder, const FileLayouts& files) {
+  std::vector<Manifest::File> written;
+  for (const auto& [name, layout] : files) written.push_back(write_file(folder / name, layout));
+  return written;
+}
+
+// A name for each step, since another host may still remember the folder that had a name before.
+fs::path shared_writing_folder(const fs::path& folder, int64_t step) {
+  return folder / fmt::format("{}-{}", kWritingName, step);
+}
+
 void rename_folder(const fs::path& from, const fs::path& to) {
   std::error_code error;
   fs::rename(from, to, error);
@@ -86,48 +97,73 @@ struct CheckpointWriter::State {
   // Clears what a killed process left behind.
   void prepare() const {
     create_folder(folder);
-    remove_tree(folder / kWritingName);
+    for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+      if (entry.path().filename().native().starts_with(kWritingName)) remove_tree(entry.path());
+    }
     std::error_code ignored;
     fs::remove_all(folder / kRemovingName, ignored);
   }
 
-  void write(const Snapshot& snapshot) {
-    const fs::path target = folder / fmt::format("step-{}", snapshot.step);
-    const FileLayouts files = lay_out_files(snapshot);
+  fs::path step_folder(int64_t step) const { return folder / fmt::format("step-{}", step); }
+
+  // Runs a stage of the save of `bytes` in `writing`, and leaves no trace of that folder if it fails.
+  void attempt(const fs::path& writing, int64_t step, int64_t bytes,
+               const std::function<void()>& stage) const {
     try {
-      prepare();
-      write_folder(snapshot.step, files);
-      publish(target);
+      stage();
     } catch (const Error& error) {
       std::error_code ignored;
-      fs::remove_all(folder / kWritingName, ignored);
+      fs::remove_all(writing, ignored);
       if (dynamic_cast<const DiskFullError*>(&error) == nullptr) throw;
       throw DiskFullError(
           "no room for checkpoint {}: it needs {}, and the disk has {} free ({}); earlier "
           "checkpoints are untouched",
-          target.string(), exact_bytes(total_bytes(files)), format_bytes(free_disk_bytes(folder)),
+          step_folder(step).string(), exact_bytes(bytes), format_bytes(free_disk_bytes(folder)),
           error.what());
     }
   }
 
-  void write_folder(int64_t step, const FileLayouts& files) const {
+  void begin(const fs::path& writing, int64_t bytes) const {
+    prepare();
     // Filling the disk to its last byte would harm whatever else writes to it.
-    if (total_bytes(files) > free_disk_bytes(folder)) throw DiskFullError("nothing was written");
-    const fs::path writing = folder / kWritingName;
+    if (bytes > free_disk_bytes(folder)) throw DiskFullError("nothing was written");
     create_folder(writing);
-    Manifest manifest{.step = step};
-    for (const auto& [name, layout] : files) manifest.files.push_back(write_file(writing / name, layout));
-    write_file(writing / kManifestName, {.header = format_manifest(manifest)});
-    sync_folder(writing);
   }
 
-  void publish(const fs::path& target) {
+  void write(const Snapshot& snapshot) {
+    const FileLayouts files = lay_out_files(snapshot);
+    if (files.empty()) throw Error("the checkpoint of step {} has no files", snapshot.step);
+    const fs::path writing = folder / kWritingName;
+    attempt(writing, snapshot.step, total_bytes(files), [&] {
+      begin(writing, total_bytes(files));
+      publish(writing, {.step = snapshot.step, .files = write_files(writing, files)});
+    });
+  }
+
+  void complete(const Manifest& manifest) {
+    const fs::path writing = shared_writing_folder(folder, manifest.step);
+    int64_t bytes = 0;
+    for (const Manifest::File& file : manifest.files) bytes += file.bytes;
+    attempt(writing, manifest.step, bytes, [&] {
+      for (const Manifest::File& file : manifest.files) {
+        if (MappedFile(writing / file.name).size() != file.bytes)
+          throw Error("{} has not the {} bytes that its rank wrote", (writing / file.name).string(),
+                      file.bytes);
+      }
+      publish(writing, manifest);
+    });
+  }
+
+  void publish(const fs::path& writing, const Manifest& manifest) {
+    write_file(writing / kManifestName, {.header = format_manifest(manifest)});
+    sync_folder(writing);
+    const fs::path target = step_folder(manifest.step);
     const fs::path replaced = fs::path(target) += kReplacedSuffix;
     if (fs::exists(fs::symlink_status(target))) {
       discard(replaced);
       rename_folder(target, replaced);
     }
-    rename_folder(folder / kWritingName, target);
+    rename_folder(writing, target);
     sync_folder(folder);
     known_intact.insert(target);
   }
@@ -213,6 +249,26 @@ void CheckpointWriter::save(Snapshot snapshot) {
       });
 }
 
+void CheckpointWriter::begin_shared(int64_t step, int64_t bytes) {
+  wait();
+  const fs::path writing = shared_writing_folder(state_->folder, step);
+  state_->attempt(writing, step, bytes, [&] { state_->begin(writing, bytes); });
+}
+
+void CheckpointWriter::complete_shared(int64_t step, std::vector<Manifest::File> files) {
+  std::ranges::sort(files, {}, &Manifest::File::name);
+  state_->saving =
+      std::async(std::launch::async,
+                 [state = state_.get(), manifest = Manifest{step, std::move(files), kCheckpointVersion}] {
+                   state->complete(manifest);
+                   state->remove_old(manifest.step);
+                 });
+}
+
+void CheckpointWriter::abandon_shared(int64_t step) {
+  remove_tree(shared_writing_folder(state_->folder, step));
+}
+
 void CheckpointWriter::wait() {
   if (state_->saving.valid()) state_->saving.get();
 }
@@ -220,6 +276,13 @@ void CheckpointWriter::wait() {
 bool CheckpointWriter::idle() const {
   return !state_->saving.valid() ||
          state_->saving.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+}
+
+std::vector<Manifest::File> write_share(const fs::path& folder, const Snapshot& share) {
+  const fs::path writing = shared_writing_folder(folder, share.step);
+  std::vector<Manifest::File> files = write_files(writing, lay_out_files(share));
+  sync_folder(writing);
+  return files;
 }
 
 }  // namespace quaver

@@ -44,7 +44,7 @@ std::string format_manifest(const Manifest& manifest) {
   }
   return fmt::format(
       "{{\n  \"format\": \"{}\",\n  \"version\": {},\n  \"step\": {},\n  \"files\": {{{}\n  }}\n}}\n",
-      kFormatName, kCheckpointVersion, manifest.step, files);
+      kFormatName, manifest.version, manifest.step, files);
 }
 
 Manifest parse_manifest(std::string_view text, const std::string& place) {
@@ -61,7 +61,7 @@ Manifest parse_manifest(std::string_view text, const std::string& place) {
   }
   if (version == 0) throw InputError("{}: there is no format version 0", place);
 
-  Manifest manifest{.step = count_member(root, "step", place)};
+  Manifest manifest{.step = count_member(root, "step", place), .version = version};
   const Json& files = json_member(root, "files", Json::value_t::object, place);
   if (files.empty()) throw InputError("{}: it lists no files", place);
   for (const auto& [name, file] : files.get_ref<const Json::object_t&>()) {

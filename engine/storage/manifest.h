@@ -12,7 +12,9 @@ namespace quaver {
 constexpr std::string_view kManifestName = "manifest.json";
 constexpr int64_t kMaxManifestBytes = 16 << 20;
 // Raised whenever an earlier Quaver would misread a new checkpoint.
-constexpr int64_t kCheckpointVersion = 1;
+constexpr int64_t kCheckpointVersion = 2;
+// One process needs no more than version 1. Version 2 has files for each rank; see tensor_files.h.
+constexpr int64_t kOneRankVersion = 1;
 
 // The list of a checkpoint's files.
 struct Manifest {
@@ -26,6 +28,7 @@ struct Manifest {
 
   int64_t step = 0;
   std::vector<File> files;
+  int64_t version = kOneRankVersion;
 
   bool operator==(const Manifest&) const = default;
 };
