@@ -16,7 +16,8 @@ void Communicator::run(Payload payload, std::vector<Collective> calls) {
     traffic_[index] +=
         times_sent[static_cast<std::size_t>(call.kind)] * static_cast<double>(call.tensor.bytes());
   }
-  constexpr std::array kNames = {"the gradients", "the weights", "the loss and the amaxes"};
+  constexpr std::array kNames = {"the gradients", "the weights", "the loss and the amaxes",
+                                 "the activations"};
   launch(kNames[index], calls);
 }
 

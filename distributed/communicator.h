@@ -9,12 +9,12 @@
 namespace quaver {
 
 // What a collective carries, for counts and messages.
-enum class Payload : uint8_t { gradients, weights, statistics };
+enum class Payload : uint8_t { gradients, weights, statistics, activations };
 // The bytes that one rank sends, by Payload.
-using Traffic = std::array<double, 3>;
+using Traffic = std::array<double, 4>;
 
 enum class Reduction : uint8_t {
-  sum,  // of FP32
+  sum,  // of FP32; in an all-reduce, of BF16 or FP16 too
   sum_of_doubles,
   max,  // of FP32 values that are not negative
 };
@@ -55,6 +55,9 @@ class Communicator {
   World world_;
   Traffic traffic_{};
 };
+
+// Makes the communicator of a group of several ranks. All of them call it.
+using Connect = std::function<std::unique_ptr<Communicator>(const World& group, Device& device)>;
 
 std::unique_ptr<Communicator> make_mpi_communicator(const World& world);
 

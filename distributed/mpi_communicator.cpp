@@ -56,11 +56,27 @@ class MpiCommunicator final : public Communicator {
     world().waiting_for(awaited, [&] {
       std::vector<MPI_Request> pending;
       for (const Collective& call : calls) {
+        if (call.kind == Kind::all_reduce && size_of(call.tensor.dtype) == 2) {
+          sum_in_fp32(call.tensor);
+          continue;
+        }
         in_mpi_pieces(call.tensor.bytes(), [&](int64_t first, int bytes) {
           start(call, call.tensor.data + first, bytes, pending);
         });
       }
       MPI_Waitall(static_cast<int>(pending.size()), pending.data(), MPI_STATUSES_IGNORE);
+    });
+  }
+
+  // MPI has no 16-bit floats, so they travel as FP32 and their sum is rounded once.
+  void sum_in_fp32(const Tensor& tensor) const {
+    in_mpi_pieces(tensor.size(), [&](int64_t first, int count) {
+      std::byte* data = tensor.data + first * size_of(tensor.dtype);
+      std::vector<float> values(count);
+      decode(data, tensor.dtype, values);
+      MPI_Allreduce(MPI_IN_PLACE, values.data(), count, MPI_FLOAT, MPI_SUM,
+                    MPI_Comm_f2c(world().mpi_handle()));
+      encode(values, tensor.dtype, data);
     });
   }
 
@@ -70,7 +86,7 @@ class MpiCommunicator final : public Communicator {
     const int count = bytes / (doubles ? 8 : 4);
     MPI_Datatype type = doubles ? MPI_DOUBLE : call.reduction == Reduction::max ? MPI_UINT32_T : MPI_FLOAT;
     MPI_Op op = call.reduction == Reduction::max ? MPI_MAX : MPI_SUM;
-    MPI_Comm all = MPI_COMM_WORLD;
+    MPI_Comm all = MPI_Comm_f2c(world().mpi_handle());
     switch (call.kind) {
       case Kind::all_reduce: MPI_Allreduce(MPI_IN_PLACE, data, count, type, op, all); break;
       case Kind::reduce:

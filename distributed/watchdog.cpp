@@ -43,9 +43,10 @@ void Watchdog::during(std::string_view awaited, double limit_s, const std::funct
   begin(outer);
 }
 
-void Watchdog::set_probe(Probe probe) {
+void Watchdog::set_probe(const void* owner, Probe probe) {
   const std::lock_guard lock(mutex_);
-  probe_ = std::move(probe);
+  probes_.erase(owner);
+  if (probe) probes_.emplace(owner, std::move(probe));
 }
 
 // Counting ticks instead of reading a clock spares a job that is suspended as a whole and then resumed.
@@ -54,8 +55,10 @@ void Watchdog::watch() {
   std::unique_lock lock(mutex_);
   while (!ending_.wait_for(lock, kTick, [this] { return ended_; })) {
     if (wait_.awaited.empty()) continue;
-    if (const std::optional<std::string> fault = probe_ ? probe_() : std::nullopt)
-      give_up(fmt::format("{}, while waiting for {}", *fault, wait_.awaited));
+    for (const auto& [owner, probe] : probes_) {
+      if (const std::optional<std::string> fault = probe())
+        give_up(fmt::format("{}, while waiting for {}", *fault, wait_.awaited));
+    }
     waited_s_ += kTick.count();
     if (waited_s_ > wait_.limit_s) {
       give_up(fmt::format("waited {:g} s for {}: another rank is dead, frozen, or slower than run.timeout_s",

@@ -2,6 +2,7 @@
 
 #include <condition_variable>
 #include <functional>
+#include <map>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -21,7 +22,8 @@ class Watchdog {
 
   // Calls may nest. The end of an inner one is progress, and restarts the outer one's clock.
   void during(std::string_view awaited, double limit_s, const std::function<void()>& work);
-  void set_probe(Probe probe);
+  // Each owner has one, which an empty probe removes.
+  void set_probe(const void* owner, Probe probe);
 
  private:
   struct Wait {
@@ -37,7 +39,7 @@ class Watchdog {
   bool ended_ = false;
   Wait wait_;
   double waited_s_ = 0;
-  Probe probe_;
+  std::map<const void*, Probe> probes_;
   std::thread thread_;
 };
 

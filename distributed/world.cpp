@@ -7,6 +7,7 @@
 #include <charconv>
 #include <cstdlib>
 #include <cstring>
+#include <map>
 
 #include "core/error.h"
 #include "core/log.h"
@@ -53,6 +54,7 @@ struct World::Connection {
   double timeout_s;
   std::optional<log::Redirect> quiet;
   Watchdog watchdog;
+  std::map<std::array<int, 3>, int> groups;  // handles by parent, count and stride; MPI_Finalize frees them
 
   explicit Connection(double timeout) : timeout_s(timeout) {
     constexpr double kLeastStartSeconds = 60;
@@ -73,6 +75,7 @@ World World::join(double timeout_s) {
   World world;
   if (launch.size <= 1) return world;
   world.connection_ = std::make_shared<Connection>(timeout_s);
+  world.mpi_handle_ = MPI_Comm_c2f(MPI_COMM_WORLD);
   MPI_Comm_rank(MPI_COMM_WORLD, &world.rank_);
   MPI_Comm_size(MPI_COMM_WORLD, &world.size_);
   if (world.size_ != launch.size) {
@@ -102,39 +105,61 @@ World World::projected(int rank, int size) {
   return world;
 }
 
+World World::group(int count, int stride) const {
+  if (count == size_) return *this;
+  World group = *this;
+  group.rank_ = rank_ / stride % count;
+  group.size_ = count;
+  if (!connection_) return group;
+  const auto [known, is_new] = connection_->groups.try_emplace({mpi_handle_, count, stride});
+  int& handle = known->second;
+  if (is_new) {
+    waiting_for("the ranks to form groups", [&] {
+      MPI_Comm members = MPI_COMM_NULL;
+      MPI_Comm_split(MPI_Comm_f2c(mpi_handle_), rank_ - group.rank_ * stride, rank_, &members);
+      handle = MPI_Comm_c2f(members);
+    });
+  }
+  group.mpi_handle_ = handle;
+  return group;
+}
+
 void World::waiting_for(std::string_view awaited, const std::function<void()>& work) const {
   if (!connection_) return work();
   connection_->watchdog.during(awaited, connection_->timeout_s, work);
 }
 
-void World::set_probe(Watchdog::Probe probe) const { connection_->watchdog.set_probe(std::move(probe)); }
+void World::set_probe(const void* owner, Watchdog::Probe probe) const {
+  connection_->watchdog.set_probe(owner, std::move(probe));
+}
 
 void World::gather_bytes(std::span<std::byte> all, std::string_view awaited) const {
   if (!connection_) return;
   waiting_for(awaited, [&] {
     MPI_Allgather(MPI_IN_PLACE, 0, MPI_BYTE, all.data(), static_cast<int>(all.size()) / size_, MPI_BYTE,
-                  MPI_COMM_WORLD);
+                  MPI_Comm_f2c(mpi_handle_));
   });
 }
 
 std::string World::broadcast(std::string text, std::string_view awaited) const {
   if (!connection_) return text;
   text.resize(gather(text.size(), awaited).front());
-  waiting_for(awaited,
-              [&] { MPI_Bcast(text.data(), static_cast<int>(text.size()), MPI_BYTE, 0, MPI_COMM_WORLD); });
+  waiting_for(awaited, [&] {
+    MPI_Bcast(text.data(), static_cast<int>(text.size()), MPI_BYTE, 0, MPI_Comm_f2c(mpi_handle_));
+  });
   return text;
 }
 
 void World::send(std::span<const std::byte> bytes, int to, std::string_view awaited) const {
   in_mpi_pieces(std::ssize(bytes), [&](int64_t first, int count) {
-    waiting_for(awaited, [&] { MPI_Send(&bytes[first], count, MPI_BYTE, to, 0, MPI_COMM_WORLD); });
+    waiting_for(awaited, [&] { MPI_Send(&bytes[first], count, MPI_BYTE, to, 0, MPI_Comm_f2c(mpi_handle_)); });
   });
 }
 
 void World::receive(std::span<std::byte> bytes, int from, std::string_view awaited) const {
   in_mpi_pieces(std::ssize(bytes), [&](int64_t first, int count) {
     waiting_for(awaited, [&] {
-      MPI_Recv(&bytes[first], count, MPI_BYTE, from, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+      MPI_Recv(&bytes[first], count, MPI_BYTE, from, 0, MPI_Comm_f2c(mpi_handle_), MPI_STATUS_IGNORE);
     });
   });
 }
@@ -152,6 +177,11 @@ std::string World::receive_text(int from, std::string_view awaited) const {
   receive(std::as_writable_bytes(std::span(text)), from, awaited);
   return text;
 }
+
+Mesh::Mesh(const World& world, std::int64_t tensor_ranks)
+    : all(world),
+      tensor(world.group(world.size() % tensor_ranks == 0 ? static_cast<int>(tensor_ranks) : 1, 1)),
+      data(world.group(world.size() / tensor.size(), tensor.size())) {}
 
 void in_mpi_pieces(int64_t total, const std::function<void(int64_t, int)>& body) {
   constexpr int64_t kPiece = 1 << 26;

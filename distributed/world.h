@@ -13,8 +13,9 @@ namespace quaver {
 // This process's rank by its launcher's variables, or nothing if it has no peers.
 std::optional<int> launched_rank();
 
-// The processes of a job, and their messages from host to host. Copies share one connection. All ranks
-// make the same calls in the same order, from the main thread. `awaited` names a wait that times out.
+// The processes of a job or a group of them, and their messages from host to host. Copies share one
+// connection. All ranks make the same calls in the same order, from the main thread. `awaited` names a wait
+// that times out.
 class World {
  public:
   // A single process.
@@ -25,10 +26,14 @@ class World {
   // One of `size` ranks that do not exist, for planning. The others seem to say what it says.
   static World projected(int rank, int size);
 
+  // The `count` ranks that are `stride` apart and include this one, numbered from 0. All ranks call it, and
+  // `count` * `stride` divides their number.
+  World group(int count, int stride) const;
+
   int rank() const { return rank_; }
   int size() const { return size_; }
   bool leads() const { return rank_ == 0; }
-  // Among the ranks of this host.
+  // Among the job's ranks on this host.
   int local_rank() const { return local_rank_; }
   int local_size() const { return local_size_; }
 
@@ -58,7 +63,9 @@ class World {
 
   // Runs `work`, which may block on other ranks, and ends the process if it outlasts the timeout.
   void waiting_for(std::string_view awaited, const std::function<void()>& work) const;
-  void set_probe(Watchdog::Probe probe) const;
+  void set_probe(const void* owner, Watchdog::Probe probe) const;
+  // For MPI_Comm_f2c.
+  int mpi_handle() const { return mpi_handle_; }
 
  private:
   struct Connection;
@@ -69,7 +76,19 @@ class World {
   int size_ = 1;
   int local_rank_ = 0;
   int local_size_ = 1;
+  int mpi_handle_ = 0;
   std::shared_ptr<Connection> connection_;
+};
+
+// A job's ranks as a grid. Neighbours, which are the likeliest to be on one host, share each layer.
+struct Mesh {
+  World all;
+  World tensor;  // the ranks that share this one's layers and samples
+  World data;    // the ranks that hold the same pieces of the layers, for other samples
+
+  // Each rank holds whole layers if `tensor_ranks` does not divide their number, as when one process reads
+  // the model of a split run.
+  Mesh(const World& world, std::int64_t tensor_ranks);
 };
 
 // Calls `body(first, count)` on pieces of [0, total) that MPI's 32-bit counts can describe.

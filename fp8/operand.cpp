@@ -77,7 +77,14 @@ void Operand::measure_and_cast(Device& device, const Tensor& values) const {
     return device.run(BlockCast{values, fp8_rows_.data, fp8_rows_.scales, fp8_columns_.data,
                                 fp8_columns_.scales, plan_.watcher, plan_.layout});
   }
-  device.run(MeasureScale{values, plan_.slot, plan_.watcher, plan_.dtype, plan_.rule, plan_.margin});
+  const auto measure = [&](const Tensor& x) {
+    device.run(MeasureScale{x, plan_.slot, plan_.watcher, plan_.dtype, plan_.rule, plan_.margin});
+  };
+  measure(values);
+  if (plan_.peers != nullptr) {
+    plan_.peers->share_amax(plan_.slot);
+    measure(values.row_range(0, 1));  // only to set the scale from the shared amax
+  }
   device.run(Cast{values, fp8_target()});
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "fp8/split.h"
 #include "kernels/device.h"
 
 namespace quaver {
@@ -26,6 +27,7 @@ struct CastPlan {
   bool record_amax = true;
   ScaleRule rule = ScaleRule::exact;
   int margin = 0;
+  const Peers* peers = nullptr;  // if they hold the rest of the matrix, a measured scale covers all of it
 };
 
 // A matrix [N, D] on its way into GEMMs. Its consumer creates it, its producer writes `target()`, and

@@ -23,7 +23,14 @@ int64_t padded_elements(const Parameter& parameter) {
 }
 
 CastPlan plan_of(const Parameter& parameter, const ScaleTable& scales) {
-  return parameter.scale ? scales.plan(*parameter.scale, Phase::train) : scales.frozen_weight_plan();
+  CastPlan plan = parameter.scale ? scales.plan(*parameter.scale, Phase::train) : scales.frozen_weight_plan();
+  plan.peers = parameter.split.peers();
+  return plan;
+}
+
+int64_t piece_size(const std::string& name, int64_t size, int64_t pieces) {
+  if (size % pieces != 0) throw Error("{}: {} does not divide among {} ranks", name, size, pieces);
+  return size / pieces;
 }
 
 }  // namespace
@@ -66,10 +73,12 @@ Tensor Parameter::slice(const Tensor& whole, const Part& part) const {
 
 int64_t Parameter::element_count() const { return used_size(*this) * (is_vector ? 1 : cols); }
 
-Parameter& ParameterStore::add(const std::string& name, std::vector<Part> parts, int64_t multiple) {
+Parameter& ParameterStore::add(const std::string& name, std::vector<Part> parts, int64_t multiple,
+                               Split split) {
   int64_t size = 0;
   std::size_t frozen_parts = 0;
   for (Part& part : parts) {
+    part.size = piece_size(part.name, part.size, split.count(Axis::outputs));
     part.first = std::exchange(size, size + part.size);
     frozen_parts += is_frozen(name) || is_frozen(part.name) ? 1 : 0;
   }
@@ -80,18 +89,20 @@ Parameter& ParameterStore::add(const std::string& name, std::vector<Part> parts,
   return parameters_.emplace_back(Parameter{.name = name,
                                             .parts = std::move(parts),
                                             .rows = round_up(size, multiple),
-                                            .trainable = frozen_parts == 0});
+                                            .trainable = frozen_parts == 0,
+                                            .split = split});
 }
 
 Parameter& ParameterStore::add_matrix(const std::string& name, std::vector<Part> parts, int64_t cols,
-                                      int64_t multiple) {
-  Parameter& matrix = add(name, std::move(parts), multiple);
-  matrix.cols = cols;
+                                      int64_t multiple, Split split) {
+  Parameter& matrix = add(name, std::move(parts), multiple, split);
+  matrix.cols = piece_size(name, cols, split.count(Axis::inputs));
   return matrix;
 }
 
-Parameter& ParameterStore::add_vector(const std::string& name, std::vector<Part> parts, int64_t multiple) {
-  Parameter& vector = add(name, std::move(parts), multiple);
+Parameter& ParameterStore::add_vector(const std::string& name, std::vector<Part> parts, int64_t multiple,
+                                      Split split) {
+  Parameter& vector = add(name, std::move(parts), multiple, split);
   vector.cols = std::exchange(vector.rows, 1);
   vector.is_vector = true;
   vector.forms.wide = true;
@@ -191,8 +202,13 @@ void ParameterStore::initialize(Device& device, uint64_t seed) const {
   for (const Parameter& parameter : parameters_) {
     if (!parameter.home.here) continue;
     for (const Part& part : parameter.parts) {
-      device.run(Initialize{parameter.slice(parameter.master, part), part.mean, part.deviation,
-                            key_for(seed, part.name)});
+      const int64_t output = parameter.first_output(part);
+      device.run(Initialize{.out = parameter.slice(parameter.master, part),
+                            .mean = part.mean,
+                            .deviation = part.deviation,
+                            .key = key_for(seed, part.name),
+                            .first_row = parameter.is_vector ? 0 : output,
+                            .first_col = parameter.is_vector ? output : parameter.first_input()});
     }
   }
 }
@@ -205,7 +221,7 @@ void ParameterStore::refresh(Device& device, bool measure_scales) {
 
 int64_t ParameterStore::element_count() const {
   int64_t count = 0;
-  for (const Parameter& parameter : parameters_) count += parameter.element_count();
+  for (const Parameter& parameter : parameters_) count += parameter.whole_element_count();
   return count;
 }
 

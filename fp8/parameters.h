@@ -40,7 +40,8 @@ struct Home {
   const WeightExchange* weight_exchange = nullptr;
 };
 
-// One buffer that the optimizer updates: a matrix [rows, cols], or a vector [1, cols].
+// One buffer that the optimizer updates: a matrix [rows, cols], or a vector [1, cols]. If it is split, its
+// sizes and those of its parts are of this rank's pieces.
 struct Parameter {
   std::string name;
   std::vector<Part> parts;  // they may end before the buffer does; the padding stays zero
@@ -55,6 +56,8 @@ struct Parameter {
   Forms forms;  // what its readers need, together
   std::optional<ScaleTable::Id> scale;
   Home home;
+  Split split;
+  bool partial_gradient = false;  // it is whole, but each of the peers computes only a term of its gradient
 
   Tensor master;    // what the optimizer updates
   Tensor grad;      // added to by backward; absent if it is not being trained
@@ -71,6 +74,12 @@ struct Parameter {
   // The part's share of any tensor shaped like this parameter.
   Tensor slice(const Tensor& whole, const Part& part) const;
   int64_t element_count() const;
+
+  // Where this rank's piece of a part starts in the whole part: which output, and which input.
+  int64_t first_output(const Part& part) const { return split.index(Axis::outputs) * part.size; }
+  int64_t first_input() const { return split.index(Axis::inputs) * cols; }
+  // With the peers' pieces.
+  int64_t whole_element_count() const { return element_count() * (split ? split.peers()->count() : 1); }
 };
 
 // The wide form or the gradient of a parameter that may not exist.
@@ -95,9 +104,12 @@ class ParameterStore {
   // `frozen` holds shell patterns for the names that are not trained.
   explicit ParameterStore(std::vector<std::string> frozen = {}) : frozen_(std::move(frozen)) {}
 
-  // The references stay valid. The parts' total size is padded to a multiple of `multiple`.
-  Parameter& add_matrix(const std::string& name, std::vector<Part> parts, int64_t cols, int64_t multiple = 1);
-  Parameter& add_vector(const std::string& name, std::vector<Part> parts, int64_t multiple = 1);
+  // The references stay valid. The parts' total size is padded to a multiple of `multiple`. The sizes are
+  // those of the whole parameter, and `split` divides them.
+  Parameter& add_matrix(const std::string& name, std::vector<Part> parts, int64_t cols, int64_t multiple = 1,
+                        Split split = {});
+  Parameter& add_vector(const std::string& name, std::vector<Part> parts, int64_t multiple = 1,
+                        Split split = {});
 
   // Throws InputError for a pattern that matches nothing.
   void allocate(Device& device, Precision precision, const ScaleTable& scales, bool with_gradients);
@@ -116,14 +128,14 @@ class ParameterStore {
   Tensor gradient_run(bool narrow, const std::function<bool(const Parameter&)>& chosen) const;
   DType gradient_type(bool narrow) const;
   void clear_gradients(Device& device) const;
-  int64_t element_count() const;
+  int64_t element_count() const;  // of the whole model
 
   // Room for forms of a parameter whose master is on another rank.
   Operand blank_compute(Device& device, const Parameter& parameter, Forms forms,
                         const ScaleTable& scales) const;
 
  private:
-  Parameter& add(const std::string& name, std::vector<Part> parts, int64_t multiple);
+  Parameter& add(const std::string& name, std::vector<Part> parts, int64_t multiple, Split split);
   bool is_frozen(const std::string& name) const;
   Tensor allocate_gradients(Device& device, bool narrow);
 

@@ -11,7 +11,8 @@ LinearSpec projection_spec(const std::string& name, const LayerSpec& spec, const
   LinearSpec linear{.name = name + "." + letters,
                     .inputs = spec.hidden,
                     .bias = spec.qkv_bias,
-                    .saved_whole = spec.fuse_qkv_params};
+                    .saved_whole = spec.fuse_qkv_params,
+                    .split = Axis::outputs};
   for (const char letter : letters) {
     const bool query = letter == 'q';
     // Where scores are not divided by sqrt(d), the queries start that much smaller instead.
@@ -57,16 +58,24 @@ class ProjectionGrad {
   Cast cast_;
 };
 
+LayerSpec with_own_heads(LayerSpec spec, const Peers* peers) {
+  if (peers == nullptr) return spec;
+  spec.heads /= peers->count();
+  spec.kv_heads /= peers->count();
+  return spec;
+}
+
 }  // namespace
 
 AttentionBlock::AttentionBlock(Builder& builder, const std::string& name, const LayerSpec& spec,
                                AttentionKind kind, float output_std)
-    : spec_(spec),
+    : spec_(with_own_heads(spec, builder.peers)),
+      first_head_(builder.peers != nullptr ? builder.peers->index() * spec_.heads : 0),
       input_(builder, entry_norm_spec(name, spec, kind),
              projection_spec(name, spec, kind == AttentionKind::self ? "qkv" : "q"), spec.residual_post_norm),
       memory_(memory_projection(builder, name, spec, kind)),
-      out_(builder,
-           plain_linear(name + ".out", spec.heads * spec.head_dim, spec.hidden, output_std, spec.out_bias)),
+      out_(builder, plain_linear(name + ".out", spec.heads * spec.head_dim, spec.hidden, output_std,
+                                 spec.out_bias, Axis::inputs)),
       attention_dropout_{.rate = spec.attention_dropout, .site = builder.new_dropout_site()},
       branch_dropout_{spec.dropout, kind == AttentionKind::self ? spec.drop_path : 0,
                       builder.new_dropout_site()} {}
@@ -81,6 +90,8 @@ AttentionBlock::Qkv AttentionBlock::split(const Tensor& projected, const Tensor&
 AttentionInputs AttentionBlock::inputs(const Step& step, const AttentionContext& context,
                                        const Saved& saved) const {
   const auto [q, k, v] = split(saved.projected, saved.projected_memory);
+  Dropout dropout = attention_dropout_.over(step, q.rows * spec_.heads);
+  dropout.first_row = first_head_ * q.rows / step.samples;
   return {.q = q,
           .k = k,
           .v = v,
@@ -92,7 +103,7 @@ AttentionInputs AttentionBlock::inputs(const Step& step, const AttentionContext&
           .segments = context.segments,
           .hidden_keys = context.hidden_keys,
           .bias = context.bias,
-          .dropout = attention_dropout_.over(step, q.rows * spec_.heads)};
+          .dropout = dropout};
 }
 
 Rotate AttentionBlock::rotation(const Step& step, const AttentionContext& context, const Tensor& projected,

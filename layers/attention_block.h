@@ -58,7 +58,8 @@ class AttentionBlock {
   Rotate rotation(const Step& step, const AttentionContext& context, const Tensor& projected,
                   bool inverse) const;
 
-  LayerSpec spec_;
+  LayerSpec spec_;  // with this rank's heads
+  int64_t first_head_;
   LayerNormLinear input_;
   std::optional<Linear> memory_;
   Linear out_;

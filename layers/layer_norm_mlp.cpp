@@ -6,7 +6,8 @@ namespace quaver {
 namespace {
 
 LinearSpec up_spec(const std::string& name, const LayerSpec& spec) {
-  LinearSpec up = plain_linear(name + ".up", spec.hidden, spec.ffn, spec.init_std, spec.mlp_bias);
+  LinearSpec up =
+      plain_linear(name + ".up", spec.hidden, spec.ffn, spec.init_std, spec.mlp_bias, Axis::outputs);
   if (spec.gated) {
     up.name = name + ".gate_up";
     up.outputs.insert(up.outputs.begin(), {name + ".gate", spec.ffn, spec.init_std});
@@ -18,10 +19,13 @@ LinearSpec up_spec(const std::string& name, const LayerSpec& spec) {
 
 LayerNormMLP::LayerNormMLP(Builder& builder, const std::string& name, const LayerSpec& spec, float output_std)
     : up_(builder, norm_spec(name + ".norm", spec), up_spec(name, spec), spec.residual_post_norm),
-      down_(builder, plain_linear(name + ".down", spec.ffn, spec.hidden, output_std, spec.mlp_bias)),
+      down_(builder,
+            plain_linear(name + ".down", spec.ffn, spec.hidden, output_std, spec.mlp_bias, Axis::inputs)),
       activation_(spec.activation),
       gated_(spec.gated),
-      activation_dropout_{.rate = spec.activation_dropout, .site = builder.new_dropout_site()},
+      activation_dropout_{.rate = spec.activation_dropout,
+                          .site = builder.new_dropout_site(),
+                          .first_col = down_.first_input()},
       branch_dropout_{spec.dropout, spec.drop_path, builder.new_dropout_site()} {}
 
 // The activation joins the GEMM before it, unless an adapter has to add to the product in between.

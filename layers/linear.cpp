@@ -17,9 +17,10 @@ Forms column_forms(bool fp8) { return {.wide = !fp8, .columns = fp8}; }
 
 }  // namespace
 
-LinearSpec plain_linear(const std::string& name, int64_t inputs, int64_t outputs, float deviation,
-                        bool bias) {
-  return {.name = name, .inputs = inputs, .outputs = {{name, outputs, deviation}}, .bias = bias};
+LinearSpec plain_linear(const std::string& name, int64_t inputs, int64_t outputs, float deviation, bool bias,
+                        Axis split) {
+  return {
+      .name = name, .inputs = inputs, .outputs = {{name, outputs, deviation}}, .bias = bias, .split = split};
 }
 
 Linear::Linear(Builder& builder, const LinearSpec& spec)
@@ -27,13 +28,14 @@ Linear::Linear(Builder& builder, const LinearSpec& spec)
   if (weight_ == nullptr) {
     weight_ =
         &builder.parameters.add_matrix(spec.name + ".weight", with_suffix(spec.outputs, ".weight", false),
-                                       spec.inputs, spec.output_multiple);
+                                       spec.inputs, spec.output_multiple, {spec.split, builder.peers});
     weight_->saved_whole = spec.saved_whole;
     weight_->gemm_only = true;
   }
   if (spec.bias) {
+    const Split split = spec.split == Axis::outputs ? weight_->split : Split{};
     bias_ = &builder.parameters.add_vector(spec.name + ".bias", with_suffix(spec.outputs, ".bias", true),
-                                           spec.output_multiple);
+                                           spec.output_multiple, split);
     bias_->saved_whole = spec.saved_whole;
   }
   if (!Adapter::targets_in(*weight_, builder.lora).empty()) {
@@ -66,30 +68,34 @@ Forms Linear::input_forms(const Step& step) const {
 
 Forms Linear::grad_forms() const { return row_forms(fp8_[kDgrad]) | wgrad_forms(); }
 
-CastPlan Linear::plan(ScaleTable::Id id, const Step& step) const {
-  return id < 0 ? CastPlan{} : scales_->plan(id, step.phase);
+CastPlan Linear::plan(ScaleTable::Id id, Axis axis, const Step& step) const {
+  CastPlan plan = id < 0 ? CastPlan{} : scales_->plan(id, step.phase);
+  if (weight_->split.along(axis)) plan.peers = weight_->split.peers();
+  return plan;
 }
 
 Operand Linear::new_input(const Step& step, int64_t tokens, bool also_wide) const {
   return Operand::empty(step.device, step.dtype, tokens, weight_->cols,
-                        input_forms(step) | Forms{.wide = also_wide}, plan(input_scale_, step));
+                        input_forms(step) | Forms{.wide = also_wide}, plan(input_scale_, Axis::inputs, step));
 }
 
 Operand Linear::input_from(const Step& step, const Tensor& x) const {
-  Operand input = Operand::over(step.device, x, step.dtype, input_forms(step), plan(input_scale_, step));
+  Operand input =
+      Operand::over(step.device, x, step.dtype, input_forms(step), plan(input_scale_, Axis::inputs, step));
   input.fill_from(step.device, x);
   return input;
 }
 
 Operand Linear::new_output_grad(const Step& step, int64_t tokens) const {
-  Operand dy =
-      Operand::empty(step.device, step.dtype, tokens, outputs(), grad_forms(), plan(grad_scale_, step));
+  Operand dy = Operand::empty(step.device, step.dtype, tokens, outputs(), grad_forms(),
+                              plan(grad_scale_, Axis::outputs, step));
   dy.sum_columns_into(grad_of(bias_));
   return dy;
 }
 
 Operand Linear::output_grad_from(const Step& step, const Tensor& dy) const {
-  Operand grad = Operand::over(step.device, dy, step.dtype, grad_forms(), plan(grad_scale_, step));
+  Operand grad =
+      Operand::over(step.device, dy, step.dtype, grad_forms(), plan(grad_scale_, Axis::outputs, step));
   grad.sum_columns_into(grad_of(bias_));
   grad.fill_from(step.device, dy);
   return grad;
@@ -136,6 +142,7 @@ Tensor Linear::project(const Step& step, Operand& x, const Tensor& bias) const {
   gemm.bias = bias;
   step.run(gemm);
   if (adapted()) adapter_->forward(step, wide, unpadded(gemm, x));
+  if (weight_->split.along(Axis::inputs)) weight_->split.peers()->sum(unpadded(gemm, x));
   return unpadded(gemm, x);
 }
 
@@ -154,6 +161,7 @@ Tensor Linear::backward(const Step& step, Operand dy, Operand x, const Tensor& s
   }
   step.run(gemm);
   if (adapted()) adapter_->backward(step, dy.wide(), x.wide(), unpadded(gemm, dy));
+  if (weight_->split.along(Axis::outputs) && !sum) weight_->split.peers()->sum(unpadded(gemm, dy));
   return unpadded(gemm, dy);
 }
 

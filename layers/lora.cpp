@@ -41,29 +41,37 @@ Adapter::Adapter(ParameterStore& parameters, const std::string& name, Parameter&
       scale_(spec.scale()),
       // A site from the builder would shift those of the base model.
       dropout_{.rate = spec.dropout, .site = static_cast<uint32_t>(key_for(0, name))} {
+  const Split& split = weight.split;
+  const int64_t inputs = weight.cols * split.count(Axis::inputs);
   // That of PEFT's uniform draw within 1 / sqrt(inputs).
-  const float deviation = 1 / std::sqrt(3 * static_cast<float>(weight.cols));
+  const float deviation = 1 / std::sqrt(3 * static_cast<float>(inputs));
   std::vector<Part> a_parts;
   std::vector<Part> b_parts;
   for (const Part& target : targets_) {
     a_parts.push_back({projection_of(target.name) + kLoraA, rank_, deviation});
-    b_parts.push_back({projection_of(target.name) + kLoraB, target.size});
+    b_parts.push_back({projection_of(target.name) + kLoraB, target.size * split.count(Axis::outputs)});
   }
-  a_ = &parameters.add_matrix(name + kLoraA, a_parts, weight.cols);
-  b_ = &parameters.add_matrix(name + kLoraB, b_parts, rank_);
-  for (Parameter* matrix : {a_, b_}) matrix->trainable = matrix->forms.wide = true;
+  a_ = &parameters.add_matrix(name + kLoraA, a_parts, inputs, 1, split.along(Axis::inputs) ? split : Split{});
+  b_ = &parameters.add_matrix(name + kLoraB, b_parts, rank_, 1, split.along(Axis::outputs) ? split : Split{});
+  for (Parameter* matrix : {a_, b_}) {
+    matrix->trainable = matrix->forms.wide = true;
+    matrix->partial_gradient = split && !matrix->split;
+  }
 }
 
 // stream + dropout(x), through a norm that does not normalise, in pieces no wider than a norm may be.
+// Those are cut from the whole input, and each has a site of its own.
 Tensor Adapter::dropped(const Step& step, const Tensor& x, const Tensor& stream) const {
   Dropout dropout = dropout_.over(step, x.rows);
   if (!dropout.active()) return x;
   Tensor sum = step.new_tensor(x.rows, x.cols);
   const Tensor stats = step.device.allocate(DType::f32, x.rows, 2);
-  for (int64_t first = 0; first < x.cols; first += kWidestNorm, ++dropout.site) {
-    const auto piece = [&](const Tensor& whole) {
-      return whole.col_range(first, std::min(kWidestNorm, x.cols - first));
-    };
+  for (int64_t first = 0, width = 0; first < x.cols; first += width) {
+    const int64_t place = weight_->first_input() + first;
+    dropout.site = dropout_.site + static_cast<uint32_t>(place / kWidestNorm);
+    dropout.first_col = place % kWidestNorm;
+    width = std::min(kWidestNorm - dropout.first_col, x.cols - first);
+    const auto piece = [&](const Tensor& whole) { return whole.col_range(first, width); };
     step.run(AddNorm{.norm = {.kind = NormKind::none, .branch_dropout = dropout},
                      .stream = piece(stream),
                      .branch = piece(x),

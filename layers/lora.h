@@ -18,6 +18,7 @@ void add_low_rank(std::span<float> weight, std::span<const float> a, std::span<c
 
 // The LoRA pairs of one frozen weight: for each part that is a target, y += scale * (dropout(x) A^T) B^T.
 // The As lie one below the other, so that one GEMM reads x for all of them. Nothing here is FP8.
+// Of a split weight's pair, the matrix on the split side is split too, and the other is whole.
 class Adapter {
  public:
   // The parts of `weight` that `spec` names.

@@ -17,6 +17,7 @@ struct Builder {
   std::vector<std::string> unaligned;  // linear layers kept wide because a width is no multiple of 16
   LoraSpec lora;
   std::vector<std::shared_ptr<Adapter>> adapters;
+  const Peers* peers = nullptr;  // the ranks that share each layer, if there are several
 
   uint32_t new_dropout_site() { return dropout_sites++; }
 };
@@ -42,11 +43,12 @@ struct DropoutSite {
   float rate = 0;
   float path_rate = 0;
   uint32_t site = 0;
+  int64_t first_col = 0;  // of this rank's piece
 
   // For a matrix of `rows` rows that holds the step's samples.
   Dropout over(const Step& step, int64_t rows) const {
     if (!step.training()) return {};
-    return {rate, path_rate, site, rows / step.samples, step.batch};
+    return {rate, path_rate, site, rows / step.samples, step.batch, 0, first_col};
   }
 };
 

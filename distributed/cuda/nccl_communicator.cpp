@@ -1,3 +1,4 @@
+#include <cuda_bf16.h>  // older NCCL headers declare ncclBfloat16 only after it
 #include <dlfcn.h>
 #include <nccl.h>
 
@@ -41,6 +42,15 @@ struct Nccl {
   decltype(&ncclRecv) receive = QUAVER_NCCL(ncclRecv);
 };
 
+// What a call reduces, and the bytes of one.
+std::pair<ncclDataType_t, std::size_t> element_of(const Collective& call) {
+  if (call.reduction == Reduction::sum_of_doubles) return {ncclFloat64, 8};
+  if (call.reduction == Reduction::max) return {ncclUint32, 4};
+  if (call.tensor.dtype == DType::bf16) return {ncclBfloat16, 2};
+  if (call.tensor.dtype == DType::f16) return {ncclFloat16, 2};
+  return {ncclFloat32, 4};
+}
+
 class NcclCommunicator final : public Communicator {
  public:
   NcclCommunicator(const World& ranks, Device& device)
@@ -50,7 +60,7 @@ class NcclCommunicator final : public Communicator {
     id = ranks.gather(id, "NCCL's address").front();
     ranks.waiting_for("NCCL to connect",
                       [&] { check(nccl_.init(&handle_, ranks.size(), id, ranks.rank())); });
-    ranks.set_probe([this]() -> std::optional<std::string> {
+    ranks.set_probe(this, [this]() -> std::optional<std::string> {
       ncclResult_t status = ncclSuccess;
       nccl_.async_error(handle_, &status);
       if (status == ncclSuccess || status == ncclInProgress) return std::nullopt;
@@ -59,7 +69,7 @@ class NcclCommunicator final : public Communicator {
   }
 
   ~NcclCommunicator() override {
-    world().set_probe({});
+    world().set_probe(this, {});
     const auto close = std::uncaught_exceptions() > 0 ? nccl_.abort : nccl_.destroy;
     world().waiting_for("NCCL to close", [&] { close(handle_); });
   }
@@ -88,11 +98,9 @@ class NcclCommunicator final : public Communicator {
   ncclResult_t queue(const Collective& call) const {
     void* data = call.tensor.data;
     const std::size_t bytes = call.tensor.bytes();
-    const bool doubles = call.reduction == Reduction::sum_of_doubles;
-    const std::size_t count = bytes / (doubles ? 8 : 4);
-    const bool max = call.reduction == Reduction::max;
-    const ncclDataType_t type = doubles ? ncclFloat64 : max ? ncclUint32 : ncclFloat32;
-    const ncclRedOp_t op = max ? ncclMax : ncclSum;
+    const auto [type, width] = element_of(call);
+    const std::size_t count = bytes / width;
+    const ncclRedOp_t op = call.reduction == Reduction::max ? ncclMax : ncclSum;
     switch (call.kind) {
       case Kind::all_reduce: return nccl_.all_reduce(data, data, count, type, op, handle_, stream_);
       case Kind::reduce: return nccl_.reduce(data, data, count, type, op, call.rank, handle_, stream_);

@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "kernels/ops/common.h"
 
 namespace quaver::config {
 namespace {
@@ -114,11 +115,51 @@ void check_lora(const ModelSpec& model, const Given& given) {
   }
 }
 
-}  // namespace
+// Why `ranks` ranks cannot share each layer and compute what one does; empty if they can.
+std::string split_obstacle(const Config& config, int64_t ranks) {
+  const LayerSpec& layer = config.model.layer;
+  if (layer.heads % ranks != 0) return fmt::format("{} does not divide the {} heads", ranks, layer.heads);
+  if (layer.kv_heads % ranks != 0)
+    return fmt::format("{} does not divide the {} key and value heads", ranks, layer.kv_heads);
+  if (layer.ffn % ranks != 0) return fmt::format("{} does not divide the MLP's width, {}", ranks, layer.ffn);
 
-void refuse_unsupported(const Config& config, const Given& given) {
-  if (config.parallel.tensor > 1) given.fail({"parallel.tensor"}, "tensor parallelism is not supported yet");
+  const auto uneven = [&](int64_t width, int64_t multiple, const char* user) {
+    return fmt::format("{} ranks would cut a width of {} into pieces of {}, and {} needs multiples of {}",
+                       ranks, width, width / ranks, user, multiple);
+  };
+  const int64_t queries = layer.heads * layer.head_dim;
+  const int64_t keys_and_values = 2 * layer.kv_heads * layer.head_dim;
+  const int64_t cross = config.model.decoder_layers > 0 ? keys_and_values : 0;
+  const bool narrow = config.fp8.enabled || config.optimizer.level != OptimizerLevel::o0;
+  // A width that is no multiple to begin with stays wide on any number of ranks.
+  for (const int64_t width :
+       {queries, queries + keys_and_values, cross, layer.ffn, layer.gated ? 2 * layer.ffn : 0}) {
+    if (narrow && width % kFp8Multiple == 0 && width / ranks % kFp8Multiple != 0)
+      return uneven(width, kFp8Multiple, config.fp8.enabled ? "FP8" : "optimizer.level");
+  }
+  const bool adapters_drop = config.model.lora.rank > 0 && config.model.lora.dropout > 0;
+  for (const int64_t width :
+       {adapters_drop ? queries : 0, adapters_drop || layer.activation_dropout > 0 ? layer.ffn : 0}) {
+    if (width / ranks % DropoutMask::kRun != 0) return uneven(width, DropoutMask::kRun, "dropout");
+  }
+  return {};
 }
+
+void check_split(const Config& config, const Given& given) {
+  const std::string obstacle =
+      config.parallel.tensor > 1 ? split_obstacle(config, config.parallel.tensor) : "";
+  if (obstacle.empty()) return;
+  std::vector<int64_t> fitting = {1};
+  for (int64_t ranks = 2; ranks <= config.model.layer.kv_heads; ++ranks) {
+    if (split_obstacle(config, ranks).empty()) fitting.push_back(ranks);
+  }
+  const int64_t most = fitting.back();
+  fitting.pop_back();
+  given.fail({"parallel.tensor"}, fmt::format("{}; use {}{}{}", obstacle, fmt::join(fitting, ", "),
+                                              fitting.empty() ? "" : " or ", most));
+}
+
+}  // namespace
 
 void check_combinations(const Config& config, const Given& given) {
   check_heads(config.model, given);
@@ -126,6 +167,7 @@ void check_combinations(const Config& config, const Given& given) {
   check_data(config, given);
   check_training(config, given);
   check_lora(config.model, given);
+  check_split(config, given);
 }
 
 }  // namespace quaver::config

@@ -82,7 +82,8 @@ struct PrecisionConfig {
 struct ParallelConfig {
   int64_t tensor = 1;
   int zero = 1;
-  int64_t bucket = 1 << 26;  // elements of one-byte gradients in flight at once
+  int64_t bucket = 1 << 26;  // elements of gradients that travel together
+  bool overlap = true;
   bool share_gpus = false;
 };
 

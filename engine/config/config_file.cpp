@@ -50,7 +50,6 @@ Config resolve(std::vector<config::Layer> layers, const fs::path& file,
   }
   if (source) result.model_from = source->adapter.value_or(source->path);
   result.optimizer.schedule.steps = result.train.steps;
-  config::refuse_unsupported(result, given);
   config::check_combinations(result, given);
   if (result.mask_file)
     result.model.hidden_keys = config::read_mask_file(*result.mask_file, result.data.sequence);

@@ -309,11 +309,12 @@ void add_fp8(Schema& s, Recipe& fp8) {
 }
 
 void add_parallel(Schema& s, ParallelConfig& parallel) {
-  add(s, "parallel.tensor", whole(parallel.tensor, 1, 1024), "Ranks that share each layer.");
+  add(s, "parallel.tensor", whole(parallel.tensor, 1, 1024), "Ranks that share each layer; it divides their number, `kv_heads` and `ffn`.");
   add(s, "parallel.zero", whole(parallel.zero, 0, 3),
       "What data-parallel ranks shard: 1 optimizer state, 2 gradients too, 3 weights too.");
   add(s, "parallel.bucket", whole(parallel.bucket, 1024, 1 << 30),
-      "Elements of one-byte gradients that are in flight at once.");
+      "Elements of gradients that travel together.");
+  add(s, "parallel.overlap", flag(parallel.overlap), "Sends gradients beside the last micro-batch's backward pass, which is then no CUDA graph.");
   add(s, "parallel.share_gpus", flag(parallel.share_gpus), "Lets several ranks use one GPU, for tests.");
 }
 

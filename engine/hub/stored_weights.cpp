@@ -6,7 +6,6 @@
 #include <cmath>
 #include <set>
 
-#include "core/convert.h"
 #include "core/log.h"
 #include "engine/hub/hub_config.h"
 #include "engine/io/file.h"
@@ -33,7 +32,6 @@ std::set<fs::path> shards_of(const fs::path& index_path) {
 }
 
 std::set<fs::path> weight_files(const ModelFolder& folder) {
-  if (folder.checkpoint) return {folder.checkpoint->file(kWeightsFile)};
   if (fs::exists(folder.path / kWeightsFile)) return {folder.path / kWeightsFile};
   if (fs::exists(folder.path / kShardIndexFile)) return shards_of(folder.path / kShardIndexFile);
   const bool is_pickled = fs::exists(folder.path / "pytorch_model.bin") ||
@@ -43,8 +41,24 @@ std::set<fs::path> weight_files(const ModelFolder& folder) {
       is_pickled ? "; to convert its PyTorch files, load them in transformers and call save_pretrained" : "");
 }
 
+std::vector<std::shared_ptr<const TensorFiles>> open_weights(const ModelFolder& folder) {
+  if (folder.checkpoint) return {std::make_shared<TensorFiles>(*folder.checkpoint, kWeightsFile)};
+  std::vector<std::shared_ptr<const TensorFiles>> opened;
+  for (const fs::path& path : weight_files(folder)) opened.push_back(std::make_shared<TensorFiles>(path));
+  return opened;
+}
+
+std::vector<float> block_of(const std::vector<float>& matrix, int64_t cols, const Block& block) {
+  std::vector<float> values;
+  for (int64_t row = block.first_row; row < block.first_row + block.rows; ++row) {
+    const auto first = matrix.begin() + row * cols + block.first_col;
+    values.insert(values.end(), first, first + block.cols);
+  }
+  return values;
+}
+
 // A checkpoint has our own names, and a buffer whole or in parts as fuse_qkv_params was then.
-std::vector<FileTensor> checkpoint_tensors(const ModelSpec& model, const SafetensorsFile& file) {
+std::vector<FileTensor> checkpoint_tensors(const ModelSpec& model, const TensorFiles& file) {
   const Model declared(model, {}, {});
   std::vector<FileTensor> tensors;
   for (const Parameter& parameter : declared.parameters().all()) {
@@ -68,13 +82,12 @@ bool is_tied_without_scaling(const ModelFolder& folder, const ModelSpec& model) 
 
 StoredWeights::Entries StoredWeights::list_entries(const ModelFolder& folder) {
   Entries entries;
-  for (const fs::path& path : weight_files(folder)) {
-    const SafetensorsFile file(path);
-    for (const std::string& name : file.names()) {
-      const auto [first, is_new] = entries.try_emplace(canonical_hub_name(name), Entry{file, path, name});
+  for (const std::shared_ptr<const TensorFiles>& files : open_weights(folder)) {
+    for (const std::string& name : files->names()) {
+      const auto [first, is_new] = entries.try_emplace(canonical_hub_name(name), Entry{files, name});
       if (!is_new) {
-        throw InputError("{}: {} repeats {} of {}", path.string(), name, first->second.name,
-                         first->second.path);
+        throw InputError("{}: {} repeats {} of {}", files->path(), name, first->second.name,
+                         first->second.files->path());
       }
     }
   }
@@ -96,12 +109,11 @@ StoredWeights::StoredWeights(const ModelFolder& folder, ModelSpec model) {
   if (!model.tied && entries.contains("cls.predictions.decoder.bias")) entries.erase("cls.predictions.bias");
 
   const std::vector<FileTensor> tensors =
-      folder.checkpoint ? checkpoint_tensors(model, SafetensorsFile(folder.checkpoint->file(kWeightsFile)))
-                        : hub_tensors(model);
+      folder.checkpoint ? checkpoint_tensors(model, {*folder.checkpoint, kWeightsFile}) : hub_tensors(model);
   for (const FileTensor& tensor : tensors) place(tensor, entries, folder);
   for (const auto& [name, entry] : entries) {
     if (!is_unused_hub_tensor(name))
-      throw InputError("{}: the model has no place for the tensor {:.200}", entry.path, entry.name);
+      throw InputError("{}: the model has no place for the tensor {:.200}", entry.files->path(), entry.name);
   }
 }
 
@@ -113,45 +125,46 @@ void StoredWeights::place(const FileTensor& tensor, Entries& entries, const Mode
   if (found.empty())
     throw InputError("{}: the tensor {} is missing", folder.path.string(), tensor.names.front());
   const Entry& entry = found.front();
-  const NamedTensor stored = entry.file.tensor(entry.name);
+  const StoredTensor stored = entry.files->tensor(entry.name);
   if (stored.shape != tensor.shape() || !is_wide(stored.dtype)) {
-    throw InputError("{}: {} is {} [{}], and the model needs [{}] in fp32, bf16 or fp16", entry.path,
+    throw InputError("{}: {} is {} [{}], and the model needs [{}] in fp32, bf16 or fp16", stored.path,
                      entry.name, name_of(stored.dtype), fmt::join(stored.shape, ", "),
                      fmt::join(tensor.shape(), ", "));
   }
   for (const Entry& copy : std::span(found).subspan(1)) {
-    if (!std::ranges::equal(copy.file.tensor(copy.name).bytes, stored.bytes)) {
-      throw InputError("{}: {} differs from {}, to which the config ties it", copy.path, copy.name,
+    const StoredTensor other = copy.files->tensor(copy.name);
+    if (!std::ranges::equal(other.pieces, stored.pieces, std::ranges::equal, &StoredTensor::Piece::bytes,
+                            &StoredTensor::Piece::bytes)) {
+      throw InputError("{}: {} differs from {}, to which the config ties it", other.path, copy.name,
                        entry.name);
     }
   }
   dtype_ = dtype_.value_or(stored.dtype) == stored.dtype ? stored.dtype : DType::f32;
   for (const Part& part : tensor.parts) {
-    places_.emplace(part.name, Place{entry, tensor.transposed, part.first - tensor.parts.front().first});
+    places_.emplace(part.name, Place{entry, tensor.transposed, part.first - tensor.parts.front().first,
+                                     std::max<int64_t>(tensor.cols, 1)});
   }
+}
+
+std::vector<float> StoredWeights::read_block(const std::string& part, Block block) const {
+  const Place& place = places_.at(part);
+  const StoredTensor stored = place.entry.files->tensor(place.entry.name);
+  block.first_row += place.first;
+  std::vector<float> values =
+      place.transposed
+          ? transposed(stored.read_floats({block.first_col, block.cols, block.first_row, block.rows}),
+                       block.cols)
+          : stored.read_floats(block);
+  if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) {
+    throw InputError("{}: {} has values that are not finite", stored.path, place.entry.name);
+  }
+  return values;
 }
 
 std::vector<float> StoredWeights::read(const Part& part) const {
   if (const auto found = adapter_.matrices.find(part.name); found != adapter_.matrices.end())
     return found->second;
-  const auto& [entry, is_transposed, first] = places_.at(part.name);
-  const NamedTensor stored = entry.file.tensor(entry.name);
-  const int64_t width = size_of(stored.dtype);
-  const int64_t cols = std::ssize(stored.bytes) / width / (is_transposed ? stored.shape[1] : stored.shape[0]);
-  std::vector<float> values(part.size * cols);
-  if (is_transposed) {
-    for (int64_t col = 0; col < cols; ++col) {
-      decode(&stored.bytes[(col * stored.shape[1] + first) * width], stored.dtype,
-             std::span(values).subspan(col * part.size, part.size));
-    }
-    values = transposed(values, cols);
-  } else {
-    decode(&stored.bytes[first * cols * width], stored.dtype, values);
-  }
-  entry.file.release_pages();
-  if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) {
-    throw InputError("{}: {} has values that are not finite", entry.path, entry.name);
-  }
+  std::vector<float> values = read_block(part.name, {.rows = part.size, .cols = places_.at(part.name).cols});
   if (part.name.ends_with(".weight") && merged_.adapts(part.name)) {
     const std::string projection = projection_of(part.name);
     add_low_rank(values, read({projection + kLoraA, merged_.rank}), read({projection + kLoraB, part.size}),
@@ -165,7 +178,14 @@ void StoredWeights::load_into(Device& device, const ParameterStore& parameters) 
   for (const Parameter& parameter : parameters.all()) {
     for (const Part& part : parameter.parts) {
       if (!parameter.home.here || !contains(part)) continue;
-      device.write_floats(parameter.slice(parameter.master, part), read(part));
+      const Block block{parameter.first_output(part), part.size, parameter.first_input(),
+                        parameter.is_vector ? 1 : parameter.cols};
+      const auto pair = adapter_.matrices.find(part.name);
+      device.write_floats(
+          parameter.slice(parameter.master, part),
+          pair == adapter_.matrices.end()
+              ? read_block(part.name, block)
+              : block_of(pair->second, parameter.cols * parameter.split.count(Axis::inputs), block));
       log::progress(fmt::format("loading weights: {} of {} tensors", ++loaded,
                                 places_.size() + adapter_.matrices.size()));
     }

@@ -4,6 +4,7 @@
 
 #include "engine/hub/model_folder.h"
 #include "engine/hub/peft.h"
+#include "engine/storage/tensor_files.h"
 
 namespace quaver {
 
@@ -19,8 +20,8 @@ class StoredWeights {
   }
   // [part.size, cols]. Throws InputError if a value is not finite.
   std::vector<float> read(const Part& part) const;
-  // Fills the masters of `parameters`, which are that model's. LoRA pairs that the folder lacks stay as they
-  // are.
+  // Fills the masters of `parameters`, which are that model's or this rank's pieces of them. LoRA pairs that
+  // the folder lacks stay as they are.
   void load_into(Device& device, const ParameterStore& parameters) const;
 
   // From now on, `read` gives each weight with its pair folded in.
@@ -31,20 +32,23 @@ class StoredWeights {
 
  private:
   struct Entry {
-    SafetensorsFile file;
-    std::string path;
-    std::string name;  // in the file
+    std::shared_ptr<const TensorFiles> files;
+    std::string name;  // in those
   };
   struct Place {
     Entry entry;
     bool transposed;
     int64_t first;  // the part's first row in the tensor
+    int64_t cols;
   };
   using Entries = std::map<std::string, Entry>;  // by canonical name
 
   static Entries list_entries(const ModelFolder& folder);
   // Takes the tensor's entries out of `entries`.
   void place(const FileTensor& tensor, Entries& entries, const ModelFolder& folder);
+
+  // Rows and columns of a part.
+  std::vector<float> read_block(const std::string& part, Block block) const;
 
   std::map<std::string, Place> places_;
   PeftAdapter adapter_;

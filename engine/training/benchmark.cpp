@@ -31,8 +31,9 @@ BenchmarkResult run_benchmark(Config config, int64_t steps, bool profile, const 
   learner->initialize();
 
   const int64_t samples = config.train.batch;
-  const auto share_of = [&, share = samples / world.size()](int64_t step) {
-    return data->training(step * samples + world.rank() * share, share);
+  const World& sharers = learner->mesh().data;
+  const auto share_of = [&, share = samples / sharers.size()](int64_t step) {
+    return data->training(step * samples + sharers.rank() * share, share);
   };
   std::vector<double> seconds;
   StepState state;

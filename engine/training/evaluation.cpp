@@ -11,7 +11,7 @@ ValidationLoss evaluate(Learner& learner, const Dataset& data, int64_t most_samp
   const int64_t per_sample = data.layout().targets_per_sample();
   double loss_sum = 0;
   int64_t tokens = 0;
-  const World& world = learner.world();
+  const World& world = learner.mesh().data;
   // A rank that has run out of samples still takes its pass, since the others may need its weights.
   for (int64_t round = 0; round < samples; round += world.size() * learner.micro_batch()) {
     const int64_t first = std::min(round + world.rank() * learner.micro_batch(), samples);

@@ -10,8 +10,8 @@ struct ValidationLoss {
   int64_t tokens = 0;
 };
 
-// Over the first `most_samples` of the validation set, or all of it if that is 0. Ranks take turns at its
-// micro-batches, and all get the result.
+// Over the first `most_samples` of the validation set, or all of it if that is 0. Data-parallel ranks take
+// turns at its micro-batches, and all get the result.
 ValidationLoss evaluate(Learner& learner, const Dataset& data, int64_t most_samples = 0);
 
 }  // namespace quaver

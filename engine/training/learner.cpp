@@ -5,20 +5,32 @@
 #include "core/random.h"
 
 namespace quaver {
+namespace {
+
+std::unique_ptr<Communicator> communicator_of(const World& group, Device& device, const Connect& connect) {
+  return connect && group.size() > 1 ? connect(group, device) : std::make_unique<Communicator>(group);
+}
+
+}  // namespace
 
 Learner::Learner(const Config& config, const BatchLayout& layout, Purpose purpose, int64_t micro_batch,
-                 std::unique_ptr<Device> device, std::unique_ptr<Communicator> communicator)
+                 std::unique_ptr<Device> device, const World& world, const Connect& connect)
     : device_(std::move(device)),
-      communicator_(std::move(communicator)),
+      mesh_(world, config.parallel.tensor),
+      data_communicator_(
+          communicator_of(mesh_.data, *device_, purpose == Purpose::train ? connect : nullptr)),
+      tensor_communicator_(communicator_of(mesh_.tensor, *device_, connect)),
+      tensor_group_(mesh_.tensor.size() > 1 ? std::make_unique<TensorGroup>(*device_, *tensor_communicator_)
+                                            : nullptr),
       layout_(layout),
       dtype_(config.precision.dtype),
       recompute_(config.train.recompute),
       recompute_layers_(config.train.recompute_layers.value_or(INT64_MAX)),
       seed_(config.run.seed),
-      model_(config.model, layout, config.fp8, config.train.head_chunk) {
-  if (purpose == Purpose::train && world().size() > 1) {
-    sharding_.emplace(*device_, *communicator_, model_.parameters(), model_.scales(), config.parallel.zero,
-                      config.parallel.bucket);
+      model_(config.model, layout, config.fp8, config.train.head_chunk, tensor_group_.get()) {
+  if (purpose == Purpose::train && mesh_.data.size() > 1) {
+    sharding_.emplace(*device_, *data_communicator_, model_.parameters(), model_.scales(),
+                      config.parallel.zero, config.parallel.bucket);
   }
   model_.allocate(*device_,
                   {dtype_, config.precision.parameters, config.optimizer.level != OptimizerLevel::o0},
@@ -28,8 +40,9 @@ Learner::Learner(const Config& config, const BatchLayout& layout, Purpose purpos
     recorded_pass_ = [this] { forward_backward(); };
     recorded_update_ = [this] { update(); };
     // Collectives are not ops, so what holds any is not recorded.
-    if (!sharding_ || !sharding_->exchanges_in_passes()) recorded_pass_ = device_->record(recorded_pass_);
-    if (!sharding_) recorded_update_ = device_->record(recorded_update_);
+    const bool exchanges_in_passes = tensor_group_ || (sharding_ && sharding_->exchanges_in_passes());
+    if (!exchanges_in_passes) recorded_pass_ = device_->record(recorded_pass_);
+    if (world.size() == 1) recorded_update_ = device_->record(recorded_update_);
   }
   micro_batch_ = DeviceBatch(*device_, layout, micro_batch);
   batch_state_ = device_->place(MicroBatchState{});
@@ -44,9 +57,9 @@ void Learner::initialize() {
 void Learner::weights_changed() {
   const bool measure = optimizer_ ? wants_calibration() : !model_.scales().primed();
   model_.parameters().refresh(*device_, measure);
-  if (!sharding_) return;
+  if (world().size() == 1) return;
   world().waiting_for("the first weights", [&] {
-    sharding_->share_weights();
+    if (sharding_) sharding_->share_weights();
     device_->synchronize();
   });
 }
@@ -68,7 +81,7 @@ bool Learner::wants_calibration() const {
 }
 
 int64_t Learner::step_targets(const Batch& batch) const {
-  return world().sum(count_targets(batch), "the next step to begin");
+  return mesh_.data.sum(count_targets(batch), "the next step to begin");
 }
 
 void Learner::for_each_micro_batch(const Batch& batch, int64_t samples, int64_t targets,
@@ -76,7 +89,7 @@ void Learner::for_each_micro_batch(const Batch& batch, int64_t samples, int64_t 
   MicroBatchState state{.dropout_key = random_u64(key_for(seed_, "dropout"), 0, steps_done_),
                         .target_weight = 1 / static_cast<float>(std::max<int64_t>(targets, 1))};
   for (int64_t first = 0; first < samples; first += micro_batch()) {
-    state.first_sample = static_cast<uint32_t>(world().rank() * batch.samples + first);
+    state.first_sample = static_cast<uint32_t>(mesh_.data.rank() * batch.samples + first);
     device_->upload(batch_state_, &state);
     micro_batch_.upload(*device_, batch, first);
     pass();
@@ -87,9 +100,17 @@ void Learner::forward_backward() const {
   model_.run(step_for(Phase::train, optimizer_->state()), micro_batch_);
 }
 
+std::vector<Tensor> Learner::amax_holders() const {
+  std::vector<Tensor> holders = {model_.scales().slots()};
+  for (const Optimizer::Entry& entry : optimizer_->entries()) holders.push_back(entry.moment_scales);
+  return holders;
+}
+
 void Learner::update() const {
   if (sharding_) sharding_->reduce_gradients();
+  if (tensor_group_) tensor_group_->keep_one_copy(model_.parameters(), optimizer_->state());
   optimizer_->measure(*device_);
+  if (tensor_group_) tensor_group_->share_results(model_.parameters(), optimizer_->state(), amax_holders());
   if (sharding_) sharding_->reduce_statistics(optimizer_->state());
   optimizer_->step(*device_, batch_state_);
   if (sharding_) sharding_->share_weights();
@@ -102,6 +123,7 @@ void Learner::calibrate(const Batch& batch, int64_t targets) {
                        [&] { model_.run(step_for(Phase::calibrate, optimizer_->state()), micro_batch_); });
   model_.parameters().clear_gradients(*device_);
   device_->upload(optimizer_->state(), &before);
+  if (tensor_group_) tensor_group_->share_scales(model_.scales());
   if (sharding_) sharding_->share_scales();  // the first rank has the step's first micro-batch
 }
 
@@ -156,6 +178,12 @@ std::vector<float> Learner::logits(const Batch& batch, int64_t first, int64_t co
 std::vector<float> Learner::next_logits(KeyCache& cache, int32_t token) {
   return device_->read_floats(
       model_.next_logits(step_for(Phase::evaluate, evaluation_state_), micro_batch_, cache, token));
+}
+
+Traffic Learner::take_traffic() {
+  Traffic traffic = data_communicator_->take_traffic();
+  std::ranges::transform(traffic, tensor_communicator_->take_traffic(), traffic.begin(), std::plus());
+  return traffic;
 }
 
 StepState Learner::state() { return device_->fetch<StepState>(optimizer_->state())[0]; }

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "distributed/sharding.h"
+#include "distributed/tensor_group.h"
 #include "engine/training/optimizer.h"
 #include "layers/models/model.h"
 
@@ -12,13 +13,14 @@ namespace quaver {
 enum class Purpose : uint8_t { train, infer, generate };  // generate is infer with a KeyCache
 
 // A model on a device, with its optimizer if it trains. It turns batches into steps and losses.
-// On several ranks all make the same calls, and each passes its own, equally large share of a batch.
+// On several ranks all make the same calls, and each passes an equally large share of a batch: that of
+// its place in `mesh().data`.
 class Learner {
  public:
-  // The device's arena must exist. The weights start at zero: initialise or load them.
+  // The device's arena must exist. The weights start at zero: initialise or load them. Without `connect`,
+  // collectives are only counted.
   Learner(const Config& config, const BatchLayout& layout, Purpose purpose, int64_t micro_batch,
-          std::unique_ptr<Device> device,
-          std::unique_ptr<Communicator> communicator = std::make_unique<Communicator>());
+          std::unique_ptr<Device> device, const World& world = {}, const Connect& connect = {});
   Learner(const Learner&) = delete;
   Learner& operator=(const Learner&) = delete;
 
@@ -45,9 +47,12 @@ class Learner {
   void restore_state(const StepState& state);
 
   Device& device() { return *device_; }
-  Communicator& communicator() { return *communicator_; }
-  const World& world() const { return communicator_->world(); }
+  const World& world() const { return mesh_.all; }
+  const Mesh& mesh() const { return mesh_; }
+  // What this rank has sent since the last call.
+  Traffic take_traffic();
   Model& model() { return model_; }
+  const Model& model() const { return model_; }
   const std::optional<Optimizer>& optimizer() const { return optimizer_; }
   const BatchLayout& layout() const { return layout_; }
   DType dtype() const { return dtype_; }
@@ -64,16 +69,21 @@ class Learner {
                             const std::function<void()>& pass);
   void forward_backward() const;
   void update() const;
+  // The structs whose amaxes must cover the pieces of all ranks that share a layer.
+  std::vector<Tensor> amax_holders() const;
 
   std::unique_ptr<Device> device_;  // first, so that it outlives every tensor
-  std::unique_ptr<Communicator> communicator_;
+  Mesh mesh_;
+  std::unique_ptr<Communicator> data_communicator_;
+  std::unique_ptr<Communicator> tensor_communicator_;
+  std::unique_ptr<TensorGroup> tensor_group_;  // if several ranks share each layer
   BatchLayout layout_;
   DType dtype_;
   Recompute recompute_;
   int64_t recompute_layers_;
   uint64_t seed_;
   Model model_;
-  std::optional<Sharding> sharding_;  // if several ranks train
+  std::optional<Sharding> sharding_;  // if several ranks train on different samples
   std::optional<Optimizer> optimizer_;
   DeviceBatch micro_batch_;
   Tensor batch_state_;

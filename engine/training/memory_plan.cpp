@@ -21,6 +21,8 @@ constexpr int64_t kCpuRuntimeBytes = 64 * kMebibyte;
 // Past this a larger micro-batch is no faster.
 constexpr int64_t kMostAutoTokens = 1 << 18;
 
+World projection_of(const World& world) { return World::projected(world.rank(), world.size()); }
+
 // Everything that a real run does, so that the arena's peak covers it.
 void rehearse(Learner& learner, Purpose purpose) {
   const Batch batch = blank_batch(learner.layout(), learner.micro_batch());
@@ -41,11 +43,11 @@ void rehearse(Learner& learner, Purpose purpose) {
 
 Traffic step_traffic(Learner& learner, int64_t passes) {
   const Batch batch = blank_batch(learner.layout(), learner.micro_batch());
-  learner.communicator().take_traffic();
+  learner.take_traffic();
   learner.accumulate(batch);
-  const Traffic pass = learner.communicator().take_traffic();
+  const Traffic pass = learner.take_traffic();
   learner.train(batch);
-  Traffic step = learner.communicator().take_traffic();
+  Traffic step = learner.take_traffic();
   for (std::size_t i = 0; i < step.size(); ++i) step[i] += static_cast<double>(passes - 1) * pass[i];
   return step;
 }
@@ -54,7 +56,7 @@ MemoryPlan plan_at(const Config& config, const BatchLayout& layout, Purpose purp
                    const World& world, int64_t micro_batch) {
   Learner learner(config, layout, purpose, micro_batch,
                   make_dry_device({.deterministic = config.run.deterministic && limit.gpu}),
-                  std::make_unique<Communicator>(World::projected(world.rank(), world.size())));
+                  projection_of(world));
   const ParameterStore& parameters = learner.model().parameters();
   MemoryPlan plan{.parameters = parameters.element_count(),
                   .micro_batch = micro_batch,
@@ -65,7 +67,7 @@ MemoryPlan plan_at(const Config& config, const BatchLayout& layout, Purpose purp
       plan.optimizer_bytes += entry.first_moment.bytes() + entry.second_moment.bytes();
     }
     for (const Parameter& parameter : parameters.all())
-      plan.trainable_parameters += parameter.trainable ? parameter.element_count() : 0;
+      plan.trainable_parameters += parameter.trainable ? parameter.whole_element_count() : 0;
     plan.checkpoint_bytes = snapshot_bytes(learner);
   }
   if (limit.gpu && world.size() > 1) plan.runtime_bytes += kNcclBytes;
@@ -75,7 +77,7 @@ MemoryPlan plan_at(const Config& config, const BatchLayout& layout, Purpose purp
   rehearse(learner, purpose);
   plan.activation_bytes = arena.peak() - resident;
   if (learner.optimizer() && world.size() > 1) {
-    plan.sent_bytes = step_traffic(learner, config.train.batch / world.size() / micro_batch);
+    plan.sent_bytes = step_traffic(learner, config.train.batch / learner.mesh().data.size() / micro_batch);
     Learner whole(config, layout, purpose, 1, make_dry_device());
     plan.checkpoint_bytes = snapshot_bytes(whole);
   }
@@ -86,7 +88,8 @@ MemoryPlan largest_fitting_plan(const Config& config, const BatchLayout& layout,
                                 const MemoryLimit& limit, const World& world) {
   // The CPU's ops take working memory outside the arena, and other programs need some too.
   const int64_t budget = limit.gpu ? limit.bytes - limit.bytes / 100 : limit.bytes / 2;
-  const int64_t share = ceil_div(config.train.batch, world.size());
+  const int64_t share =
+      ceil_div(config.train.batch, Mesh(projection_of(world), config.parallel.tensor).data.size());
   const int64_t most = std::min(share, kMostAutoTokens / layout.sequence);
   for (int64_t size = most; size > 1; --size) {
     if (share % size != 0) continue;
@@ -113,14 +116,15 @@ MemoryPlan plan_memory(const Config& config, const BatchLayout& layout, Purpose 
 }
 
 World fullest_rank(const Config& config, const BatchLayout& layout, int ranks) {
-  Learner learner(config, layout, Purpose::train, 1, make_dry_device());
+  const auto tensor = static_cast<int>(config.parallel.tensor);
+  Learner learner(config, layout, Purpose::train, 1, make_dry_device(), World::projected(0, tensor));
   const ParameterStore& parameters = learner.model().parameters();
-  const std::vector<int> owners = assign_owners(parameters, ranks, config.parallel.zero);
-  std::vector<int64_t> owned(ranks);
+  const std::vector<int> owners = assign_owners(parameters, ranks / tensor, config.parallel.zero);
+  std::vector<int64_t> owned(ranks / tensor);
   for (std::size_t i = 0; i < owners.size(); ++i) {
     if (owners[i] != kEveryRank) owned[owners[i]] += parameters.all()[i].element_count();
   }
-  return World::projected(static_cast<int>(std::ranges::max_element(owned) - owned.begin()), ranks);
+  return World::projected(static_cast<int>(std::ranges::max_element(owned) - owned.begin()) * tensor, ranks);
 }
 
 std::string describe_parts(const MemoryPlan& plan) {
@@ -149,6 +153,11 @@ std::string explain_shortage(const Config& config, const BatchLayout& layout, Pu
   if (std::exchange(smaller.train.recompute_layers, std::nullopt))
     settings += " --set train.recompute_layers=all";
   if (std::string text = advice(); !text.empty()) return text;
+  if (purpose == Purpose::train && smaller.optimizer.level < OptimizerLevel::o2) {
+    smaller.optimizer.level = OptimizerLevel::o2;
+    settings += " --set optimizer.level=O2";
+    if (std::string text = advice(); !text.empty()) return text;
+  }
   return shortage +
          ". Even train.micro_batch=1 with train.recompute=full does not fit: make the model smaller, " +
          "or freeze part of it with model.freeze";

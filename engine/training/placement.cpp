@@ -29,13 +29,13 @@ void name_unaligned_linears(const std::vector<std::string>& names) {
             names.size(), fmt::join(shown, ", "), names.size() > kShown ? ", ..." : "");
 }
 
-// "1, 2, 3 or 6"
-std::string divisors_of(int64_t number) {
+// "1, 2, 3 or 6", each multiplied by `factor`
+std::string divisors_of(int64_t number, int64_t factor = 1) {
   std::vector<int64_t> smaller;
   for (int64_t divisor = 1; divisor <= number / 2; ++divisor) {
-    if (number % divisor == 0) smaller.push_back(divisor);
+    if (number % divisor == 0) smaller.push_back(divisor * factor);
   }
-  return fmt::format("{}{}{}", fmt::join(smaller, ", "), smaller.empty() ? "" : " or ", number);
+  return fmt::format("{}{}{}", fmt::join(smaller, ", "), smaller.empty() ? "" : " or ", number * factor);
 }
 
 // Ranks hold different parameters, and all must take the micro-batch of the fullest.
@@ -54,25 +54,33 @@ std::unique_ptr<Device> open_device(DeviceChoice choice, const DeviceOptions& op
 }
 
 Config fit_to_ranks(Config config, int ranks) {
+  const int64_t tensor = config.parallel.tensor;
+  const int64_t batch = config.train.batch;
+  if (ranks % tensor != 0) {
+    throw InputError(
+        "parallel.tensor, {}, does not divide the number of ranks, {}: start {} ranks with mpirun, or set it "
+        "to 1",
+        tensor, ranks, divisors_of(batch, tensor));
+  }
   if (ranks == 1) return config;
   if (!config.fp8.reduce_amax && config.fp8.enabled && config.fp8.scaling == Scaling::delayed)
     throw InputError("fp8.reduce_amax must be true on several ranks: they share one table of scales");
-  const int64_t batch = config.train.batch;
-  if (batch % ranks != 0) {
-    throw InputError(
-        "train.batch, {}, does not divide among {} ranks: use {} ranks, or a multiple of {} for it", batch,
-        ranks, divisors_of(batch), ranks);
+  const int64_t shares = ranks / tensor;
+  const std::string takers =
+      tensor > 1 ? fmt::format("{} groups of {} ranks", shares, tensor) : fmt::format("{} ranks", ranks);
+  if (batch % shares != 0) {
+    throw InputError("train.batch, {}, does not divide among {}: use {} ranks, or a multiple of {} for it",
+                     batch, takers, divisors_of(batch, tensor), shares);
   }
-  const int64_t share = batch / ranks;
+  const int64_t share = batch / shares;
   std::optional<int64_t>& micro_batch = config.train.micro_batch;
   if (micro_batch > share) {
     log::info("train.micro_batch is {} instead of {}: that is all of a rank's share.", share, *micro_batch);
     micro_batch = share;
   }
   if (micro_batch && share % *micro_batch != 0) {
-    throw InputError(
-        "train.micro_batch, {}, does not divide the {} samples of each of {} ranks: use {}, or auto",
-        *micro_batch, share, ranks, divisors_of(share));
+    throw InputError("train.micro_batch, {}, does not divide the {} samples of each of {}: use {}, or auto",
+                     *micro_batch, share, takers, divisors_of(share));
   }
   return config;
 }
@@ -93,11 +101,11 @@ PlacedLearner place_learner(const Config& config, const BatchLayout& layout, Pur
     throw InputError("not enough memory: {}", explain_shortage(config, layout, purpose, limit, plan, world));
   }
   device->reserve(plan.arena_bytes());
-  std::unique_ptr<Communicator> communicator = gpu && world.size() > 1 && purpose == Purpose::train
-                                                   ? make_nccl_communicator(world, *device)
-                                                   : make_mpi_communicator(world);
-  auto learner = std::make_unique<Learner>(config, layout, purpose, plan.micro_batch, std::move(device),
-                                           std::move(communicator));
+  const Connect connect = [gpu](const World& group, Device& own) {
+    return gpu ? make_nccl_communicator(group, own) : make_mpi_communicator(group);
+  };
+  auto learner =
+      std::make_unique<Learner>(config, layout, purpose, plan.micro_batch, std::move(device), world, connect);
   name_unaligned_linears(learner->model().unaligned_linears());
   return {std::move(learner), plan};
 }

@@ -8,7 +8,7 @@ namespace quaver {
 std::unique_ptr<Device> open_device(DeviceChoice choice, const DeviceOptions& options = {});
 
 // The config as `ranks` ranks train it: a micro-batch is at most one rank's share of the batch. Throws
-// InputError, with the sizes that fit, if the batch does not divide.
+// InputError, with the sizes that fit, if the ranks or the batch do not divide.
 Config fit_to_ranks(Config config, int ranks);
 
 struct PlacedLearner {

@@ -6,17 +6,16 @@
 #include "engine/training/learner.h"
 
 // Between a learner and the files of a checkpoint. Tensors are saved under their logical names and
-// shapes, without padding, so a checkpoint does not depend on how they are laid out in memory.
+// shapes, without padding, so a checkpoint does not depend on how they are laid out in memory or over ranks.
 namespace quaver {
 
-// The bytes of the tensors of a snapshot that this rank holds.
+// The bytes of the tensors that this rank saves.
 int64_t snapshot_bytes(Learner& learner);
 
-// Copies a training learner's whole state into `memory`, which has the snapshot_bytes of a single rank.
-// On several ranks the first calls this, while the others call send_snapshot_share.
+// Copies this rank's share of a training learner's state into `memory`, which has its snapshot_bytes. What
+// several ranks hold is in the share of one.
 Snapshot take_snapshot(Learner& learner, const Config& config, const Tokenizer& tokenizer,
                        const std::shared_ptr<std::byte>& memory);
-void send_snapshot_share(Learner& learner);
 
 // Loads the weights, and the FP8 scales if the checkpoint has them all.
 void load_weights(Learner& learner, const Checkpoint& checkpoint);

@@ -14,6 +14,7 @@
 #include "engine/storage/run_folder.h"
 #include "engine/training/evaluation.h"
 #include "engine/training/placement.h"
+#include "engine/training/saver.h"
 #include "engine/training/scale_monitor.h"
 #include "engine/training/snapshot.h"
 #include "engine/training/stop_signals.h"
@@ -28,21 +29,6 @@ double seconds_since(Clock::time_point start) {
 }
 
 bool is_due(int64_t step, int64_t every) { return every > 0 && step % every == 0; }
-
-// What the first rank alone keeps.
-struct Records {
-  RunFolder folder;
-  std::shared_ptr<std::byte> snapshot_memory;
-  CheckpointWriter writer;
-
-  explicit Records(const Config& config)
-      : folder(config.run.dir), writer(folder.checkpoints(), config.train.keep) {}
-
-  void finish() {
-    writer.wait();
-    folder.write_report();
-  }
-};
 
 // Why a rank wants to stop: a signal's name, the time limit, or nothing.
 using StopReason = std::array<char, 32>;
@@ -61,11 +47,11 @@ std::optional<Checkpoint> checkpoint_to_resume(const Config& config, const RunFo
 }
 
 // The first rank chooses and verifies the checkpoint for all.
-std::optional<Checkpoint> agreed_checkpoint(const Config& config, const Records* records,
+std::optional<Checkpoint> agreed_checkpoint(const Config& config, const RunFolder* folder,
                                             const World& world) {
   constexpr const char* kAwaited = "the first rank to find the checkpoint";
   Checkpoint checkpoint;
-  if (records != nullptr) checkpoint = checkpoint_to_resume(config, records->folder).value_or(checkpoint);
+  if (folder != nullptr) checkpoint = checkpoint_to_resume(config, *folder).value_or(checkpoint);
   checkpoint.folder = world.broadcast(checkpoint.folder, kAwaited);
   if (checkpoint.folder.empty()) return std::nullopt;
   checkpoint.step = world.gather(checkpoint.step, kAwaited).front();
@@ -87,12 +73,14 @@ class Trainer {
         config_(config),
         tokenizer_(load_tokenizer(config)),
         data_(open_dataset(config)),
-        records_(world.leads() ? std::make_unique<Records>(config) : nullptr),
+        records_(world.leads() ? std::make_unique<RunFolder>(config.run.dir) : nullptr),
         resumed_(agreed_checkpoint(config, records_.get(), world)),
         imported_(resumed_ ? std::nullopt : first_weights(config)),
         placed_(place_learner(config, data_->layout(), Purpose::train, world)),
         learner_(*placed_.learner),
         monitor_(learner_.device(), learner_.model().scales()),
+        saver_(world, world.broadcast(records_ ? records_->checkpoints() : "", "the run folder"),
+               config.train.keep, placed_.plan.checkpoint_bytes),
         last_step_(std::min(config.train.steps, config.train.stop_at.value_or(config.train.steps))) {
     config_.train.micro_batch = learner_.micro_batch();
   }
@@ -109,7 +97,7 @@ class Trainer {
       // Saves during a streak of skips would push out the checkpoints from before the trouble.
       if (stop || (is_due(result_.step, config_.train.checkpoint_every) && skipped_in_a_row_ < 2)) save();
       // A failed save ends the run now, not at the next one.
-      if (records_ && records_->writer.idle()) records_->writer.wait();
+      saver_.advance();
     }
     finish_records();
     result_.finished = result_.step >= config_.train.steps;
@@ -142,19 +130,18 @@ class Trainer {
     }
     note(learner_.state());
     first_step_ = result_.step;
-    if (records_) records_->folder.begin(to_yaml(config_), result_.step);
+    if (records_) records_->begin(to_yaml(config_), result_.step);
     if (result_.step >= last_step_) return;
     prefetch(result_.step);
-    if (!records_) return;
     const int64_t every = config_.train.checkpoint_every;
-    records_->writer.check_room(plan.checkpoint_bytes,
-                                1 + (every > 0 ? (last_step_ - 1) / every - result_.step / every : 0));
-    records_->snapshot_memory = learner_.device().host_buffer(plan.checkpoint_bytes);
+    saver_.check_room(1 + (every > 0 ? (last_step_ - 1) / every - result_.step / every : 0));
+    snapshot_memory_ = learner_.device().host_buffer(std::max<int64_t>(snapshot_bytes(learner_), 1));
   }
 
   // The launcher may kill the first rank as soon as another has left.
   void finish_records() {
-    if (records_) records_->finish();
+    saver_.wait();
+    if (records_) records_->write_report();
     world_.meet("the last checkpoint to be written");
   }
 
@@ -165,8 +152,8 @@ class Trainer {
   }
 
   void prefetch(int64_t steps_done) {
-    const int64_t share = config_.train.batch / world_.size();
-    const int64_t first = steps_done * config_.train.batch + world_.rank() * share;
+    const int64_t share = config_.train.batch / learner_.mesh().data.size();
+    const int64_t first = steps_done * config_.train.batch + learner_.mesh().data.rank() * share;
     next_batch_ =
         std::async(std::launch::async, [this, first, share] { return data_->training(first, share); });
   }
@@ -185,18 +172,18 @@ class Trainer {
   void record_step(const StepState& state, const Batch& share, Clock::time_point start) {
     monitor_.observe(state.step);
     const double seconds = seconds_since(start);
-    const auto tokens =
-        static_cast<double>((share.tokens.size() + share.decoder_tokens.size()) * world_.size());
-    records_->folder.record_step({.step = state.step,
-                                  .loss = state.loss,
-                                  .grad_norm = state.grad_norm,
-                                  .lr = state.lr,
-                                  .tokens_per_s = static_cast<float>(tokens / seconds),
-                                  .skipped = state.skipped != 0});
+    const auto tokens = static_cast<double>((share.tokens.size() + share.decoder_tokens.size()) *
+                                            learner_.mesh().data.size());
+    records_->record_step({.step = state.step,
+                           .loss = state.loss,
+                           .grad_norm = state.grad_norm,
+                           .lr = state.lr,
+                           .tokens_per_s = static_cast<float>(tokens / seconds),
+                           .skipped = state.skipped != 0});
     constexpr int64_t kScaleRecords = 200;
     if (learner_.model().scales().delayed() &&
         is_due(state.step, ceil_div(config_.train.steps, kScaleRecords))) {
-      records_->folder.record_scales(state.step, monitor_.health());
+      records_->record_scales(state.step, monitor_.health());
     }
 
     // The first steps choose kernels and record graphs, so they say nothing of the pace.
@@ -238,16 +225,14 @@ class Trainer {
   void run_evaluation() {
     if (data_->validation_samples() == 0) return;
     result_.val_loss = static_cast<float>(evaluate(learner_, *data_, config_.train.eval_samples).loss);
-    if (records_) records_->folder.record_evaluation(result_.step, *result_.val_loss);
+    if (records_) records_->record_evaluation(result_.step, *result_.val_loss);
     log::info("step {}/{}  loss {:.4f}  val_loss {:.4f}", result_.step, config_.train.steps, *result_.loss,
               *result_.val_loss);
   }
 
   void save() {
-    if (!records_) return send_snapshot_share(learner_);
-    records_->folder.sync();
-    records_->writer.wait();  // the last save reads the same memory
-    records_->writer.save(take_snapshot(learner_, config_, *tokenizer_, records_->snapshot_memory));
+    if (records_) records_->sync();
+    saver_.save([this] { return take_snapshot(learner_, config_, *tokenizer_, snapshot_memory_); });
   }
 
   Clock::time_point started_ = Clock::now();
@@ -256,12 +241,14 @@ class Trainer {
   std::unique_ptr<Tokenizer> tokenizer_;
   std::unique_ptr<Dataset> data_;
   StopSignals signals_;
-  std::unique_ptr<Records> records_;
+  std::unique_ptr<RunFolder> records_;  // on the first rank
   std::optional<Checkpoint> resumed_;
   std::optional<StoredWeights> imported_;
   PlacedLearner placed_;
   Learner& learner_;
   ScaleMonitor monitor_;
+  std::shared_ptr<std::byte> snapshot_memory_;
+  Saver saver_;
   std::future<Batch> next_batch_;
   int64_t last_step_;
   int64_t first_step_ = 0;

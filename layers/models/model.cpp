@@ -4,11 +4,13 @@
 
 namespace quaver {
 
-Model::Model(const ModelSpec& spec, const BatchLayout& layout, const Recipe& recipe, int64_t head_chunk)
+Model::Model(const ModelSpec& spec, const BatchLayout& layout, const Recipe& recipe, int64_t head_chunk,
+             const Peers* peers)
     : spec_(spec),
+      peers_(peers),
       parameters_(spec.lora.rank > 0 ? std::vector<std::string>{"*"} : spec.frozen),
       scales_(recipe) {
-  Builder builder{.parameters = parameters_, .scales = scales_, .lora = spec.lora};
+  Builder builder{.parameters = parameters_, .scales = scales_, .lora = spec.lora, .peers = peers};
   const LayerSpec& layer = spec.layer;
   // A tied T5 divides its output by sqrt(hidden), which suits embeddings of unit deviation.
   const bool rescaled = spec.family == Family::t5 && spec.tied;
@@ -77,8 +79,9 @@ void Model::run(const Step& step, const DeviceBatch& batch) const {
   const Tensor dmemory =
       encoder_ ? step.device.zeros(step.dtype, round_up(tokens, kFp8Multiple), grad.cols) : Tensor{};
   stack_->backward(step, std::move(grad), saved.stack_inputs, std::move(saved.stack), dmemory);
-  if (encoder_)
-    encoder_->backward(step, dmemory.row_range(0, tokens), saved.encoder_inputs, std::move(saved.encoder));
+  if (!encoder_) return;
+  if (peers_ != nullptr) peers_->sum(dmemory);  // once for all of the decoder's layers
+  encoder_->backward(step, dmemory.row_range(0, tokens), saved.encoder_inputs, std::move(saved.encoder));
 }
 
 Tensor Model::logits(const Step& step, const DeviceBatch& batch, int64_t first, int64_t count,

@@ -10,8 +10,10 @@ namespace quaver {
 // Any family: one stack, or an encoder and a decoder; BERT's transform, if it has one; and the head.
 class Model {
  public:
-  // Declares parameters and scales, and touches no device. `head_chunk` is Head's.
-  Model(const ModelSpec& spec, const BatchLayout& layout, const Recipe& recipe, int64_t head_chunk = 0);
+  // Declares parameters and scales, and touches no device. `head_chunk` is Head's. With `peers`, it holds
+  // this rank's piece of each attention block and MLP, and all of the rest.
+  Model(const ModelSpec& spec, const BatchLayout& layout, const Recipe& recipe, int64_t head_chunk = 0,
+        const Peers* peers = nullptr);
   Model(const Model&) = delete;
   Model& operator=(const Model&) = delete;
 
@@ -52,6 +54,7 @@ class Model {
   Tensor features(const Step& step, const DeviceBatch& batch, Saved& saved, KeyCache* cache = nullptr) const;
 
   ModelSpec spec_;
+  const Peers* peers_;
   ParameterStore parameters_;
   ScaleTable scales_;
   std::optional<Stack> encoder_;  // only beside a decoder

@@ -6,8 +6,9 @@
 namespace quaver {
 
 Parameter& add_table(Builder& builder, const std::string& name, int64_t rows, int64_t cols, float deviation,
-                     int64_t multiple) {
-  Parameter& table = builder.parameters.add_matrix(name, {{name, rows, deviation}}, cols, multiple);
+                     int64_t multiple, Axis split) {
+  Parameter& table =
+      builder.parameters.add_matrix(name, {{name, rows, deviation}}, cols, multiple, {split, builder.peers});
   table.forms.wide = true;
   return table;
 }
@@ -15,13 +16,14 @@ Parameter& add_table(Builder& builder, const std::string& name, int64_t rows, in
 Stack::Stack(Builder& builder, const ModelSpec& model, const StackSpec& spec, Parameter& token_table)
     : spec_(spec), tokens_(&token_table), embedding_dropout_{.site = builder.new_dropout_site()} {
   const LayerSpec& layer = model.layer;
-  const auto table = [&](const std::string& name, int64_t rows, int64_t cols) {
-    return &add_table(builder, spec.prefix + name + ".weight", rows, cols, layer.init_std);
+  const auto table = [&](const std::string& name, int64_t rows, int64_t cols, Axis split = Axis::none) {
+    return &add_table(builder, spec.prefix + name + ".weight", rows, cols, layer.init_std, 1, split);
   };
   if (model.positions == Positions::learned)
     positions_ = table("embedding.positions", model.max_positions, layer.hidden);
   if (model.positions == Positions::relative)
-    relative_bias_ = table("relative_bias", model.relative_buckets, layer.heads);
+    relative_bias_ =
+        table("relative_bias", model.relative_buckets, layer.heads, Axis::inputs);  // a column a head
   if (model.token_types > 0) token_types_ = table("embedding.token_types", model.token_types, layer.hidden);
 
   // Post-norm layers start with no norm, so BERT normalises its embeddings, before their dropout.

@@ -69,6 +69,6 @@ class Stack {
 
 // A matrix that is read by rows, as a lookup table.
 Parameter& add_table(Builder& builder, const std::string& name, int64_t rows, int64_t cols, float deviation,
-                     int64_t multiple = 1);
+                     int64_t multiple = 1, Axis split = Axis::none);
 
 }  // namespace quaver

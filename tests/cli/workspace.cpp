@@ -73,7 +73,7 @@ Words Workspace::entries(const fs::path& name) const {
 void Workspace::expect_same_run(const std::string& run, const std::string& other, int64_t step) const {
   const fs::path checkpoint = fmt::format("checkpoints/step-{}", step);
   ASSERT_THAT(entries(run / checkpoint),
-              testing::IsSupersetOf({"model.safetensors", "optimizer.safetensors"}));
+              testing::IsSupersetOf({testing::StartsWith("model"), testing::StartsWith("optimizer")}));
   ASSERT_EQ(entries(run / checkpoint), entries(other / checkpoint));
   for (const std::string& name : entries(run / checkpoint)) {
     if (!name.ends_with(".safetensors")) continue;

@@ -139,8 +139,17 @@ TEST(BadConfig, NamesTheOverride) {
   EXPECT_THAT(error_of("model: {heads: 12}", {"model.heads=7"}), HasSubstr("--set: model.heads: 7 heads"));
 }
 
-TEST(BadConfig, WhatIsNotBuiltIsRefused) {
-  EXPECT_THAT(error_of("", {"parallel.tensor=2"}), HasSubstr("not supported yet"));
+TEST(BadConfig, AnImpossibleSplitNamesThoseThatFit) {
+  EXPECT_THAT(error_of("", {"parallel.tensor=5"}),
+              HasSubstr("parallel.tensor: 5 does not divide the 12 heads; use 1, 2, 3, 4, 6 or 12"));
+  EXPECT_THAT(error_of("model: {kv_heads: 2}", {"parallel.tensor=4"}),
+              HasSubstr("2 key and value heads; use 1 or 2"));
+  EXPECT_THAT(error_of("model: {ffn: 100}", {"parallel.tensor=3"}),
+              HasSubstr("the MLP's width, 100; use 1, 2 or 4"));
+  EXPECT_THAT(error_of("model: {ffn: 96}", {"parallel.tensor=4"}),
+              HasSubstr("96 into pieces of 24, and FP8 needs multiples of 16; use 1, 2, 3 or 6"));
+  EXPECT_THAT(error_of("model: {ffn: 24, activation_dropout: 0.1}", {"parallel.tensor=2"}),
+              HasSubstr("dropout needs multiples of 8; use 1 or 3"));
 }
 
 TEST(BadConfig, LimitsStopHostileFiles) {

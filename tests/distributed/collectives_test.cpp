@@ -1,31 +1,18 @@
-#include <fmt/format.h>
 #include <gmock/gmock.h>
-#include <unistd.h>
 
 #include <cmath>
-#include <cstdlib>
 
 #include "engine/config/config_file.h"
 #include "engine/data/dataset.h"
 #include "engine/training/placement.h"
 #include "kernels/devices/devices.h"
-#include "tests/support/mpirun.h"
+#include "tests/support/on_ranks.h"
 #include "tests/support/support.h"
 
 namespace quaver::test {
 namespace {
 
 using testing::Each;
-
-// Starts the current test again under mpirun, where `body` runs on every rank.
-void on_ranks(int ranks, const std::function<void(const World&)>& body) {
-  if (launched_rank()) return body(World::join(60));
-  const testing::TestInfo& info = *testing::UnitTest::GetInstance()->current_test_info();
-  const std::string command =
-      fmt::format("{} /proc/{}/exe --gtest_brief=1 --gtest_filter={}.{}", fmt::join(mpirun(ranks), " "),
-                  getpid(), info.test_suite_name(), info.name());
-  EXPECT_EQ(std::system(command.c_str()), 0);
-}
 
 TEST(ScaledReducer, SumsWithoutSaturatingAndKeepsSmallBlocksAndInfinities) {
   on_ranks(4, [](const World& world) {

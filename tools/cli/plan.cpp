@@ -14,10 +14,10 @@ namespace quaver::cli {
 namespace {
 
 struct Arguments : ConfigArguments {
-  int64_t ranks = 1;
+  int64_t ranks = 0;  // if not given, as many as share each layer
 };
 
-constexpr std::array kPayloadNames = {"gradients", "weights", "statistics"};
+constexpr std::array kPayloadNames = {"gradients", "weights", "statistics", "activations"};
 
 int64_t total(const Traffic& traffic) {
   return std::llround(std::accumulate(traffic.begin(), traffic.end(), 0.0));
@@ -52,8 +52,9 @@ void run(const Arguments& arguments) {
   constexpr int64_t kMostRanks = 1 << 16;
   if (arguments.ranks > kMostRanks)
     throw InputError("--ranks is {}, and the most is {}", arguments.ranks, kMostRanks);
-  const auto ranks = static_cast<int>(arguments.ranks);
-  const Config config = fit_to_ranks(arguments.load(), ranks);
+  const Config given = arguments.load();
+  const auto ranks = static_cast<int>(arguments.ranks > 0 ? arguments.ranks : given.parallel.tensor);
+  const Config config = fit_to_ranks(given, ranks);
   const bool has_data = !config.data.train.empty();
   const std::unique_ptr<Dataset> data = has_data ? open_dataset(config) : random_dataset(config);
   const MemoryLimit limit = config.run.device == DeviceChoice::cpu
@@ -67,8 +68,11 @@ void run(const Arguments& arguments) {
   const auto samples = static_cast<double>(config.train.steps) * static_cast<double>(config.train.batch);
   const double epochs = has_data ? samples / static_cast<double>(data->samples_per_epoch()) : 0;
   if (!arguments.json) {
-    if (ranks > 1)
-      fmt::print("A projection for the fullest of {} ranks, at ZeRO {}:\n", ranks, config.parallel.zero);
+    const int64_t tensor = config.parallel.tensor;
+    if (ranks > 1) {
+      fmt::print("A projection for the fullest of {} ranks, at ZeRO {}{}:\n", ranks, config.parallel.zero,
+                 tensor > 1 ? fmt::format(", with each layer split among {}", tensor) : "");
+    }
     print_table(plan, limit);
     if (ranks > 1) print_traffic(plan.sent_bytes);
     if (has_data) fmt::print("epochs        {:.3g}\n", epochs);

@@ -1,0 +1,62 @@
+#include "distributed/tensor_group.h"
+
+#include <cstddef>
+
+namespace quaver {
+namespace {
+
+using Kind = Collective::Kind;
+
+// Whether every rank of the group updates its own copy. They deal their parameters to the same owners.
+bool has_copies(const Parameter& parameter) {
+  return parameter.grad && parameter.home.here && !parameter.split;
+}
+
+}  // namespace
+
+void TensorGroup::sum(const Tensor& partial) const {
+  communicator_.run(Payload::activations, {{Kind::all_reduce, partial}});
+}
+
+void TensorGroup::share_amax(const Tensor& slot) const {
+  const Tensor amax = slot.col_range(offsetof(ScaleSlot, amax), sizeof(float));
+  communicator_.run(Payload::statistics,
+                    {{.kind = Kind::all_reduce, .tensor = amax, .reduction = Reduction::max}});
+}
+
+void TensorGroup::keep_one_copy(const ParameterStore& parameters, const Tensor& state) const {
+  std::vector<Collective> terms;
+  for (const Parameter& parameter : parameters.all()) {
+    if (has_copies(parameter) && parameter.partial_gradient)
+      terms.push_back({Kind::reduce, parameter.grad, 0});
+  }
+  communicator_.run(Payload::gradients, std::move(terms));
+  if (index() == 0) return;
+  device_.run(Zero{state.col_range(offsetof(StepState, loss_sum), sizeof(double))});
+  for (const Parameter& parameter : parameters.all()) {
+    if (has_copies(parameter)) device_.run(Zero{parameter.grad});
+  }
+}
+
+void TensorGroup::share_results(const ParameterStore& parameters, const Tensor& state,
+                                const std::vector<Tensor>& amaxes) const {
+  static_assert(offsetof(StepState, loss_sum) == 0 && offsetof(StepState, grad_squares) == sizeof(double));
+  std::vector<Collective> statistics = {{.kind = Kind::all_reduce,
+                                         .tensor = state.col_range(0, 2 * sizeof(double)),
+                                         .reduction = Reduction::sum_of_doubles}};
+  for (const Tensor& holder : amaxes)
+    statistics.push_back({.kind = Kind::all_reduce, .tensor = holder, .reduction = Reduction::max});
+  communicator_.run(Payload::statistics, std::move(statistics));
+
+  std::vector<Collective> gradients;
+  for (const Parameter& parameter : parameters.all()) {
+    if (has_copies(parameter)) gradients.push_back({Kind::broadcast, parameter.grad, 0});
+  }
+  communicator_.run(Payload::gradients, std::move(gradients));
+}
+
+void TensorGroup::share_scales(const ScaleTable& scales) const {
+  communicator_.run(Payload::statistics, {{Kind::broadcast, scales.slots(), 0}});
+}
+
+}  // namespace quaver
