@@ -1,5 +1,5 @@
-// A checkpoint in format 1, with delayed FP8 scales and level O2. It is never written anew: every later
-// Quaver must go on reading it.
+// A checkpoint in format 1, with delayed FP8 scales and level O2, and one in format 2, by two groups of two
+// ranks. They are never written anew: every later Quaver must go on reading them.
 #include <gmock/gmock.h>
 
 #include "engine/config/config_file.h"
@@ -13,10 +13,27 @@ namespace {
 
 namespace fs = std::filesystem;
 
-Checkpoint fixture() { return open_checkpoint(source_path("tests/training/fixtures/format_1/step-10")); }
+Checkpoint fixture(const std::string& format) {
+  return open_checkpoint(source_path("tests/training/fixtures/" + format + "/step-10"));
+}
+
+// One process takes the last three steps, and ends at the loss of the unbroken run.
+void expect_recorded_loss(const Checkpoint& checkpoint, double tolerance) {
+  const TempFolder folder;
+  fs::create_directory(folder.path() / "checkpoints");
+  fs::copy(checkpoint.folder, folder.path() / "checkpoints/step-10");
+  const CapturedLog log;
+  const TrainingResult result =
+      train(config_of(checkpoint, {"run.dir=" + folder.path().string(),
+                                   "data.cache=" + (folder.path() / "cache").string(), "parallel.tensor=1"}));
+  EXPECT_THAT(log.text(), testing::HasSubstr("Resuming from"));
+  EXPECT_EQ(result.step, 13);
+  const std::string recorded = read_file(checkpoint.folder.parent_path() / "loss_at_step_13.txt");
+  EXPECT_NEAR(result.loss.value_or(0), std::stod(recorded), tolerance);
+}
 
 TEST(CheckpointFormat1, EveryTensorIsLoadedAsItWasSaved) {
-  const Checkpoint checkpoint = fixture();
+  const Checkpoint checkpoint = fixture("format_1");
   const Config config = config_of(checkpoint);
   const auto [learner, plan] = place_learner(config, {.sequence = config.data.sequence}, Purpose::train);
   resume_from(*learner, checkpoint);
@@ -36,19 +53,11 @@ TEST(CheckpointFormat1, EveryTensorIsLoadedAsItWasSaved) {
 }
 
 TEST(CheckpointFormat1, ResumesToItsRecordedLoss) {
-  const Checkpoint checkpoint = fixture();
-  const TempFolder folder;
-  fs::create_directory(folder.path() / "checkpoints");
-  fs::copy(checkpoint.folder, folder.path() / "checkpoints/step-10");
-  const CapturedLog log;
-  const TrainingResult result = train(config_of(
-      checkpoint, {"run.dir=" + folder.path().string(), "data.cache=" + (folder.path() / "cache").string()}));
-  EXPECT_THAT(log.text(), testing::HasSubstr("Resuming from"));
-  EXPECT_EQ(result.step, 13);
-  // From the unbroken run. Another BLAS may sum in another order, and so tip a few roundings.
-  const std::string recorded = read_file(checkpoint.folder.parent_path() / "loss_at_step_13.txt");
-  EXPECT_NEAR(result.loss.value_or(0), std::stod(recorded), 0.005);
+  // Another BLAS may sum in another order, and so tip a few roundings.
+  expect_recorded_loss(fixture("format_1"), 0.005);
 }
+
+TEST(CheckpointFormat2, ResumesToItsRecordedLoss) { expect_recorded_loss(fixture("format_2"), 2e-5); }
 
 }  // namespace
 }  // namespace quaver::test
