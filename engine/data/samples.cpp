@@ -5,16 +5,10 @@
 
 #include "core/log.h"
 #include "core/random.h"
+#include "engine/data/range_list.h"
 
 namespace quaver::data {
 namespace {
-
-struct Range {
-  int64_t first = 0;
-  int64_t size = 0;
-
-  int64_t last() const { return first + size; }
-};
 
 // Full windows of the first `tokens`, back to back from an offset that each epoch draws anew.
 class TrainingWindows final : public Samples {
@@ -73,21 +67,22 @@ class ValidationWindows final : public Samples {
 // Samples that follow documents.
 class ListedSamples final : public Samples {
  public:
-  ListedSamples(std::shared_ptr<const Corpus> corpus, std::vector<Range> ranges)
+  ListedSamples(std::shared_ptr<const Corpus> corpus, RangeList ranges)
       : Samples(std::move(corpus)), ranges_(std::move(ranges)) {}
 
-  int64_t count() const override { return std::ssize(ranges_); }
-  bool needs_padding() const override { return !ranges_.empty(); }
+  int64_t count() const override { return ranges_.size(); }
+  bool needs_padding() const override { return count() > 0; }
   Passage read(int64_t index, uint64_t /*epoch_key*/) const override {
-    return corpus().read(ranges_[index].first, ranges_[index].size);
+    const Range range = ranges_[index];
+    return corpus().read(range.first, range.size);
   }
 
  private:
-  std::vector<Range> ranges_;
+  RangeList ranges_;
 };
 
-std::vector<Range> pieces_of_documents(const Corpus& corpus, const Objective& objective) {
-  std::vector<Range> pieces;
+RangeList pieces_of_documents(const Corpus& corpus, const Objective& objective) {
+  RangeList pieces;
   const int64_t overlap = objective.overlap();
   corpus.for_each_document(overlap, [&](int64_t first, int64_t last) {
     for (; last - first > overlap; first += objective.window() - overlap) {
@@ -98,10 +93,10 @@ std::vector<Range> pieces_of_documents(const Corpus& corpus, const Objective& ob
 }
 
 // The examples that have a target within the sequence. Says how many are dropped or cut.
-std::vector<Range> usable_examples(const Corpus& corpus, const Config& config, const Objective& objective) {
+RangeList usable_examples(const Corpus& corpus, const Config& config, const Objective& objective) {
   const DataConfig& data = config.data;
   const bool is_pair = data.target_sequence > 0;
-  std::vector<Range> examples;
+  RangeList examples;
   int64_t dropped = 0;
   int64_t cut = 0;
   corpus.for_each_document(0, [&](int64_t start, int64_t end) {
@@ -115,8 +110,8 @@ std::vector<Range> usable_examples(const Corpus& corpus, const Config& config, c
         int64_t{is_pair ? first > data.sequence || last - first > data.target_sequence : size < end - start};
     examples.push_back({start, size});
   });
-  const int64_t total = dropped + std::ssize(examples);
-  if (examples.empty()) {
+  const int64_t total = dropped + examples.size();
+  if (dropped == total) {
     throw InputError("{}: all {} examples are dropped: none has an answer within data.sequence, {} tokens",
                      corpus.name(), total, data.sequence);
   }
@@ -131,17 +126,20 @@ std::vector<Range> usable_examples(const Corpus& corpus, const Config& config, c
   return examples;
 }
 
-// Joins neighbours for as long as they fit a window. No example is split.
-std::vector<Range> packed(const std::vector<Range>& examples, int64_t window) {
-  std::vector<Range> packs;
-  for (const Range& example : examples) {
-    if (!packs.empty() && packs.back().last() == example.first &&
-        packs.back().size + example.size <= window) {
-      packs.back().size += example.size;
+// Examples [first, last), with neighbours joined for as long as they fit `room`. No example is split.
+RangeList packed(const RangeList& examples, int64_t first, int64_t last, int64_t room) {
+  RangeList packs;
+  if (first == last) return packs;
+  Range pack = examples[first];
+  for (int64_t index = first + 1; index < last; ++index) {
+    const Range example = examples[index];
+    if (pack.last() == example.first && pack.size + example.size <= room) {
+      pack.size += example.size;
     } else {
-      packs.push_back(example);
+      packs.push_back(std::exchange(pack, example));
     }
   }
+  packs.push_back(pack);
   return packs;
 }
 
@@ -173,22 +171,21 @@ Split cut_samples(const std::shared_ptr<const Corpus>& corpus, double held_out, 
     throw InputError("{}: t5 takes one source and target a sample; leave data.pack at auto", corpus->name());
   }
 
-  std::vector<Range> ranges =
+  const RangeList ranges =
       has_prompts ? usable_examples(*corpus, config, objective) : pieces_of_documents(*corpus, objective);
-  if (ranges.empty()) throw InputError("{}: no document is longer than one token", corpus->name());
-  const int64_t count = std::ssize(ranges);
+  const int64_t count = ranges.size();
+  if (count == 0) throw InputError("{}: no document is longer than one token", corpus->name());
   int64_t held = held_out == 1 ? count : 0;
   if (held_out > 0 && held_out < 1) {
     held = std::min(std::max<int64_t>(std::llround(static_cast<double>(count) * held_out), 1), count - 1);
   }
-  const auto list = [&](std::vector<Range> part) {
+  const auto list = [&](int64_t first, int64_t last) {
     return std::make_unique<ListedSamples>(corpus,
-                                           packs ? packed(part, objective.window()) : std::move(part));
+                                           packed(ranges, first, last, packs ? objective.window() : 0));
   };
   Split split;
-  split.validation = list({ranges.end() - held, ranges.end()});
-  ranges.resize(count - held);
-  if (!ranges.empty()) split.training = list(std::move(ranges));
+  split.validation = list(count - held, count);
+  if (held < count) split.training = list(0, count - held);
   return split;
 }
 
