@@ -48,18 +48,23 @@ Codec<T> whole_codec(T least, T most) {
           print_plain<T>};
 }
 
+// Its limit only keeps a value within FP32, so it is named only to one who passes it.
+bool is_open_ended(Interval interval) { return interval.most == Interval{}.most; }
+
 std::string describe(Interval interval) {
   const std::string lower =
       fmt::format("a number {} {}", interval.excludes_least ? "above" : "from", interval.least);
-  if (interval.most == Interval{}.most) return interval.excludes_least ? lower : lower + " up";
+  if (is_open_ended(interval)) return interval.excludes_least ? lower : lower + " up";
   return fmt::format("{} {} {}", lower, interval.excludes_most ? "to below" : "to", interval.most);
 }
 
 template <typename T>
 Codec<T> real_codec(Interval interval) {
   return {describe(interval),
-          [=](const Setting& /*setting*/, const std::string& item) -> std::optional<T> {
+          [=](const Setting& setting, const std::string& item) -> std::optional<T> {
             const std::optional<double> number = parse_real(item);
+            if (number > interval.most && is_open_ended(interval))
+              setting.fail(fmt::format("{} is above the limit of {}", excerpt(item), interval.most));
             if (!number || *number < interval.least || *number > interval.most) return std::nullopt;
             const auto value = static_cast<T>(*number);
             if (interval.excludes_least && value == static_cast<T>(interval.least)) return std::nullopt;

@@ -18,6 +18,9 @@ Json parse_object(std::string_view line) {
   if (trimmed.starts_with('[') || trimmed == "{") {
     throw InputError("JSON Lines has one whole object a line; `jq -c` converts other JSON");
   }
+  if (trimmed.starts_with("```") || trimmed.starts_with('#') || trimmed.starts_with("//")) {
+    throw InputError("JSON Lines has no comments or Markdown code fences; remove the line");
+  }
   try {
     return parse_json_object(line, "");
   } catch (const InputError& error) {

@@ -111,6 +111,7 @@ TEST(BadConfig, NamesFileLineAndCause) {
       {"optimizer:\n  betas: [0,9, 0,95]", ":2: optimizer.betas: expected a list of 2"},
       {"optimizer:\n  clip: 0,5",
        ":2: optimizer.clip: expected a number from 0 up, found \"0,5\"; numbers take no commas"},
+      {"optimizer:\n  lr: 1e38", ":2: optimizer.lr: \"1e38\" is above the limit of 1e+30"},
       {"fp8:\n  format: e5m2", ":2: fp8.format: expected hybrid or e4m3"},
       {"fp8:\n  enabled: maybe", ":2: fp8.enabled: expected true or false"},
       {"fp8:\n  recipe: blockwise\n  fast_accumulation: [1, 0, 0]", ":3: fp8.fast_accumulation: blockwise"},

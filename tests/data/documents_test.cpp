@@ -51,6 +51,8 @@ TEST_F(Documents, ABadLineIsNamed) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {R"({"text": "cut)", "3: not valid JSON: parse error at column 14"},
       {R"([{"text": "a"}])", "one whole object a line"},
+      {"```json", "no comments or Markdown code fences"},
+      {"# more to come", "no comments or Markdown code fences"},
       {R"({"text": 5})", "\"text\" must be a string, found number"},
       {R"({"text": null})", "found \"text\" (null)"},
       {R"({"text": "a", "text": "b"})", "appears twice"},
@@ -148,6 +150,20 @@ TEST_F(Documents, PackedTextIsIsolatedByItsIndexOrDelimiter) {
   EXPECT_THAT(bare.targets, ElementsAre(2, 9, 3, 4, 9, 5));
   EXPECT_THAT(bare.positions, ElementsAre(0, 1, 0, 1, 2, 0));
   EXPECT_THAT(error_of("data: {train: a.bin, isolate: true}"), HasSubstr("set data.delimiter"));
+}
+
+// So many that their list no longer fits in memory.
+TEST_F(Documents, EachOf70000IsFoundAgain) {
+  constexpr int32_t kCount = 70'000;
+  std::vector<int64_t> ids;
+  for (int64_t id = 1; id <= kCount; ++id) ids.insert(ids.end(), {id, 0});
+  folder.write("a.bin", packed<uint32_t>(ids));
+  const auto dataset = open(
+      "model.vocab: 70001, data: {validation: a.bin, token_bytes: 4, sequence: 2, pack: false, delimiter: "
+      "0}");
+  ASSERT_EQ(dataset->validation_samples(), kCount);
+  for (const int32_t index : {1, 65'535, 65'536, kCount - 1})
+    EXPECT_THAT(dataset->validation(index, 1).targets, ElementsAre(index + 1, 0));
 }
 
 TEST_F(Documents, TheLastExamplesAreHeldOutBesideText) {
