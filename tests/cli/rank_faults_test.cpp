@@ -3,16 +3,15 @@
 
 #include <csignal>
 
-#include "engine/storage/safetensors.h"
-#include "tests/cli/workspace.h"
-#include "tests/support/mpirun.h"
+#include "engine/storage/tensor_files.h"
+#include "tests/cli/ranks.h"
 
 namespace quaver::test {
 namespace {
 
 using testing::ElementsAre;
 
-class RankFaults : public Workspace {
+class RankFaults : public Ranks {
  protected:
   // Each rank leaves its process id in pid-RANK, and its exit status in status-RANK. The launcher sees
   // no failure, so it ends no rank itself.
@@ -24,9 +23,7 @@ class RankFaults : public Workspace {
     return mpirun(2) + Words{"--mca", "orte_allowed_exit_without_sync", "1", "sh", "-c", kScript, "sh"} +
            words;
   }
-  int of_rank(const std::string& name, int rank) const {
-    return std::stoi(read_file(at(fmt::format("{}-{}", name, rank))));
-  }
+  int status_of(int rank) const { return std::stoi(read_file(at(fmt::format("status-{}", rank)))); }
 
   // Signals one rank of a run that has taken a new step, and waits for both.
   Outcome signal_one(int rank, int signal, const Words& settings) const {
@@ -34,7 +31,7 @@ class RankFaults : public Workspace {
     const int64_t reached = last_recorded_step("run");
     Process job(unsupervised(training("run", settings + Words{kEndless})), folder.path());
     job.wait_until([&] { return last_recorded_step("run") > reached; });
-    kill(of_rank("pid", rank), signal);
+    signal_rank(rank, signal);
     return job.wait();
   }
 };
@@ -42,23 +39,23 @@ class RankFaults : public Workspace {
 TEST_F(RankFaults, SigtermOrSigintToOneSavesAndStopsBoth) {
   for (const auto& [rank, signal] : {std::pair{1, SIGTERM}, {0, SIGINT}}) {
     const Outcome outcome = signal_one(rank, signal, {"train.checkpoint_every=0", "train.keep=1"});
-    EXPECT_EQ(of_rank("status", 0), 0) << outcome.err;
-    EXPECT_EQ(of_rank("status", 1), 0) << outcome.err;
+    EXPECT_EQ(status_of(0), 0) << outcome.err;
+    EXPECT_EQ(status_of(1), 0) << outcome.err;
     EXPECT_THAT(entries("run/checkpoints"), ElementsAre(fmt::format("step-{}", last_recorded_step("run"))));
   }
 }
 
 TEST_F(RankFaults, IfOneIsKilledTheOtherSaysWhatItWaitedFor) {
   const Outcome outcome = signal_one(1, SIGKILL, {"run.timeout_s=2"});
-  EXPECT_EQ(of_rank("status", 0), 1);
+  EXPECT_EQ(status_of(0), 1);
   EXPECT_THAT(outcome.err, testing::HasSubstr("waited 2 s for the "));
 }
 
 TEST_F(RankFaults, AStreakOfSkippedStepsEndsBothWithStatusOne) {
   const Outcome outcome =
       execute(unsupervised(training("run", {"optimizer.lr=1e30", "train.max_skipped_in_a_row=3"})));
-  EXPECT_EQ(of_rank("status", 0), 1) << outcome.err;
-  EXPECT_EQ(of_rank("status", 1), 1) << outcome.err;
+  EXPECT_EQ(status_of(0), 1) << outcome.err;
+  EXPECT_EQ(status_of(1), 1) << outcome.err;
   EXPECT_THAT(outcome.err, testing::HasSubstr("3 steps in a row"));
 }
 
@@ -72,17 +69,14 @@ TEST_F(RankFaults, SamplesOf10And100TargetsGiveTheGradientOfOneBatch) {
       "data.train=uneven.jsonl", "data.validation_fraction=0", "data.sequence=100",    "train.batch=2",
       "train.steps=1",           "optimizer.clip=0",           "precision.dtype=fp32", "fp8.enabled=false"};
   train("one", settings);
-  result_of(mpirun(2) + training("two", settings));
-  const SafetensorsFile one(at("one/checkpoints/step-1/optimizer.safetensors"));
-  const SafetensorsFile two(at("two/checkpoints/step-1/optimizer.safetensors"));
-  const auto moment = [](const SafetensorsFile& file) {
-    const auto bytes = file.tensor("layers.0.mlp.up.weight.first_moment").bytes;
-    const auto* first = reinterpret_cast<const float*>(bytes.data());
-    return std::vector<float>(first, first + bytes.size() / sizeof(float));
+  train_on(2, "two", settings);
+  const auto moment = [&](const std::string& run) {
+    const TensorFiles files(open_checkpoint(at(run + "/checkpoints/step-1")), "optimizer.safetensors");
+    return files.tensor("layers.0.mlp.up.weight.first_moment").read_floats({.rows = 64, .cols = 32});
   };
-  const float largest = std::ranges::max(moment(one));
+  const float largest = std::ranges::max(moment("one"));
   ASSERT_GT(largest, 0);
-  EXPECT_THAT(moment(two), testing::Pointwise(testing::FloatNear(1e-4F * largest), moment(one)));
+  EXPECT_THAT(moment("two"), testing::Pointwise(testing::FloatNear(1e-4F * largest), moment("one")));
   EXPECT_NEAR(metrics("two")[0]["loss"].get<double>(), metrics("one")[0]["loss"].get<double>(), 1e-5);
 }
 

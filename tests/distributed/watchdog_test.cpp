@@ -10,7 +10,7 @@ namespace {
 TEST(WatchdogDeathTest, AFaultThatTheProbeFindsEndsAWaitLongBeforeItsLimit) {
   const auto wait_forever = [] {
     Watchdog watchdog;
-    watchdog.set_probe([polls = 0]() mutable -> std::optional<std::string> {
+    watchdog.set_probe(&watchdog, [polls = 0]() mutable -> std::optional<std::string> {
       if (++polls < 2) return std::nullopt;
       return "the network failed";
     });

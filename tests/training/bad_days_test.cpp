@@ -1,8 +1,11 @@
-// Odd shapes, zero adapters and spikes, in whole models on the CPU.
+// Odd shapes, zero adapters, spikes and too little memory, in whole models on the CPU.
 #include "tests/training/bad_days.h"
+
+#include <sstream>
 
 #include "engine/storage/safetensors.h"
 #include "engine/training/export.h"
+#include "engine/training/memory_plan.h"
 #include "engine/training/trainer.h"
 #include "tests/support/support.h"
 #include "tests/training/tolerances.h"
@@ -69,6 +72,22 @@ TEST(Spikes, AreSkippedOnlyOnRequest) {
     EXPECT_EQ(trial.state() == before, skips);
     EXPECT_EQ(trial.learner().train(trial.batch(13)).skipped, 0);
   }
+}
+
+// Its FP32 weights and moments alone are more than the card has.
+TEST(Shortage, SevenBillionParametersAtMicroBatch64AreOfferedSettingsThatFit) {
+  Settings settings = {"model.family=llama",   "model.layers=32",      "model.hidden=4096",  "model.heads=32",
+                       "model.ffn=11008",      "model.vocab=32000",    "data.sequence=2048", "train.batch=64",
+                       "train.micro_batch=64", "precision.dtype=bf16", "fp8.enabled=true"};
+  const BatchLayout layout{.sequence = 2048};
+  const MemoryLimit limit = h100_memory_limit();
+  const auto plan = [&] { return plan_memory(tiny_config(settings), layout, Purpose::train, limit); };
+  const std::string message =
+      explain_shortage(tiny_config(settings), layout, Purpose::train, limit, plan(), {});
+  ASSERT_THAT(message, testing::ContainsRegex("weights .* GiB, gradients .* It would fit .* --set "));
+  std::istringstream words(message.substr(message.find("--set")));
+  for (std::string option, setting; words >> option >> setting;) settings.push_back(setting);
+  EXPECT_LE(plan().peak_bytes(), limit.bytes);
 }
 
 }  // namespace
