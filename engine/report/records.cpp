@@ -71,8 +71,10 @@ Record parse_record(std::string_view line, const std::string& place) {
   if (std::ssize(line) > kMaxRecordBytes) {
     throw InputError("{}: a line of {} bytes is over the limit of {}", place, line.size(), kMaxRecordBytes);
   }
+  constexpr int64_t kMaxStep = int64_t{1} << 53;  // what the report's script can hold
   const Json object = parse_json_object(line, place);
   const auto step = json_member(object, "step", Json::value_t::number_unsigned, place).get<int64_t>();
+  if (step < 0 || step > kMaxStep) throw InputError("{}: the step is above {}", place, kMaxStep);
   if (object.contains("val_loss")) return Evaluation{step, float_member(object, "val_loss", place)};
   if (object.contains("tensors")) {
     ScaleSample sample{step};

@@ -1,6 +1,8 @@
 #include "engine/report/report.h"
 
 #include <algorithm>
+#include <functional>
+#include <set>
 
 #include "core/error.h"
 #include "engine/io/json.h"
@@ -34,8 +36,37 @@ std::string clipped_json(const ClippedTensor& tensor) {
                      point_json(tensor.worst));
 }
 
+std::string setting_of(const RunSummary& run, const std::string& key) {
+  const auto found = run.settings.find(key);
+  return found == run.settings.end() ? "" : found->second;
+}
+
+std::string precision_of(const RunSummary& run) {
+  return setting_of(run, "fp8.enabled") == "true" ? "fp8, " + setting_of(run, "fp8.recipe")
+                                                  : setting_of(run, "precision.dtype");
+}
+
+// A row for each setting in which the runs differ: its key, then each run's value.
+std::string differences_json(const std::vector<RunSummary>& runs) {
+  std::set<std::string> keys;
+  for (const RunSummary& run : runs) {
+    for (const auto& [key, value] : run.settings) {
+      const auto differs = [&setting = key, &own = value](const RunSummary& other) {
+        return !other.settings.empty() && setting_of(other, setting) != own;
+      };
+      if (key != "run.dir" && std::ranges::any_of(runs, differs)) keys.insert(key);
+    }
+  }
+  return json_array(keys, [&](const std::string& key) {
+    std::vector<std::string> row{key};
+    for (const RunSummary& run : runs) row.push_back(setting_of(run, key));
+    return json_array(row, json_quote);
+  });
+}
+
 std::string run_json(const std::string& name, const RunSummary& run) {
   const std::pair<const char*, std::string> members[] = {
+      {"precision", json_quote(precision_of(run))},
       {"lastStep", std::to_string(run.last_step)},
       {"skippedSteps", std::to_string(run.skipped_steps)},
       {"finalLoss", json_number(run.final_loss)},
@@ -78,11 +109,13 @@ std::string inert_in_script(std::string_view json) {
 }  // namespace
 
 std::string render_report(const std::vector<fs::path>& runs) {
-  const auto describe = [&](const fs::path& run) {
-    return run_json(display_name(run, runs), summarize_run(run));
-  };
+  std::vector<RunSummary> summaries;
+  std::vector<std::string> described;
+  for (const fs::path& run : runs)
+    described.push_back(run_json(display_name(run, runs), summaries.emplace_back(summarize_run(run))));
   const std::string data =
-      fmt::format(R"({{"clipsAbove":{},"runs":{}}})", json_number(kClipsAbove), json_array(runs, describe));
+      fmt::format(R"({{"clipsAbove":{},"differences":{},"runs":{}}})", json_number(kClipsAbove),
+                  differences_json(summaries), json_array(described, std::identity()));
   return fmt::format(kReportHtml, kReportStyle, inert_in_script(data), kReportScript);
 }
 

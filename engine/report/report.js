@@ -1,7 +1,7 @@
 "use strict";
 // Draws the page from the JSON in #data. Names come from users, so they only ever become text nodes.
 
-const { runs, clipsAbove } = JSON.parse(document.getElementById("data").textContent);
+const { runs, clipsAbove, differences } = JSON.parse(document.getElementById("data").textContent);
 
 // Okabe and Ito's colours, which stay apart under colour blindness.
 const RUN_COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8c8c8c"];
@@ -15,14 +15,36 @@ const RANGE_BANDS = [
 ];
 const KIND_TITLES = new Map([["input", "Inputs"], ["weight", "Weights"], ["grad", "Gradients"]]);
 const CLIPPED_SHOWN = 10;
+const GAP_POINTS = 40;
 
 runs.forEach((run, index) => {
   run.colour = RUN_COLOURS[index % RUN_COLOURS.length];
   run.dashes = index < RUN_COLOURS.length ? "none" : "5 3";
-  // Curves that lie on top of each other are told apart by their difference, at the steps that they share.
-  const baseline = new Map(index === 0 ? [] : runs[0].loss);
-  run.lossGap = run.loss.filter(([step]) => baseline.has(step)).map(([step, loss]) => [step, loss - baseline.get(step)]);
+  run.lossGap = index === 0 ? [] : gapBetween(run.loss, runs[0].loss);
 });
+
+// The sum of a curve up to each of its steps.
+function runningSums(curve) {
+  let [sum, previous] = [0, 0];
+  return new Map([[0, 0], ...curve.map(([step, value]) => {
+    sum += value * (step - previous);
+    previous = step;
+    return [step, sum];
+  })]);
+}
+
+// Curves that lie on top of each other are told apart by the relative difference of their means. Each is over a stretch
+// between steps that both have, long enough to calm the noise of single batches.
+function gapBetween(curve, baseline) {
+  const [own, theirs] = [runningSums(curve), runningSums(baseline)];
+  const shared = [...own.keys()].filter((step) => theirs.has(step));
+  const stretch = shared.at(-1) / GAP_POINTS;
+  const ends = shared.filter((step, index) => index + 1 === shared.length ||
+                                              Math.ceil(shared[index + 1] / stretch) > Math.ceil(step / stretch));
+  const between = (sums, index) => sums.get(ends[index + 1]) - sums.get(ends[index]);
+  return ends.slice(1).map((step, index) => [step, between(own, index) / between(theirs, index) - 1])
+    .filter(([, gap]) => Number.isFinite(gap));
+}
 
 function fill(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
@@ -43,6 +65,7 @@ function table(headings, rows) {
 const whole = (value) => (value === null ? "–" : Math.round(value).toLocaleString("en"));
 const decimals = (value) => (value === null ? "–" : value.toFixed(4));
 const percent = (share) => (share === null ? "not finite" : `${short(share * 100)}%`);
+const change = (share) => `${share === 0 ? "" : share < 0 ? "−" : "+"}${Number(Math.abs(share * 100).toPrecision(3))}%`;
 
 function short(value) {
   if (value !== 0 && Math.abs(value) < 0.01) return Number(value.toPrecision(3)).toExponential();
@@ -51,16 +74,24 @@ function short(value) {
 
 function drawSummary() {
   const compared = (run, key, format) => {
-    if (run === runs[0] || run[key] === null || !runs[0][key]) return format(run[key]);
-    const change = (run[key] / runs[0][key] - 1) * 100;
-    return `${format(run[key])} (${change < 0 ? "−" : "+"}${Math.abs(change).toFixed(1)}%)`;
+    const comparable = key === "medianSpeed" || run.lastStep === runs[0].lastStep;
+    if (run === runs[0] || !comparable || run[key] === null || !runs[0][key]) return format(run[key]);
+    return `${format(run[key])} (${change(Number((run[key] / runs[0][key] - 1).toFixed(3)))})`;
   };
-  const headings = ["Run", "Steps", "Skipped", "Final loss", "Final validation", "Best validation", "Median tokens/s"];
+  const headings = ["Run", "Precision", "Steps", "Skipped", "Final loss", "Final validation", "Best validation", "Median tokens/s"];
   const rows = runs.map((run) => [
-    swatch(run.colour, run.name), whole(run.lastStep), whole(run.skippedSteps), compared(run, "finalLoss", decimals),
-    compared(run, "finalValLoss", decimals), compared(run, "bestValLoss", decimals), compared(run, "medianSpeed", whole),
+    swatch(run.colour, run.name), run.precision || "–", whole(run.lastStep), whole(run.skippedSteps),
+    compared(run, "finalLoss", decimals), compared(run, "finalValLoss", decimals), compared(run, "bestValLoss", decimals),
+    compared(run, "medianSpeed", whole),
   ]);
-  document.getElementById("summary").append(table(headings, rows));
+  const note = "The final loss is the mean of the last 1% of the steps." +
+               (runs.length > 1 ? " Percentages are against the first run; for losses, only if it has as many steps." : "");
+  const summary = fill(document.getElementById("summary"), {}, [table(headings, rows), html("p", { class: "note" }, note)]);
+  if (differences.length === 0) return;
+  summary.after(html("details", { class: "card", ...(differences.length <= 6 && { open: "" }) },
+                     html("summary", {}, `Settings that differ: ${differences.length}`),
+                     table(["", ...runs.map((run) => swatch(run.colour, run.name))],
+                           differences.map((row) => row.map((cell) => cell || "–")))));
 }
 
 // Maps [low, high] to [start, end] in pixels, with ticks at round values.
@@ -76,10 +107,10 @@ function linearAxis(low, high, start, end, leastSpacing = 0) {
 // A logarithmic axis keeps the end of a curve readable beside its start, where they differ tenfold.
 function valueAxis(values, fromZero, start, end) {
   const low = Math.min(...values, fromZero ? 0 : Infinity);
-  const high = Math.max(...values);
+  const high = Math.max(...values, fromZero ? 0 : -Infinity);
   if (low <= 0 || high / low < 10) {
     const margin = (high - low) * 0.05 || Math.abs(high) * 0.05 || 1;
-    return linearAxis(fromZero ? low : low - margin, high + margin, start, end);
+    return linearAxis(low === 0 && high > 0 ? 0 : low - margin, high + margin, start, end);
   }
   const [first, last] = [Math.log10(low / 1.1), Math.log10(high * 1.1)];
   const ticks = [];
@@ -90,7 +121,7 @@ function valueAxis(values, fromZero, start, end) {
   return { ticks: ticks.filter((tick) => tick >= 10 ** first && tick <= 10 ** last), at: (value) => at(Math.log10(value)) };
 }
 
-function curveCard({ key, title, fromZero }) {
+function curveCard({ key, title, fromZero, tickText = short, valueText = tickText }) {
   const card = html("div", { class: "card" }, html("h3", {}, title));
   const shown = runs.filter((run) => run[key].length > 0);
   if (shown.length === 0) return fill(card, {}, [html("p", {}, "Nothing recorded yet.")]);
@@ -101,8 +132,8 @@ function curveCard({ key, title, fromZero }) {
   const y = valueAxis(shown.flatMap((run) => run[key].map(([, value]) => value)), fromZero, bottom, top);
   const chart = svg("svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": `${title} by step` });
   for (const tick of y.ticks) {
-    chart.append(svg("line", { x1: left, x2: right, y1: y.at(tick), y2: y.at(tick) }),
-                 svg("text", { x: left - 6, y: y.at(tick) + 4, "text-anchor": "end" }, short(tick)));
+    chart.append(svg("line", { class: tick === 0 ? "zero" : "", x1: left, x2: right, y1: y.at(tick), y2: y.at(tick) }),
+                 svg("text", { x: left - 6, y: y.at(tick) + 4, "text-anchor": "end" }, tickText(tick)));
   }
   for (const tick of x.ticks) {
     chart.append(svg("text", { x: x.at(tick), y: bottom + 16, "text-anchor": "middle" }, tick ? short(tick) : "step 0"));
@@ -117,7 +148,7 @@ function curveCard({ key, title, fromZero }) {
   const legend = html("div", { class: "legend" });
   const readAt = (step) => legend.replaceChildren(...shown.map((run) => {
     const [nearest, value] = run[key].reduce((a, b) => (Math.abs(b[0] - step) < Math.abs(a[0] - step) ? b : a));
-    return swatch(run.colour, `${run.name}: ${short(value)} at step ${whole(nearest)}`);
+    return swatch(run.colour, `${run.name}: ${valueText(value)} at step ${whole(nearest)}`);
   }));
   chart.addEventListener("pointermove", (event) => {
     const box = chart.getBoundingClientRect();
@@ -185,10 +216,11 @@ document.title = `${runs.map((run) => run.name).join(", ")} · Quaver`;
 drawSummary();
 document.getElementById("curves").append(...[
   { key: "loss", title: "Training loss" },
-  ...(runs.some((run) => run.lossGap.length > 0) ? [{ key: "lossGap", title: `Training loss minus that of ${runs[0].name}` }] : []),
+  ...(runs.some((run) => run.lossGap.length > 0)
+    ? [{ key: "lossGap", title: `Training loss against ${runs[0].name}; above 0 is worse`, fromZero: true, tickText: change }] : []),
   { key: "valLoss", title: "Validation loss" },
   { key: "gradNorm", title: "Gradient norm, before clipping" },
-  { key: "speed", title: "Tokens a second", fromZero: true },
+  { key: "speed", title: "Tokens a second", fromZero: true, valueText: whole },
   { key: "lr", title: "Learning rate", fromZero: true },
 ].map(curveCard));
 drawScales();

@@ -1,12 +1,15 @@
 #include "engine/report/run_summary.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <limits>
 #include <map>
 #include <span>
+#include <sstream>
 
 #include "core/error.h"
+#include "engine/io/file.h"
 #include "engine/report/records.h"
 
 namespace quaver {
@@ -35,15 +38,34 @@ float median_of(Curve points) {
   return middle->value;
 }
 
-void thin(Curve& curve, float (*reduce)(Points)) {
-  const int64_t count = std::ssize(curve);
-  const int64_t group = ceil_div(count, kMaxCurvePoints);
+void thin(Curve& curve, int64_t last_step, float (*reduce)(Points)) {
+  const auto span = static_cast<int64_t>(std::bit_ceil<uint64_t>(ceil_div(last_step, kMaxCurvePoints)));
   Curve thinned;
-  for (int64_t first = 0; first < count; first += group) {
-    const Points points = Points(curve).subspan(first, std::min(group, count - first));
+  for (auto first = curve.begin(); first != curve.end();) {
+    const auto is_later = [&](const CurvePoint& point) {
+      return ceil_div(point.step, span) > ceil_div(first->step, span);
+    };
+    const Points points(first, std::find_if(first, curve.end(), is_later));
     thinned.push_back({points.back().step, reduce(points)});
+    first += std::ssize(points);
   }
   curve = std::move(thinned);
+}
+
+// A run writes "section:" and then "  key: value", a line each.
+std::map<std::string, std::string> read_settings(const fs::path& path) {
+  constexpr int64_t kMostBytes = 64 << 20;
+  std::map<std::string, std::string> settings;
+  std::istringstream lines(read_whole_file(path, kMostBytes));
+  for (std::string line, section; std::getline(lines, line);) {
+    const size_t colon = line.find(": ", 2);
+    if (line.starts_with("  ") && colon != std::string::npos) {
+      settings[section + line.substr(2, colon - 2)] = line.substr(colon + 2);
+    } else if (line.ends_with(':')) {
+      section = line.substr(0, line.size() - 1) + '.';
+    }
+  }
+  return settings;
 }
 
 void summarize_metrics(const fs::path& path, RunSummary& run) {
@@ -68,8 +90,9 @@ void summarize_metrics(const fs::path& path, RunSummary& run) {
   run.best_val_loss =
       validation.empty() ? kAbsent : std::min_element(validation.begin(), validation.end(), lower)->value;
   run.median_tokens_per_s = median_of(run.tokens_per_s);
-  for (Curve* curve : {&run.loss, &run.val_loss, &run.lr, &run.tokens_per_s}) thin(*curve, mean_of);
-  thin(run.grad_norm, max_of);
+  for (Curve* curve : {&run.loss, &run.val_loss, &run.lr, &run.tokens_per_s})
+    thin(*curve, run.last_step, mean_of);
+  thin(run.grad_norm, run.last_step, max_of);
 }
 
 // "layers.3.mlp.up.input" is in "layers.3", and "head.input" in "head".
@@ -135,6 +158,8 @@ RunSummary summarize_run(const fs::path& folder) {
     throw InputError("{} is not a run folder: it has no {}", folder.string(), kMetricsName);
   }
   RunSummary run;
+  if (const fs::path config = folder / "config.yaml"; fs::is_regular_file(config, ignored))
+    run.settings = read_settings(config);
   summarize_metrics(folder / kMetricsName, run);
   if (!fs::exists(folder / kScalesName, ignored)) return run;
   ScaleTally tally(run);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -19,7 +20,8 @@ struct CurvePoint {
   int64_t step = 0;
   float value = 0;
 };
-// Finite values only. On a long run a point stands for the steps since the point before it.
+// Finite values only. On a long run a point stands for the steps since the point before it. Their number is
+// a power of two, so runs of different lengths have points in common.
 using Curve = std::vector<CurvePoint>;
 
 // The largest range_used among one layer's tensors of one kind, over each stretch of steps.
@@ -36,6 +38,7 @@ struct ClippedTensor {
 };
 
 struct RunSummary {
+  std::map<std::string, std::string> settings;  // of config.yaml, if there is one: "fp8.enabled" to "true"
   int64_t last_step = 0;
   int64_t skipped_steps = 0;
   // NaN where the run has no such figure.

@@ -40,6 +40,19 @@ TEST(RunSummary, ThinsALongRunAndKeepsItsSpikes) {
   EXPECT_TRUE(run.lr.empty());
 }
 
+TEST(RunSummary, ThinsByStepSoThatAMissingValueShiftsNoPoint) {
+  const TempFolder folder;
+  std::string lines;
+  for (int64_t step = 1; step <= 1500; ++step)
+    lines += format_record(StepMetrics{step, step == 2 ? NAN : static_cast<float>(step)});
+  folder.write("metrics.jsonl", lines);
+
+  const Curve loss = summarize_run(folder.path()).loss;
+  ASSERT_EQ(loss.size(), 375);
+  EXPECT_EQ(loss[1].step, 8);
+  EXPECT_EQ(loss[1].value, 6.5F);
+}
+
 TEST(RunSummary, GroupsScalesByLayerAndRanksWhatClipped) {
   const TempFolder folder;
   folder.write("metrics.jsonl", format_record(StepMetrics{.step = 2}));
@@ -69,6 +82,19 @@ TEST(Report, NamesCannotBecomeMarkup) {
   EXPECT_THAT(render_report({run}),
               AllOf(HasSubstr("\\u003cimg src=x>\\\"\uFFFD{0}"), HasSubstr("\\u003c/script>\\u003cb>"),
                     Not(HasSubstr("<img")), Not(HasSubstr("<b>"))));
+}
+
+TEST(Report, NamesEachPrecisionAndOnlyTheSettingsThatDiffer) {
+  const TempFolder folder;
+  const auto run_with = [&](const std::string& name, const std::string& fp8) {
+    folder.write(name + "/config.yaml",
+                 "run:\n  dir: " + name + "\n  seed: 1\nprecision:\n  dtype: bf16\nfp8:\n" + fp8);
+    return folder.write(name + "/metrics.jsonl", "").parent_path();
+  };
+  EXPECT_THAT(
+      render_report({run_with("a", "  enabled: false\n"), run_with("b", "  enabled: true\n  recipe: <b>\n")}),
+      AllOf(HasSubstr(R"("differences":[["fp8.enabled","false","true"],["fp8.recipe","","\u003cb>"]])"),
+            HasSubstr(R"("precision":"bf16")"), HasSubstr(R"("precision":"fp8, \u003cb>")")));
 }
 
 TEST(Report, TellsRunsOfOneNameApartAndRefusesOtherFolders) {
