@@ -1,8 +1,8 @@
-// loss_and_gradients MODEL BATCH OUT [section.key=value ...]
+// loss_and_gradients train|evaluate MODEL BATCH OUT [section.key=value ...]
 //
 // Runs one batch through a model. BATCH is a safetensors file with the int32 fields of Batch. OUT gets the
-// mean `loss`, and the gradient of each trained tensor, with the name and layout that `transformers` has for
-// it.
+// mean `loss` and, after `train`, the gradient of each trained tensor, with the name and layout that
+// `transformers` has for it.
 #include <cstring>
 #include <deque>
 
@@ -33,7 +33,7 @@ Batch read_batch(const SafetensorsFile& file) {
           .lengths = field("lengths")};
 }
 
-void run(const std::string& model, const std::string& batch_file, const std::string& out,
+void run(Purpose purpose, const std::string& model, const std::string& batch_file, const std::string& out,
          const std::vector<std::string>& overrides) {
   const Batch batch = read_batch(SafetensorsFile(batch_file));
   const BatchLayout layout{.sequence = std::ssize(batch.tokens) / batch.samples,
@@ -43,18 +43,20 @@ void run(const std::string& model, const std::string& batch_file, const std::str
   const ModelFolder folder = find_model(model);
   Config config = config_of(folder, overrides);
   config.train.batch = batch.samples;
-  const std::unique_ptr<Learner> learner = place_learner(config, layout, Purpose::train).learner;
+  const std::unique_ptr<Learner> learner = place_learner(config, layout, purpose).learner;
   const ParameterStore& parameters = learner->model().parameters();
   StoredWeights(folder, config.model).load_into(learner->device(), parameters);
   learner->weights_changed();
-  learner->accumulate(batch);
+  if (purpose == Purpose::train) learner->accumulate(batch);
+  const double loss_sum = purpose == Purpose::train ? learner->state().loss_sum : learner->summed_loss(batch);
+  const auto loss = static_cast<float>(loss_sum / static_cast<double>(count_targets(batch)));
+  std::vector<NamedTensor> results{{"loss", DType::f32, {}, std::as_bytes(std::span(&loss, 1))}};
+  if (purpose != Purpose::train) return write_safetensors(out, results);
 
   std::map<std::string, Tensor> gradients;
   for (const Parameter& parameter : parameters.all()) {
     for (const Part& part : parameter.parts) gradients[part.name] = parameter.slice(parameter.grad, part);
   }
-  const auto loss = static_cast<float>(learner->state().loss_sum / static_cast<double>(count_targets(batch)));
-  std::vector<NamedTensor> results{{"loss", DType::f32, {}, std::as_bytes(std::span(&loss, 1))}};
   std::deque<std::vector<float>> memory;
   for (const FileTensor& tensor : hub_tensors(config.model)) {
     if (!gradients.at(tensor.parts[0].name)) continue;
@@ -71,9 +73,12 @@ void run(const std::string& model, const std::string& batch_file, const std::str
 
 int main(int argc, char** argv) {
   try {
-    if (argc < 4)
-      throw quaver::InputError("usage: loss_and_gradients MODEL BATCH OUT [section.key=value ...]");
-    quaver::run(argv[1], argv[2], argv[3], {argv + 4, argv + argc});
+    const std::string_view pass = argc < 5 ? "" : argv[1];
+    if (pass != "train" && pass != "evaluate")
+      throw quaver::InputError(
+          "usage: loss_and_gradients train|evaluate MODEL BATCH OUT [section.key=value ...]");
+    quaver::run(pass == "train" ? quaver::Purpose::train : quaver::Purpose::infer, argv[2], argv[3], argv[4],
+                {argv + 5, argv + argc});
     return 0;
   } catch (const std::exception& error) {
     fmt::print(stderr, "error: {}\n", error.what());

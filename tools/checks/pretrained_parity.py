@@ -1,14 +1,17 @@
 #!/usr/bin/env python3
-"""Compares Quaver with `transformers` on published models, which it downloads, and one batch of real text.
+"""Compares Quaver with `transformers` on published models, which it downloads, and real text.
 
-The FP32 loss is within 0.001 of theirs, the loss with an imported model's FP8 defaults is within 2%, and an
-export has the same tensors and token ids and loads without a warning.
+The FP32 loss is within 0.001 of theirs. With an imported model's FP8 defaults the loss is within 2% of FP32's:
+in evaluation, over the first steps of fine-tuning, and after them. An export has the same tensors and token
+ids, and loads without a warning.
 
     cmake --build build --target quaver loss_and_gradients
     tools/checks/pretrained_parity.py CORPUS [--only NAME] [--recipes]
 """
 
 import argparse
+import json
+import statistics
 import sys
 import tempfile
 from pathlib import Path
@@ -21,11 +24,11 @@ from reference import (
     BUILD,
     FP32,
     Programs,
-    Result,
     Tensors,
     export_differences,
     load_export,
     load_model,
+    reference_loss,
     reference_result,
 )
 
@@ -42,6 +45,7 @@ RECIPES = {
     "blockwise": ["fp8.recipe=blockwise"],
 }
 SEQUENCE = 128
+STEP_SAMPLES = 4
 
 
 def text_batch(objective: str, tokenizer: Any, text: str, samples: int) -> Tensors:
@@ -73,17 +77,36 @@ def text_batch(objective: str, tokenizer: Any, text: str, samples: int) -> Tenso
     return {"tokens": tokens, "targets": targets, "decoder_tokens": decoder_tokens}
 
 
-def report(label: str, ours: Result, theirs: Result) -> None:
-    squared_error = sum(
-        (ours.gradients[name] - each).square().sum().item() for name, each in theirs.gradients.items()
-    )
-    squared_norm = sum(each.square().sum().item() for each in theirs.gradients.values())
-    error = (squared_error / squared_norm) ** 0.5
-    change = ours.loss / theirs.loss - 1
-    print(
-        f"  {label}: loss {ours.loss:.6f} ({change:+.2%}), gradient off by {error:.2g}",
-        flush=True,
-    )
+def gradient_error(ours: Tensors, theirs: Tensors) -> float:
+    squared_error = sum((ours[name] - each).square().sum().item() for name, each in theirs.items())
+    return (squared_error / sum(each.square().sum().item() for each in theirs.values())) ** 0.5
+
+
+def fine_tune(
+    programs: Programs, name: str, text: str, samples: int, overrides: list[str]
+) -> dict[str, float]:
+    """Trains on that many samples, by the family's own objective, and then validates on half as many."""
+    if OBJECTIVES[name] == "continuation":
+        starts = range(0, len(text) - 400, 400)
+        records = [{"prompt": text[at : at + 320], "completion": text[at + 320 : at + 400]} for at in starts]
+    else:
+        records = [{"text": text}]
+    config = {
+        "run": {"dir": "run"},
+        "model": {"from": name},
+        "data": {"train": "text.jsonl", "sequence": SEQUENCE},
+        "train": {"steps": samples // STEP_SAMPLES, "batch": STEP_SAMPLES, "eval_samples": samples // 2},
+        "optimizer": {"lr": 5e-5, "warmup": 2},
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "text.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
+        Path(folder, "tune.yaml").write_text(json.dumps(config))
+        programs.run("quaver", "train", Path(folder, "tune.yaml"), *(f"--set={each}" for each in overrides))
+        *steps, last = map(json.loads, Path(folder, "run", "metrics.jsonl").read_text().splitlines())
+    return {
+        "training": statistics.mean(step["loss"] for step in steps),
+        "validation after it": last["val_loss"],
+    }
 
 
 def check_export(programs: Programs, name: str, model: Any, tokenizer: Any, text: str) -> list[str]:
@@ -102,20 +125,33 @@ def check(name: str, text: str, arguments: argparse.Namespace) -> list[str]:
     folder = snapshot_download(name, allow_patterns=["config.json", "tokenizer*.json", "model.safetensors"])
     model, tokenizer = load_model(folder), transformers.AutoTokenizer.from_pretrained(folder)
     batch = text_batch(OBJECTIVES[name], tokenizer, text, arguments.samples)
-    theirs = reference_result(model, batch)
-    print(f"{name}: loss {theirs.loss:.6f} in transformers", flush=True)
-
-    programs = Programs(arguments.build)
-    losses = {}
-    for label, overrides in ({"FP32": FP32, "defaults": []} | (RECIPES if arguments.recipes else {})).items():
-        ours = programs.loss_and_gradients(name, batch, [*overrides, f"run.device={arguments.device}"])
-        report(label, ours, theirs)
-        losses[label] = ours.loss
+    with torch.no_grad():
+        theirs = reference_loss(model, batch).item()
+    programs, device = Programs(arguments.build), [f"run.device={arguments.device}"]
     faults = check_export(programs, name, model, tokenizer, text[:1000])
-    if not abs(losses["FP32"] - theirs.loss) < 1e-3:
-        faults.append("the FP32 loss is off by more than 0.001")
-    if not abs(losses["defaults"] / theirs.loss - 1) < 0.02:
-        faults.append("the FP8 loss is off by more than 2%")
+
+    def compare(label: str, loss: float, reference: float, most: float = 0.02) -> None:
+        print(f"  {label}: {loss:.6f} against {reference:.6f} ({loss / reference - 1:+.2%})", flush=True)
+        if not abs(loss / reference - 1) < most:
+            faults.append(f"{label} is too far off")
+
+    print(name)
+    compare("FP32", programs.evaluate(name, batch, FP32 + device), theirs, most=1e-3 / theirs)
+    compare("FP8", programs.evaluate(name, batch, device), theirs)
+    wide, narrow = (fine_tune(programs, name, text, arguments.samples, each + device) for each in (FP32, []))
+    for label, loss in narrow.items():
+        compare(f"FP8, {label}", loss, wide[label])
+    if not arguments.recipes:
+        return faults
+    for label, overrides in RECIPES.items():
+        compare(label, programs.evaluate(name, batch, overrides + device), theirs, most=float("inf"))
+    first = {key: field[:STEP_SAMPLES] for key, field in batch.items()}
+    expected = reference_result(model, first).gradients
+    for label, overrides in {"FP8": [], "BF16": RECIPES["BF16"]}.items():
+        error = gradient_error(
+            programs.loss_and_gradients(name, first, overrides + device).gradients, expected
+        )
+        print(f"  {label}: the gradient is off by {error:.1%}", flush=True)
     return faults
 
 
@@ -125,8 +161,8 @@ def main() -> int:
     parser.add_argument(
         "--only", action="append", choices=OBJECTIVES, metavar="NAME", help="\n".join(OBJECTIVES)
     )
-    parser.add_argument("--recipes", action="store_true", help="also measure BF16 and the other FP8 recipes")
-    parser.add_argument("--samples", type=int, default=4, help=f"of {SEQUENCE} tokens each")
+    parser.add_argument("--recipes", action="store_true", help="also measure other recipes, and gradients")
+    parser.add_argument("--samples", type=int, default=32, help=f"of {SEQUENCE} tokens each")
     parser.add_argument("--build", type=Path, default=BUILD, help="the build folder")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     arguments = parser.parse_args()

@@ -39,10 +39,17 @@ class Programs:
 
     def loss_and_gradients(self, model: Path | str, batch: Tensors, overrides: list[str]) -> Result:
         """`batch` has the fields of Quaver's Batch."""
+        return self._take_pass("train", model, batch, overrides)
+
+    def evaluate(self, model: Path | str, batch: Tensors, overrides: list[str]) -> float:
+        """The loss by the pass that `quaver eval` takes."""
+        return self._take_pass("evaluate", model, batch, overrides).loss
+
+    def _take_pass(self, kind: str, model: Path | str, batch: Tensors, overrides: list[str]) -> Result:
         with tempfile.TemporaryDirectory() as temporary:
             batch_file, out = Path(temporary, "batch"), Path(temporary, "out")
             save_file({name: field.int().contiguous() for name, field in batch.items()}, batch_file)
-            self.run("checks/loss_and_gradients", model, batch_file, out, *overrides)
+            self.run("checks/loss_and_gradients", kind, model, batch_file, out, *overrides)
             gradients = load_file(out)
         return Result(gradients.pop("loss").item(), gradients)
 
@@ -70,7 +77,7 @@ def load_export(folder: Path) -> tuple[Any, Any, list[str]]:
     return model, tokenizer, warnings
 
 
-def reference_result(model: Any, batch: Tensors) -> Result:
+def reference_loss(model: Any, batch: Tensors) -> torch.Tensor:
     """What `transformers` makes of a batch in Quaver's form."""
     tokens = batch["tokens"]
     inputs = {"input_ids": tokens}
@@ -80,12 +87,16 @@ def reference_result(model: Any, batch: Tensors) -> Result:
         inputs["token_type_ids"] = batch["token_types"]
     if "decoder_tokens" in batch:
         inputs["decoder_input_ids"] = batch["decoder_tokens"]
-    model.eval().zero_grad()
-    logits = model(**inputs).logits
+    logits = model.eval()(**inputs).logits
     if "predicted" in batch:
         logits = logits[torch.arange(len(tokens))[:, None], batch["predicted"]]
     targets = batch["targets"].flatten()
-    loss = torch.nn.functional.cross_entropy(logits.flatten(0, 1), targets, ignore_index=NO_TARGET)
+    return torch.nn.functional.cross_entropy(logits.flatten(0, 1), targets, ignore_index=NO_TARGET)
+
+
+def reference_result(model: Any, batch: Tensors) -> Result:
+    model.zero_grad()
+    loss = reference_loss(model, batch)
     loss.backward()
     return Result(
         loss.item(), {name: each.grad for name, each in model.named_parameters() if each.grad is not None}
