@@ -69,7 +69,7 @@ void write_shard(const fs::path& path, const Shard& shard, const StoredWeights& 
 void check_is_new(const fs::path& folder) {
   std::error_code error;
   if (fs::exists(folder, error) && !(fs::is_directory(folder, error) && fs::is_empty(folder, error))) {
-    throw InputError("{} exists and is not an empty folder; remove it, or choose another", folder.string());
+    throw InputError("{} exists and is not an empty folder; choose a new one", folder.string());
   }
 }
 

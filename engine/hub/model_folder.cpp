@@ -44,6 +44,13 @@ fs::path hub_cache() {
   return {};
 }
 
+// Many repositories also hold the weights in other formats, at several times the size.
+std::string download_command(const std::string& name) {
+  return fmt::format(
+      "hf download {} --include '*.json' --include '*.safetensors' --include '*.model' --include '*.jinja'",
+      name);
+}
+
 ModelFolder with_base_model(const fs::path& adapter) {
   ModelFolder model(adapter / kAdapterBaseFolder);
   model.adapter = adapter;
@@ -52,10 +59,10 @@ ModelFolder with_base_model(const fs::path& adapter) {
   const std::string& name = base.string();
   model.path = find_in_hub_cache(name).value_or(fs::absolute(name.empty() ? "." : name));
   if (is_present(model.path / kHubConfigFile)) return model;
-  base.fail(
-      fmt::format("{:.200} is no Hugging Face folder, and is not in the cache, {}. Download it with `hf "
-                  "download`, or link to it as {}",
-                  base.dump(), hub_cache().string(), (adapter / kAdapterBaseFolder).string()));
+  base.fail(fmt::format(
+      "{:.200} is no Hugging Face folder, and is not in the cache, {}. Link to it as {}{}", base.dump(),
+      hub_cache().string(), (adapter / kAdapterBaseFolder).string(),
+      is_hub_name(name) ? fmt::format(", or download it:\n  {:.400}", download_command(name)) : ""));
 }
 
 }  // namespace
@@ -90,10 +97,13 @@ ModelFolder find_model(const std::string& name, const fs::path& base) {
   if (is_present(path / kAdapterConfigFile)) return with_base_model(path);
   if (cached || (!is_present(path) && is_hub_name(name))) {
     throw InputError(
-        "{}: no such folder, and no such model in the Hugging Face cache, {}. To download one of that name: "
-        "hf download {}",
-        name, hub_cache().string(), name);
+        "{}: no such folder, and no such model in the Hugging Face cache, {}. To download one of that "
+        "name:\n  {}",
+        name, hub_cache().string(), download_command(name));
   }
+  if (fs::is_regular_file(path)) throw InputError("{} is a file; name the model's folder", path.string());
+  if (name.starts_with("https://") || name.starts_with("http://"))
+    throw InputError("{:.200}: Quaver downloads nothing; name a folder, or a model as OWNER/NAME", name);
   if (!fs::is_directory(path)) throw InputError("{}: no such folder", path.string());
   if (std::optional<Checkpoint> newest = newest_checkpoint(path / "checkpoints")) return *newest;
   throw InputError(

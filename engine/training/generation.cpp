@@ -8,6 +8,8 @@
 #include "core/log.h"
 #include "core/random.h"
 #include "engine/config/config_file.h"
+#include "engine/data/document_encoder.h"
+#include "engine/data/token_view.h"
 #include "engine/training/placement.h"
 #include "engine/training/snapshot.h"
 
@@ -16,7 +18,13 @@ namespace {
 
 using Ids = std::vector<int32_t>;
 
-// The three kinds of generation, over one model and its tokenizer.
+// Whether `text` ends with the start of `ending`, which may take several tokens.
+bool ends_inside(std::string_view text, std::string_view ending) {
+  while (!ending.empty() && !text.ends_with(ending)) ending.remove_suffix(1);
+  return !ending.empty();
+}
+
+// The kinds of generation, over one model and its tokenizer.
 class Generator {
  public:
   Generator(const ModelFolder& model, const std::vector<std::string>& overrides,
@@ -30,17 +38,36 @@ class Generator {
   }
 
   void run(const std::string& prompt) {
+    if (options_.chat && (config_.model.family == Family::bert || config_.model.decoder_layers > 0))
+      throw InputError("only a decoder can chat; give BERT and T5 a plain prompt");
     if (config_.model.family == Family::bert) return fill_masks(prompt);
     if (config_.model.decoder_layers > 0) return answer(prompt);
     if (config_.model.layer.mask != MaskType::causal)
       throw InputError("model.mask is not causal, so this decoder cannot continue a prompt");
+    if (options_.chat) return reply(prompt);
     Ids ids = checked(tokenizer_->encode_with_template(prompt));
-    load({.sequence = window_for(config_.data.sequence, ids)}, Purpose::generate);
+    load_decoder(ids);
     write_(prompt);
     extend(blank_batch(learner_->layout(), 1), std::move(ids), 0);
   }
 
  private:
+  // Training's own layout of a chat with an empty answer shows both what leads up to one and what ends it.
+  void reply(const std::string& prompt) {
+    data::Record chat{.kind = data::Record::Kind::chat, .messages = {{"user", prompt}, {"assistant", ""}}};
+    if (!options_.system.empty()) chat.messages.insert(chat.messages.begin(), {"system", options_.system});
+    data::EncodedDocuments encoded;
+    data::DocumentEncoder(*tokenizer_, config_.data.chat_format).add_record(chat, encoded);
+    Ids ids;
+    Ids ending;
+    for (const uint32_t token : encoded.tokens) {
+      if ((token & data::kPromptBit) == 0) ending.push_back(static_cast<int32_t>(token));
+      if (ending.empty()) ids.push_back(static_cast<int32_t>(token & ~data::kPromptBit));
+    }
+    load_decoder(checked(ids));
+    extend(blank_batch(learner_->layout(), 1), ids, ids.size(), tokenizer_->decode(ending));
+  }
+
   void answer(const std::string& prompt) {
     Ids source = checked(tokenizer_->encode_with_template(prompt));
     if (const int64_t most = config_.data.sequence; std::ssize(source) > most) {
@@ -82,8 +109,9 @@ class Generator {
     write_(tokenizer_->decode(ids));
   }
 
-  // Samples what follows `ids`, and writes it. The first `unspoken` of them are no part of the text.
-  void extend(Batch batch, Ids ids, std::size_t unspoken) {
+  // Samples what follows `ids`, and writes it, up to the end token or the text `ending`. The first
+  // `unspoken` of them are no part of the text.
+  void extend(Batch batch, Ids ids, std::size_t unspoken, const std::string& ending = {}) {
     const auto decoded = [&] { return tokenizer_->decode(std::span(ids).subspan(unspoken)); };
     std::size_t written = decoded().size();
     const auto write_rest = [&](std::string_view text) {
@@ -94,10 +122,20 @@ class Generator {
       const int32_t next = draw(continuation.logits_after(ids), index);
       if (next == tokenizer_->special().eos) break;
       ids.push_back(next);
+      const std::string text = decoded();
+      if (!ending.empty() && text.find(ending) != std::string::npos)
+        return write_rest(text.substr(0, text.find(ending)));
       // A token can end inside a character, which decodes as U+FFFD until the next one completes it.
-      if (const std::string text = decoded(); !text.ends_with("\uFFFD")) write_rest(text);
+      if (!text.ends_with("\uFFFD") && !ends_inside(text, ending)) write_rest(text);
     }
     write_rest(decoded());
+  }
+
+  void load_decoder(const Ids& prompt) {
+    if (const int64_t most = config_.data.sequence; std::ssize(prompt) > most)
+      log::warn("The model sees only the last {} of the prompt's {} tokens; that is data.sequence", most,
+                prompt.size());
+    load({.sequence = window_for(config_.data.sequence, prompt)}, Purpose::generate);
   }
 
   void load(const BatchLayout& layout, Purpose purpose) {

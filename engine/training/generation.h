@@ -16,6 +16,8 @@ struct SamplingOptions {
   double top_p = 1;
   uint64_t seed = 1;
   bool merge_lora = false;
+  bool chat = false;   // the prompt is a user's message, in the layout of data.chat_format
+  std::string system;  // the message before it, if any
 };
 
 // Picks a token from its logits, given a uniform `draw` in [0, 1).
@@ -39,8 +41,8 @@ class Continuation {
 
 using TextSink = std::function<void(std::string_view)>;
 
-// Passes to `write`, piece by piece: a decoder's prompt and its continuation, T5's answer to the prompt,
-// or the prompt with its masks filled by BERT. `overrides` are those of load_config.
+// Passes to `write`, piece by piece: a decoder's prompt and its continuation, T5's or a chat's answer to the
+// prompt, or the prompt with its masks filled by BERT. `overrides` are those of load_config.
 void generate(const ModelFolder& model, const std::vector<std::string>& overrides, const std::string& prompt,
               const SamplingOptions& options, const TextSink& write);
 

@@ -35,7 +35,10 @@ TEST_F(Commands, HelpAndVersionSucceed) {
 TEST_F(Commands, BadInputEndsWithStatusTwoAndCreatesNoRun) {
   const Words quaver = {quaver_path()};
   expect_failure(execute(quaver), 2, {"train"});
-  expect_failure(execute(quaver + Words{"trian"}), 2, {"trian"});
+  expect_failure(execute(quaver + Words{"trian"}), 2, {"trian is not a subcommand", "train, plan"});
+  expect_failure(execute(quaver + Words{"generate", ".", "--prompt", "a", "--temperature", "nan"}), 2,
+                 {"--temperature: expected a number from 0 up, found nan"});
+  expect_failure(execute(quaver + Words{"export", "tiny.yaml", "--out", "a"}), 2, {"is a file"});
   expect_failure(execute(quaver + Words{"train", "absent.yaml"}), 2, {"absent.yaml"});
   expect_failure(execute(training("run") + Words{"--fast"}), 2, {"--fast"});
   expect_failure(execute(training("run", {"optimizer.learnig_rate=1"})), 2, {"learnig_rate", "optimizer.lr"});

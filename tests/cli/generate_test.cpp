@@ -36,6 +36,18 @@ TEST_F(Generate, ADecoderContinuesBeyondItsWindow) {
   expect_failure(execute(greedy("")), 2, {"the prompt is empty"});
 }
 
+// With bytes, ChatML's end of a turn is ten tokens, and there is no end token to stop at.
+TEST_F(Generate, AChatIsLaidOutAsInTrainingAndEndsWithTheTurn) {
+  folder.write("chats.jsonl", repeated(R"({"messages": [{"role": "user", "content": "aaaaaa"}, )"
+                                       R"({"role": "assistant", "content": "up"}]})"
+                                       "\n",
+                                       40));
+  learn("llama", "chats.jsonl", {"data.chat_format=chatml", "data.sequence=72", "train.steps=80"});
+  EXPECT_EQ(text_of(greedy("aaaaaa") + Words{"--chat"}), "up");
+  const Outcome with_system = execute(greedy("aaaaaa", "1") + Words{"--system", "be brief"});
+  EXPECT_THAT(with_system.err, HasSubstr("the last 72 of the prompt's 94 tokens"));
+}
+
 TEST_F(Generate, T5AnswersAndStops) {
   folder.write("pairs.jsonl", repeated(R"({"prompt": "aaa", "completion": "up"})"
                                        "\n"
@@ -58,6 +70,7 @@ TEST_F(Generate, BertFillsMasksAlsoInALongText) {
   EXPECT_EQ(text_of(greedy(low + "[MASK]" + low + high + "[MASK]")), low + "a" + low + high + "z");
   EXPECT_THAT(text_of(greedy("aaaa[MASK]aaaa")), StartsWith("aaaaaaaaa"));
   expect_failure(execute(greedy("aaa")), 2, {"no [MASK]"});
+  expect_failure(execute(greedy("a[MASK]") + Words{"--chat"}), 2, {"only a decoder"});
 }
 
 }  // namespace

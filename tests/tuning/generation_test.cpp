@@ -7,7 +7,7 @@
 namespace quaver::test {
 namespace {
 
-constexpr SamplingOptions kGreedy{.temperature = 0};
+const SamplingOptions kGreedy{.temperature = 0};
 
 // Generates greedily, and holds each token's logits against a whole pass over the same window.
 void expect_cache_matches(const std::string& family, const Settings& settings, int64_t prompt,

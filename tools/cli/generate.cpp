@@ -17,6 +17,7 @@ struct Arguments {
 
 void run(Arguments arguments) {
   arguments.sampling.seed = arguments.seed;
+  arguments.sampling.chat = arguments.sampling.chat || !arguments.sampling.system.empty();
   std::string text;
   generate(find_model(arguments.model), arguments.overrides, arguments.prompt, arguments.sampling,
            [&](std::string_view piece) { arguments.json ? void(text += piece) : print_now(piece); });
@@ -31,6 +32,8 @@ void add_generate(CLI::App& program) {
   SamplingOptions& sampling = arguments->sampling;
   command.required("model", arguments->model, kModelHelp);
   command.required("--prompt", arguments->prompt, "The text to start from; for BERT, with [MASK] in it");
+  command.flag("--chat", sampling.chat, "Give the prompt as a user's message, and print only the answer");
+  command.option("--system", sampling.system, "A system message before it; implies --chat");
   command.option("--max-tokens", sampling.max_tokens, "The most tokens to add", 0);
   command.option("--temperature", sampling.temperature, "0 always takes the likeliest token", 0);
   command.option("--top-k", sampling.top_k, "Draw from this many of the likeliest tokens; 0 is all", 0);

@@ -6,9 +6,25 @@
 #include "core/log.h"
 #include "distributed/world.h"
 #include "engine/config/config_file.h"
+#include "engine/config/spelling.h"
 #include "tools/cli/command.h"
 
 namespace quaver::cli {
+namespace {
+
+// CLI11's own check lets NaN through, and spells its bounds with up to 300 digits.
+template <typename Number>
+std::function<std::string(const std::string&)> within(Number least, Number most) {
+  return [=](const std::string& text) -> std::string {
+    Number value{};
+    if (CLI::detail::lexical_cast(text, value) && value >= least && value <= most) return {};
+    return fmt::format("expected a {}number from {} {}, found {:.100}",
+                       std::is_integral_v<Number> ? "whole " : "", least,
+                       most == std::numeric_limits<Number>::max() ? "up" : fmt::format("to {}", most), text);
+  };
+}
+
+}  // namespace
 
 Command::Command(CLI::App& program, const std::string& name, const std::string& summary)
     : app_(program.add_subcommand(name, summary)) {}
@@ -27,12 +43,12 @@ void Command::option(const std::string& name, std::string& value, const std::str
 
 void Command::option(const std::string& name, int64_t& value, const std::string& help, int64_t least) {
   const int64_t most = std::numeric_limits<int32_t>::max();
-  app_->add_option(name, value, help)->capture_default_str()->check(CLI::Range(least, most).description(""));
+  app_->add_option(name, value, help)->capture_default_str()->check(within(least, most));
 }
 
 void Command::option(const std::string& name, double& value, const std::string& help, double least,
                      double most) {
-  app_->add_option(name, value, help)->capture_default_str()->check(CLI::Range(least, most).description(""));
+  app_->add_option(name, value, help)->capture_default_str()->check(within(least, most));
 }
 
 void Command::flag(const std::string& name, bool& value, const std::string& help) {
@@ -63,6 +79,15 @@ namespace {
 constexpr int kFailure = 1;
 constexpr int kBadInput = 2;
 
+// CLI11 would list the words that it did not expect, last first.
+void check_subcommand(CLI::App& program, const std::string& word) {
+  std::vector<std::string> names;
+  for (const CLI::App* each : program.get_subcommands({})) names.push_back(each->get_name());
+  if (word.starts_with('-') || std::ranges::count(names, word) > 0) return;
+  throw InputError("{:.100} is not a subcommand. They are {}; --help describes them", word,
+                   config::join(names, ", "));
+}
+
 int run(int argc, char** argv) {
   CLI::App program("Quaver trains transformers in FP8 on the H100.", "quaver");
   program.set_version_flag("--version", "quaver " QUAVER_VERSION);
@@ -79,6 +104,7 @@ int run(int argc, char** argv) {
   add_report(program);
   add_tokenize(program);
   add_export(program);
+  if (argc > 1) check_subcommand(program, argv[1]);
   try {
     program.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
