@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """Compares Quaver with `transformers` on published models, which it downloads, and real text.
 
-The FP32 loss is within 0.001 of theirs. With an imported model's FP8 defaults the loss is within 2% of FP32's:
-in evaluation, over the first steps of fine-tuning, and after them. An export has the same tensors and token
-ids, and loads without a warning.
+The FP32 loss is within 0.001 of theirs. With an imported model's FP8 defaults the loss is within 2% of
+FP32's: in evaluation, over the first steps of fine-tuning, and after them. An export has the same tensors and
+token ids, and loads without a warning.
 
     cmake --build build --target quaver loss_and_gradients
     tools/checks/pretrained_parity.py CORPUS [--only NAME] [--recipes]
