@@ -16,9 +16,19 @@ void Communicator::run(Payload payload, std::vector<Collective> calls) {
     traffic_[index] +=
         times_sent[static_cast<std::size_t>(call.kind)] * static_cast<double>(call.tensor.bytes());
   }
-  constexpr std::array kNames = {"the gradients", "the weights", "the loss and the amaxes",
-                                 "the activations"};
+  constexpr std::array kNames = {"the gradients", "the weights", "the loss and the amaxes", "the activations",
+                                 "the gradients"};
   launch(kNames[index], calls);
+}
+
+void Communicator::aside(Device& device, SideWork work) {
+  start_aside(device, pending_.emplace_back(std::move(work)));
+}
+
+void Communicator::rejoin() {
+  if (pending_.empty()) return;
+  await_aside();
+  pending_.clear();
 }
 
 #ifndef QUAVER_HAS_NCCL

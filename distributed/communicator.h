@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <deque>
 #include <utility>
 
 #include "distributed/world.h"
@@ -9,9 +10,15 @@
 namespace quaver {
 
 // What a collective carries, for counts and messages.
-enum class Payload : uint8_t { gradients, weights, statistics, activations };
+enum class Payload : uint8_t {
+  gradients,
+  weights,
+  statistics,
+  activations,
+  matrix_gradients,  // of what the replacer can scale, at any level; `gradients` are the others
+};
 // The bytes that one rank sends, by Payload.
-using Traffic = std::array<double, 4>;
+using Traffic = std::array<double, 5>;
 
 enum class Reduction : uint8_t {
   sum,  // of FP32; in an all-reduce, of BF16 or FP16 too
@@ -41,19 +48,27 @@ class Communicator {
   // Runs the calls as one group. Each rank lists them in the same order; those on absent tensors are skipped.
   void run(Payload payload, std::vector<Collective> calls);
 
-  // Writes the packet (see packet.h) of a dense FP32 or BF16 row.
-  virtual void pack(const Tensor& /*values*/, const Tensor& /*packet*/) {}
-  // Adds the rows of `packets` to `values`, in FP32 and in order, and rounds once.
-  virtual void add_packets(const Tensor& /*packets*/, const Tensor& /*values*/) {}
+  // Runs `work` beside `device`'s queue, after all that is queued so far and all earlier work. It puts its
+  // ops on the queue that it is given, allocates nothing, and may run collectives. It is kept until `rejoin`,
+  // and with it the tensors that it holds, so that the arena cannot hand out their memory while they are in
+  // use.
+  using SideWork = std::function<void(Device& queue)>;
+  void aside(Device& device, SideWork work);
+  // Makes the device's later ops wait for all such work.
+  void rejoin();
 
   // The traffic since the last call. Reductions and broadcasts count as a ring's mean over the ranks.
   Traffic take_traffic() { return std::exchange(traffic_, {}); }
 
  private:
   virtual void launch(std::string_view /*awaited*/, const std::vector<Collective>& /*calls*/) {}
+  // Without a second queue, the work runs in the device's own.
+  virtual void start_aside(Device& device, const SideWork& work) { work(device); }
+  virtual void await_aside() {}
 
   World world_;
   Traffic traffic_{};
+  std::deque<SideWork> pending_;
 };
 
 // Makes the communicator of a group of several ranks. All of them call it.

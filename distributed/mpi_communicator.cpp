@@ -1,55 +1,16 @@
 #include <mpi.h>
 
-#include <algorithm>
-
 #include "core/convert.h"
-#include "core/parallel.h"
 #include "distributed/communicator.h"
-#include "distributed/packet.h"
 
 namespace quaver {
 namespace {
 
 using Kind = Collective::Kind;
 
-// Calls `body(first, block)` with each block of a dense row, decoded.
-void for_each_block(const Tensor& values, const std::function<void(int64_t, std::span<float>)>& body) {
-  parallel_for(values.size(), 64 * kPacketBlock, [&](int64_t begin, int64_t end) {
-    std::array<float, kPacketBlock> floats{};
-    for (int64_t first = begin; first < end; first += kPacketBlock) {
-      const std::span block = std::span<float>(floats).first(std::min(kPacketBlock, end - first));
-      decode(values.data + first * size_of(values.dtype), values.dtype, block);
-      body(first, block);
-    }
-  });
-}
-
 class MpiCommunicator final : public Communicator {
  public:
   using Communicator::Communicator;
-
-  void pack(const Tensor& values, const Tensor& packet) override {
-    auto* inverse_scales = reinterpret_cast<float*>(packet.data + packet_scales_offset(values.size()));
-    for_each_block(values, [&](int64_t first, std::span<float> block) {
-      uint32_t bits = 0;
-      for (const float value : block) bits = std::max(bits, amax_bits(value));
-      const float scale = packet_scale(bits);
-      for (float& value : block) value *= scale;
-      encode(block, DType::e4m3, packet.data + first);
-      inverse_scales[first / kPacketBlock] = 1 / scale;
-    });
-  }
-
-  void add_packets(const Tensor& packets, const Tensor& values) override {
-    for_each_block(values, [&](int64_t first, std::span<float> block) {
-      for (int64_t row = 0; row < packets.rows; ++row) {
-        const auto* packet = reinterpret_cast<const uint8_t*>(packets.row(row));
-        for (int64_t i = 0; i < std::ssize(block); ++i)
-          block[i] += packet_value(packet, values.size(), first + i);
-      }
-      encode(block, values.dtype, values.data + first * size_of(values.dtype));
-    });
-  }
 
  private:
   void launch(std::string_view awaited, const std::vector<Collective>& calls) override {

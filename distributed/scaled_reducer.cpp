@@ -2,105 +2,119 @@
 
 #include <algorithm>
 
-#include "distributed/packet.h"
-
 namespace quaver {
 namespace {
 
 using Kind = Collective::Kind;
-using Pieces = std::vector<Tensor>;
 
-// Up to `most` elements from `first` on; absent if the row ends before.
-Tensor piece_of(const Tensor& row, int64_t first, int64_t most) {
-  return first < row.cols ? row.col_range(first, std::min(most, row.cols - first)) : Tensor{};
+// Cuts a matrix of one-byte elements off the front of `room`.
+Tensor take(Tensor& room, DType dtype, int64_t rows, int64_t cols) {
+  Tensor taken = room.col_range(0, rows * cols).reshaped(rows, cols);
+  room = room.col_range(taken.size(), room.cols - taken.size());
+  taken.dtype = dtype;
+  return taken;
 }
 
 }  // namespace
 
-ScaledReducer::ScaledReducer(Device& device, Communicator& communicator, int64_t bucket)
-    : device_(device),
-      communicator_(communicator),
+ScaledReducer::ScaledReducer(Communicator& communicator, Summers summers, int64_t in_flight, MetaTable metas)
+    : communicator_(communicator),
+      summers_(summers),
       rank_(communicator.world().rank()),
       ranks_(communicator.world().size()),
-      piece_(round_up(ceil_div(bucket, ranks_), kPacketBlock)) {}
+      longest_share_(round_up(ceil_div(in_flight, ranks_), kPacketBlock)),
+      metas_(std::move(metas)) {}
 
-Pieces ScaledReducer::equal_runs(const Tensor& values) const {
-  const int64_t length = round_up(ceil_div(values.cols, ranks_), kPacketBlock);
-  Pieces runs(ranks_);
-  for (int rank = 0; rank < ranks_; ++rank) runs[rank] = piece_of(values, rank * length, length);
-  return runs;
-}
-
-void ScaledReducer::for_each_bucket(const Pieces& runs,
-                                    const std::function<void(const Pieces&, int64_t)>& body) const {
-  int64_t longest = 0;
-  for (const Tensor& run : runs) longest = std::max(longest, run.cols);
-  Pieces pieces(ranks_);
-  for (int64_t first = 0; first < longest; first += piece_) {
-    for (int rank = 0; rank < ranks_; ++rank) pieces[rank] = piece_of(runs[rank], first, piece_);
-    body(pieces, first);
+std::vector<ScaledReducer::Round> ScaledReducer::rounds_of(
+    const std::vector<ScaledGradient>& gradients) const {
+  const int64_t shares = summers_ == Summers::all_ranks ? ranks_ : 1;
+  std::vector<Round> rounds;
+  int64_t room = 0;
+  for (const ScaledGradient& gradient : gradients) {
+    for (int64_t first = 0; first < gradient.local.cols;) {
+      if (room == 0) {
+        rounds.emplace_back();
+        room = longest_share_;
+      }
+      const int64_t left = gradient.local.cols - first;
+      const int64_t length = std::min(room, round_up(ceil_div(left, shares), kPacketBlock));
+      rounds.back().push_back({&gradient, first, std::min(left, shares * length), length});
+      first += shares * length;
+      room -= length;
+    }
   }
+  return rounds;
 }
 
-Tensor ScaledReducer::new_packets(int64_t count, const Tensor& values) const {
-  return values ? device_.allocate(DType::u8, count, packet_bytes(values.cols)) : Tensor{};
+ScaledReducer::Share ScaledReducer::share_of(const Stretch& stretch, int rank) const {
+  if (summers_ == Summers::reader)
+    return rank == stretch.gradient->reader ? Share{stretch.first, stretch.size} : Share{};
+  const int64_t before = rank * stretch.length;
+  return {stretch.first + before, std::clamp<int64_t>(stretch.size - before, 0, stretch.length)};
 }
 
-Tensor ScaledReducer::packed(const Tensor& values) const {
-  Tensor packet = new_packets(1, values);
-  if (packet) communicator_.pack(values, packet);
-  return packet;
-}
-
-void ScaledReducer::reduce_scatter(const Pieces& runs) const {
-  for_each_bucket(runs, [&](const Pieces& pieces, int64_t /*first*/) {
-    const Tensor received = new_packets(ranks_ - 1, pieces[rank_]);
-    std::vector<Collective> calls;
+void ScaledReducer::sum_shares(Device& queue, const Round& round, Tensor staging) const {
+  std::vector<Collective> calls;
+  std::vector<AddPackets> sums;
+  for (const Stretch& stretch : round) {
+    const Tensor& local = stretch.gradient->local;
+    const Share own = share_of(stretch, rank_);
+    Tensor sent;
+    Tensor received;
+    if (own.size < stretch.size) {
+      sent = take(staging, DType::u8, 1, packet_bytes(stretch.size));
+      queue.run(Pack{local.col_range(stretch.first, stretch.size), sent});
+    }
+    if (own.size > 0) {
+      received = take(staging, DType::u8, ranks_ - 1, packet_bytes(own.size));
+      sums.push_back(
+          {received, local.col_range(own.first, own.size), stretch.gradient->reduced.meta().fields().amax});
+    }
     for (int distance = 1; distance < ranks_; ++distance) {
       const int peer = (rank_ + distance) % ranks_;
-      calls.push_back({Kind::send, packed(pieces[peer]), peer});
+      if (const auto [first, size] = share_of(stretch, peer); size > 0)
+        calls.push_back(
+            {Kind::send, sent.col_range(packet_bytes(first - stretch.first), packet_bytes(size)), peer});
       calls.push_back({Kind::receive, received.row_range(distance - 1, 1), peer});
     }
-    communicator_.run(Payload::gradients, std::move(calls));
-    if (received) communicator_.add_packets(received, pieces[rank_]);
-  });
+  }
+  communicator_.run(Payload::matrix_gradients, std::move(calls));
+  for (const AddPackets& sum : sums) queue.run(sum);
 }
 
-void ScaledReducer::all_reduce(const Tensor& values) const {
-  const Pieces runs = equal_runs(values);
-  reduce_scatter(runs);
-  for_each_bucket(runs, [&](const Pieces& pieces, int64_t /*first*/) {
-    std::vector<Collective> calls(ranks_);
-    for (int rank = 0; rank < ranks_; ++rank)
-      calls[rank] = {Kind::broadcast, rank == rank_ ? packed(pieces[rank]) : new_packets(1, pieces[rank]),
-                     rank};
-    communicator_.run(Payload::gradients, calls);
-    for (const Collective& call : calls) {
-      if (!call.tensor) continue;
-      device_.run(Zero{pieces[call.rank]});
-      communicator_.add_packets(call.tensor, pieces[call.rank]);
+void ScaledReducer::deliver_shares(Device& queue, const Round& round, Tensor staging) const {
+  std::vector<Collective> calls;
+  for (const Stretch& stretch : round) {
+    const auto& [local, reduced, reader] = *stretch.gradient;
+    const Share own = share_of(stretch, rank_);
+    ScalingTensor codes;
+    if (own.size > 0) {
+      codes = reduced ? reduced.col_range(own.first, own.size)
+                      : ScalingTensor(take(staging, DType::e4m3, 1, own.size), reduced.meta());
+      codes.encode(queue, local.col_range(own.first, own.size));
     }
-  });
+    for (int distance = 1; distance < ranks_; ++distance) {
+      const int peer = (rank_ + distance) % ranks_;
+      if (reader == kEveryRank || reader == peer) calls.push_back({Kind::send, codes.payload(), peer});
+      if (const auto [first, size] = share_of(stretch, peer); size > 0)
+        calls.push_back({Kind::receive, reduced.payload().col_range(first, size), peer});
+    }
+  }
+  communicator_.run(Payload::matrix_gradients, std::move(calls));
 }
 
-void ScaledReducer::reduce(const Tensor& values, int root, const Tensor& total) const {
-  const Pieces runs = equal_runs(values);
-  reduce_scatter(runs);
-  const Pieces totals = equal_runs(total);
-  for_each_bucket(runs, [&](const Pieces& pieces, int64_t first) {
-    if (rank_ != root)
-      return communicator_.run(Payload::gradients, {{Kind::send, packed(pieces[rank_]), root}});
-    Pieces packets(ranks_);
-    std::vector<Collective> calls;
-    for (int rank = 0; rank < ranks_; ++rank) {
-      packets[rank] = rank == root ? packed(pieces[rank]) : new_packets(1, pieces[rank]);
-      if (rank != root) calls.push_back({Kind::receive, packets[rank], rank});
-    }
-    communicator_.run(Payload::gradients, std::move(calls));
-    for (int rank = 0; rank < ranks_; ++rank) {
-      if (packets[rank]) communicator_.add_packets(packets[rank], piece_of(totals[rank], first, piece_));
-    }
-  });
+void ScaledReducer::reduce(Device& queue, const std::vector<ScaledGradient>& gradients,
+                           const Tensor& staging) const {
+  const std::vector<Round> rounds = rounds_of(gradients);
+  for (const ScaledGradient& gradient : gradients) gradient.reduced.meta().clear_amax(queue);
+  for (const Round& round : rounds) sum_shares(queue, round, staging);
+  // The table's other amaxes have been agreed on already, or will be cleared before their turn.
+  if (summers_ == Summers::all_ranks) {
+    communicator_.run(Payload::statistics,
+                      {{.kind = Kind::all_reduce, .tensor = metas_.amaxes(), .reduction = Reduction::max}});
+  }
+  for (const ScaledGradient& gradient : gradients) gradient.reduced.meta().rescale(queue);
+  for (const Round& round : rounds) deliver_shares(queue, round, staging);
 }
 
 }  // namespace quaver

@@ -1,36 +1,57 @@
 #pragma once
 
 #include "distributed/communicator.h"
+#include "fp8/parameters.h"
 
 namespace quaver {
 
-// Sums gradients over ranks at one byte an element on the wire. Each rank receives the others' packets of
-// one run and adds them in FP32, so no partial sum is rounded to FP8. Tensors are dense FP32 or BF16 rows.
+// One gradient on its way through the reducer. Both tensors are dense rows.
+struct ScaledGradient {
+  Tensor local;           // this rank's term, in FP32 or BF16; it is overwritten
+  ScalingTensor reduced;  // the sum in E4M3. Its meta is on every rank, and its payload only on readers.
+  int reader = kEveryRank;
+};
+
+// Sums gradients over ranks at one byte an element on the wire.
+//   1. Each rank that sums a share of a gradient receives the others' packets of it, and adds them to its own
+//      term in FP32. So no partial sum is rounded to FP8, and none saturates.
+//   2. The ranks agree on the amax of each sum, in one call, and so on its scale.
+//   3. They cast their shares to E4M3, and send them to the readers.
+// Usually all ranks sum equal shares. Among a few ranks a single reader sums all of its gradient, and nothing
+// more has to travel; among many, its one link would hold up the rest.
 class ScaledReducer {
  public:
-  // About `bucket` elements are in flight at once.
-  ScaledReducer(Device& device, Communicator& communicator, int64_t bucket);
+  enum class Summers : uint8_t { all_ranks, reader };
 
-  // Leaves on rank r the sum of all ranks' runs[r]. A run may be absent.
-  void reduce_scatter(const std::vector<Tensor>& runs) const;
-  // Leaves the same bits on every rank. The sum is rounded to FP8 for its way back.
-  void all_reduce(const Tensor& values) const;
-  // Adds the sum, rounded likewise, to `total` on `root`, and overwrites `values`.
-  void reduce(const Tensor& values, int root, const Tensor& total) const;
+  // About `in_flight` elements travel in one call. The metas of all gradients are from `metas`.
+  ScaledReducer(Communicator& communicator, Summers summers, int64_t in_flight, MetaTable metas);
+
+  int64_t staging_bytes() const { return 2 * packet_bytes(ranks_ * longest_share_); }
+  // It allocates nothing, so that `queue` may run beside the device's own.
+  void reduce(Device& queue, const std::vector<ScaledGradient>& gradients, const Tensor& staging) const;
 
  private:
-  std::vector<Tensor> equal_runs(const Tensor& values) const;
-  // Calls `body` with the next piece of each run, until all are used up.
-  void for_each_bucket(const std::vector<Tensor>& runs,
-                       const std::function<void(const std::vector<Tensor>&, int64_t first)>& body) const;
-  Tensor new_packets(int64_t count, const Tensor& values) const;
-  Tensor packed(const Tensor& values) const;
+  // Columns of a gradient, cut into shares of `length` for the ranks that sum them.
+  struct Stretch {
+    const ScaledGradient* gradient;
+    int64_t first, size, length;
+  };
+  struct Share {
+    int64_t first = 0, size = 0;
+  };
+  using Round = std::vector<Stretch>;  // what the staging memory holds at once
 
-  Device& device_;
+  std::vector<Round> rounds_of(const std::vector<ScaledGradient>& gradients) const;
+  Share share_of(const Stretch& stretch, int rank) const;
+  void sum_shares(Device& queue, const Round& round, Tensor staging) const;
+  void deliver_shares(Device& queue, const Round& round, Tensor staging) const;
+
   Communicator& communicator_;
+  Summers summers_;
   int rank_;
   int ranks_;
-  int64_t piece_;
+  int64_t longest_share_;
+  MetaTable metas_;
 };
 
 }  // namespace quaver

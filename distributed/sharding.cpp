@@ -31,50 +31,15 @@ std::vector<int> assign_owners(const ParameterStore& parameters, int ranks, int 
 }
 
 Sharding::Sharding(Device& device, Communicator& communicator, ParameterStore& parameters,
-                   const ScaleTable& scales, int zero, int64_t bucket)
-    : device_(device),
-      communicator_(communicator),
-      parameters_(parameters),
-      scales_(scales),
-      reducer_(device, communicator, bucket),
-      zero_(zero),
-      rank_(communicator.world().rank()) {
+                   const ScaleTable& scales, int zero)
+    : device_(device), communicator_(communicator), parameters_(parameters), scales_(scales), zero_(zero) {
   const std::vector<int> owners = assign_owners(parameters, communicator.world().size(), zero);
   auto owner = owners.begin();
   for (Parameter& parameter : parameters.all()) {
-    parameter.home = {.owner = *owner, .here = *owner == kEveryRank || *owner == rank_};
+    parameter.home = {.owner = *owner, .here = *owner == kEveryRank || *owner == communicator.world().rank()};
     if (*owner++ == kEveryRank || !parameter.gemm_only) continue;
     if (zero >= 2) parameter.home.gradient_exchange = this;
     if (zero >= 3) parameter.home.weight_exchange = this;
-  }
-}
-
-std::vector<Tensor> Sharding::gradient_runs(bool narrow) const {
-  std::vector<Tensor> runs(communicator_.world().size());
-  for (int rank = 0; rank < std::ssize(runs); ++rank) {
-    runs[rank] = parameters_.gradient_run(narrow, [&](const Parameter& parameter) {
-      return parameter.home.owner == rank && parameter.home.gradient_exchange == nullptr;
-    });
-  }
-  return runs;
-}
-
-void Sharding::reduce_gradients() const {
-  if (zero_ == 0) {
-    communicator_.run(Payload::gradients, {{Kind::all_reduce, parameters_.gradients()}});
-    return reducer_.all_reduce(parameters_.narrow_gradients());
-  }
-  const std::vector<Tensor> ordinary = gradient_runs(false);
-  const std::vector<Tensor> narrow = gradient_runs(true);
-  std::vector<Collective> calls(ordinary.size());
-  for (int rank = 0; rank < std::ssize(calls); ++rank) calls[rank] = {Kind::reduce, ordinary[rank], rank};
-  communicator_.run(Payload::gradients, std::move(calls));
-  reducer_.reduce_scatter(narrow);
-  // The optimizer clears this rank's own.
-  for (int rank = 0; rank < std::ssize(ordinary); ++rank) {
-    for (const Tensor& sent : {ordinary[rank], narrow[rank]}) {
-      if (sent && rank != rank_) device_.run(Zero{sent});
-    }
   }
 }
 
@@ -90,6 +55,7 @@ void Sharding::reduce_statistics(const Tensor& state) const {
 
 void Sharding::share_weights() const {
   std::vector<Collective> calls;
+  std::vector<Transpose> transposes;
   for (const Parameter& parameter : parameters_.all()) {
     if (parameter.home.owner == kEveryRank) continue;
     const auto share = [&](const Tensor& tensor) {
@@ -98,12 +64,20 @@ void Sharding::share_weights() const {
     if (parameter.scale) share(scales_.slots().row_range(*parameter.scale, 1));
     if (parameter.home.weight_exchange != nullptr) continue;
     share(parameter.compute.wide());
-    for (const GemmInput& form : {parameter.compute.by_rows(true), parameter.compute.by_columns(true)}) {
+    const GemmInput rows = parameter.compute.by_rows(true);
+    GemmInput columns = parameter.compute.by_columns(true);
+    // Under one scale the transpose holds the same codes, so it need not travel.
+    if (rows.data && columns.data && rows.layout == ScaleLayout::tensor) {
+      if (!parameter.home.here) transposes.push_back({rows.data, columns.data});
+      columns = {};
+    }
+    for (const GemmInput& form : {rows, columns}) {
       share(form.data);
       if (form.layout != ScaleLayout::tensor) share(form.scales);
     }
   }
   communicator_.run(Payload::weights, std::move(calls));
+  for (const Transpose& transpose : transposes) device_.run(transpose);
 }
 
 void Sharding::share_scales() const {
@@ -117,17 +91,6 @@ GemmInput Sharding::read(const Parameter& matrix, Forms form) const {
   communicator_.run(Payload::weights, {{Kind::broadcast, input.data, matrix.home.owner},
                                        {Kind::broadcast, input.scales, matrix.home.owner}});
   return input;
-}
-
-void Sharding::add_gradient(const Parameter& matrix, const std::function<void(const Tensor&)>& add) const {
-  // The owner's sum so far must not pass through FP8, but it can take part in an FP32 reduction.
-  const Tensor part = matrix.home.here && !matrix.narrow
-                          ? matrix.grad
-                          : device_.zeros(parameters_.gradient_type(matrix.narrow), matrix.rows, matrix.cols);
-  add(part);
-  if (!matrix.narrow) return communicator_.run(Payload::gradients, {{Kind::reduce, part, matrix.home.owner}});
-  reducer_.reduce(part.reshaped(1, part.size()), matrix.home.owner,
-                  matrix.home.here ? matrix.grad.reshaped(1, part.size()) : Tensor{});
 }
 
 }  // namespace quaver

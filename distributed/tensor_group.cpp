@@ -34,7 +34,7 @@ void TensorGroup::keep_one_copy(const ParameterStore& parameters, const Tensor& 
   if (index() == 0) return;
   device_.run(Zero{state.col_range(offsetof(StepState, loss_sum), sizeof(double))});
   for (const Parameter& parameter : parameters.all()) {
-    if (has_copies(parameter)) device_.run(Zero{parameter.grad});
+    if (has_copies(parameter)) parameter.final_gradient().clear(device_);
   }
 }
 
@@ -50,7 +50,10 @@ void TensorGroup::share_results(const ParameterStore& parameters, const Tensor& 
 
   std::vector<Collective> gradients;
   for (const Parameter& parameter : parameters.all()) {
-    if (has_copies(parameter)) gradients.push_back({Kind::broadcast, parameter.grad, 0});
+    if (!has_copies(parameter)) continue;
+    const Scaled gradient = parameter.final_gradient().view();
+    for (const Tensor& part : {gradient.payload, gradient.meta.scale_inv})
+      gradients.push_back({Kind::broadcast, part, 0});
   }
   communicator_.run(Payload::gradients, std::move(gradients));
 }

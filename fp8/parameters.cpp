@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "core/random.h"
+#include "fp8/replacer.h"
 
 namespace quaver {
 namespace {
@@ -46,6 +47,11 @@ GemmInput Parameter::by_rows(bool fp8) const {
 }
 
 GemmInput Parameter::by_columns(bool fp8) const {
+  if (fp8 && transposer != nullptr) {
+    GemmInput input = by_rows(true);
+    input.data = ScalingTensor(input.data).transpose(*transposer).payload();
+    return input;
+  }
   if (home.weight_exchange == nullptr) return compute.by_columns(fp8);
   GemmInput input = home.weight_exchange->read(*this, {.wide = !fp8, .columns = fp8});
   input.transposed = !fp8;
@@ -53,8 +59,8 @@ GemmInput Parameter::by_columns(bool fp8) const {
 }
 
 void Parameter::add_gradient(const std::function<void(const Tensor&)>& add) const {
-  if (home.gradient_exchange == nullptr) return add(grad);
-  home.gradient_exchange->add_gradient(*this, add);
+  hooks->writing(*this);
+  add(home.gradient_exchange != nullptr ? home.gradient_exchange->gradient_term(*this) : grad);
 }
 
 std::vector<Part> Parameter::named_tensors() const {
@@ -117,6 +123,7 @@ bool ParameterStore::is_frozen(const std::string& name) const {
 void ParameterStore::allocate(Device& device, Precision precision, const ScaleTable& scales,
                               bool with_gradients) {
   precision_ = precision;
+  replace_matrices(parameters_, precision);
   std::vector<std::string> unused = frozen_;
   for (Parameter& parameter : parameters_) {
     for (const Part& part : parameter.parts) {
@@ -124,13 +131,18 @@ void ParameterStore::allocate(Device& device, Precision precision, const ScaleTa
         return matches(pattern, parameter.name) || matches(pattern, part.name);
       });
     }
-    parameter.narrow = precision.narrow_matrices && parameter.gemm_only && parameter.trainable &&
-                       parameter.cols % kFp8Multiple == 0;
+    parameter.hooks = hooks_.get();
     Forms forms = parameter.forms;
     forms.columns = forms.columns && with_gradients;
+    // Block scales would have to be transposed too.
+    if (precision.one_fp8_form && parameter.scaled && forms.rows && forms.columns &&
+        plan_of(parameter, scales).layout == ScaleLayout::tensor) {
+      forms.columns = false;
+      parameter.transposer = &device;
+    }
     if (parameter.home.here) {
       parameter.master =
-          device.zeros(parameter.narrow ? DType::f16 : precision.parameters, parameter.rows, parameter.cols);
+          device.zeros(parameter.scaled ? DType::f16 : precision.parameters, parameter.rows, parameter.cols);
       parameter.compute =
           Operand::over(device, parameter.master, precision.activations, forms, plan_of(parameter, scales));
     } else if (parameter.home.weight_exchange == nullptr) {
@@ -143,7 +155,7 @@ void ParameterStore::allocate(Device& device, Precision precision, const ScaleTa
   }
   if (!with_gradients) return;
   gradients_ = allocate_gradients(device, false);
-  narrow_gradients_ = allocate_gradients(device, true);
+  scaled_gradients_ = allocate_gradients(device, true);
 }
 
 Operand ParameterStore::blank_compute(Device& device, const Parameter& parameter, Forms forms,
@@ -153,25 +165,22 @@ Operand ParameterStore::blank_compute(Device& device, const Parameter& parameter
   return Operand::empty(device, precision_.activations, parameter.rows, parameter.cols, forms, plan);
 }
 
-DType ParameterStore::gradient_type(bool narrow) const {
-  return narrow && precision_.activations == DType::bf16 ? DType::bf16 : DType::f32;
+DType ParameterStore::gradient_type(bool scaled) const {
+  return scaled && precision_.activations == DType::bf16 ? DType::bf16 : DType::f32;
 }
 
-Tensor ParameterStore::allocate_gradients(Device& device, bool narrow) {
+Tensor ParameterStore::allocate_gradients(Device& device, bool scaled) {
   std::vector<Parameter*> members;
   int64_t total = 0;
   for (Parameter& parameter : parameters_) {
     const bool kept = parameter.home.here || parameter.home.gradient_exchange == nullptr;
-    if (!parameter.trainable || parameter.narrow != narrow || !kept) continue;
+    if (!parameter.trainable || parameter.scaled != scaled || !kept) continue;
     members.push_back(&parameter);
     total += padded_elements(parameter);
   }
   if (total == 0) return {};
-  std::stable_sort(members.begin(), members.end(), [](const Parameter* a, const Parameter* b) {
-    return std::pair(a->home.owner, a->home.gradient_exchange != nullptr) <
-           std::pair(b->home.owner, b->home.gradient_exchange != nullptr);
-  });
-  Tensor all = device.zeros(gradient_type(narrow), 1, total);
+  std::ranges::stable_partition(members, [](const Parameter* member) { return member->home.here; });
+  Tensor all = device.zeros(gradient_type(scaled), 1, total);
   int64_t offset = 0;
   for (Parameter* member : members) {
     member->grad = all.col_range(offset, member->rows * member->cols).reshaped(member->rows, member->cols);
@@ -180,20 +189,22 @@ Tensor ParameterStore::allocate_gradients(Device& device, bool narrow) {
   return all;
 }
 
-Tensor ParameterStore::gradient_run(bool narrow, const std::function<bool(const Parameter&)>& chosen) const {
-  const Tensor& all = narrow ? narrow_gradients_ : gradients_;
-  int64_t first = all.cols;
-  int64_t count = 0;
+Tensor ParameterStore::own_gradients() const {
+  int64_t count = 0;  // they come first
   for (const Parameter& parameter : parameters_) {
-    if (!parameter.grad || parameter.narrow != narrow || !chosen(parameter)) continue;
-    first = std::min(first, (parameter.grad.data - all.data) / size_of(all.dtype));
-    count += padded_elements(parameter);
+    if (parameter.grad && !parameter.scaled && parameter.home.here) count += padded_elements(parameter);
   }
-  return count > 0 ? all.col_range(first, count) : Tensor{};
+  return count > 0 ? gradients_.col_range(0, count) : Tensor{};
+}
+
+int64_t ParameterStore::gradient_bytes() const {
+  int64_t bytes = gradients_.bytes() + scaled_gradients_.bytes();
+  for (const Parameter& parameter : parameters_) bytes += parameter.reduced.payload().bytes();
+  return bytes;
 }
 
 void ParameterStore::clear_gradients(Device& device) const {
-  for (const Tensor& all : {gradients_, narrow_gradients_}) {
+  for (const Tensor& all : {gradients_, scaled_gradients_}) {
     if (all) device.run(Zero{all});
   }
 }

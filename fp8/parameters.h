@@ -5,7 +5,9 @@
 #include <string>
 #include <vector>
 
+#include "fp8/gradient_hooks.h"
 #include "fp8/scale_table.h"
+#include "fp8/scaling_tensor.h"
 
 namespace quaver {
 
@@ -26,7 +28,8 @@ class WeightExchange {
  public:
   virtual ~WeightExchange() = default;
   virtual GemmInput read(const Parameter& matrix, Forms form) const = 0;
-  virtual void add_gradient(const Parameter& matrix, const std::function<void(const Tensor&)>& add) const = 0;
+  // Where the pass in progress adds to its gradient.
+  virtual Tensor gradient_term(const Parameter& matrix) = 0;
 };
 
 constexpr int kEveryRank = -1;
@@ -36,7 +39,7 @@ constexpr int kEveryRank = -1;
 struct Home {
   int owner = kEveryRank;
   bool here = true;
-  const WeightExchange* gradient_exchange = nullptr;
+  WeightExchange* gradient_exchange = nullptr;
   const WeightExchange* weight_exchange = nullptr;
 };
 
@@ -51,7 +54,7 @@ struct Parameter {
   bool saved_whole = false;  // files hold one tensor called `name` instead of the parts
   bool trainable = true;
   bool gemm_only = false;  // no lookup reads it, so its gradient is dense
-  bool narrow = false;     // set by the store; see Precision::narrow_matrices
+  bool scaled = false;     // set by the replacer
 
   Forms forms;  // what its readers need, together
   std::optional<ScaleTable::Id> scale;
@@ -62,11 +65,19 @@ struct Parameter {
   Tensor master;    // what the optimizer updates
   Tensor grad;      // added to by backward; absent if it is not being trained
   Operand compute;  // what ops read, written once a step
+  // On several ranks, a scaled parameter's gradient summed over them all. The payload is only where the
+  // master is.
+  ScalingTensor reduced;
+  // Set by the store.
+  GradientHooks* hooks = nullptr;
+  Device* transposer = nullptr;  // if `compute` lacks the FP8 transpose, which each GEMM then has made for it
 
   // A GEMM's way to `compute` and `grad`, wherever they are kept. `add` adds to the tensor that it is given.
   GemmInput by_rows(bool fp8) const;
   GemmInput by_columns(bool fp8) const;
   void add_gradient(const std::function<void(const Tensor&)>& add) const;
+  // What the optimizer reads.
+  ScalingTensor final_gradient() const { return reduced ? reduced : grad; }
 
   // The tensors that files hold, which never include padding.
   std::vector<Part> named_tensors() const;
@@ -93,9 +104,11 @@ inline Tensor grad_of(const Parameter* parameter) {
 struct Precision {
   DType activations = DType::bf16;
   DType parameters = DType::f32;
-  // Gives the trainable GEMM weights whose width is a multiple of 16 an FP16 master, and beside BF16
-  // activations a BF16 gradient. All other gradients are FP32.
-  bool narrow_matrices = false;
+  // Lets the replacer scale matrices. They get an FP16 master, and beside BF16 activations a BF16 sum over
+  // the micro-batches. All other gradients are FP32.
+  bool scaled_matrices = false;
+  // A scaled matrix keeps one E4M3 weight for its GEMMs, and not its transpose as well.
+  bool one_fp8_form = false;
 };
 
 // All parameters of a model. Layers declare theirs, and then one call allocates them.
@@ -119,14 +132,14 @@ class ParameterStore {
 
   std::deque<Parameter>& all() { return parameters_; }
   const std::deque<Parameter>& all() const { return parameters_; }
-  // The gradients of the ordinary parameters in one dense row, with zeros between them, and likewise those
-  // of the narrow ones. Either may be absent.
-  const Tensor& gradients() const { return gradients_; }
-  const Tensor& narrow_gradients() const { return narrow_gradients_; }
-  // The piece of one of those rows that holds the chosen gradients. A rank's lie together, and among them
-  // those with an exchange come last.
-  Tensor gradient_run(bool narrow, const std::function<bool(const Parameter&)>& chosen) const;
-  DType gradient_type(bool narrow) const;
+  const Precision& precision() const { return precision_; }
+  GradientHooks& hooks() const { return *hooks_; }
+
+  // The FP32 gradients of the ordinary parameters that this rank updates, in one dense row with zeros between
+  // them. It may be absent.
+  Tensor own_gradients() const;
+  int64_t gradient_bytes() const;
+  DType gradient_type(bool scaled) const;
   void clear_gradients(Device& device) const;
   int64_t element_count() const;  // of the whole model
 
@@ -137,13 +150,14 @@ class ParameterStore {
  private:
   Parameter& add(const std::string& name, std::vector<Part> parts, int64_t multiple, Split split);
   bool is_frozen(const std::string& name) const;
-  Tensor allocate_gradients(Device& device, bool narrow);
+  Tensor allocate_gradients(Device& device, bool scaled);
 
   std::vector<std::string> frozen_;
   Precision precision_;
   std::deque<Parameter> parameters_;
   Tensor gradients_;
-  Tensor narrow_gradients_;
+  Tensor scaled_gradients_;
+  std::unique_ptr<GradientHooks> hooks_ = std::make_unique<GradientHooks>();
 };
 
 // The key of a named tensor's random numbers.

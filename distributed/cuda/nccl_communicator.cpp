@@ -8,7 +8,7 @@
 
 #include "core/error.h"
 #include "distributed/communicator.h"
-#include "distributed/cuda/packets.h"
+#include "distributed/cuda/side_queue.h"
 #include "kernels/cuda/cuda_device.h"
 
 namespace quaver {
@@ -54,7 +54,7 @@ std::pair<ncclDataType_t, std::size_t> element_of(const Collective& call) {
 class NcclCommunicator final : public Communicator {
  public:
   NcclCommunicator(const World& ranks, Device& device)
-      : Communicator(ranks), stream_(cuda::stream_of(device)) {
+      : Communicator(ranks), stream_(cuda::stream_of(device)), side_(stream_) {
     ncclUniqueId id{};
     if (ranks.leads()) check(nccl_.unique_id(&id));
     id = ranks.gather(id, "NCCL's address").front();
@@ -74,11 +74,6 @@ class NcclCommunicator final : public Communicator {
     world().waiting_for("NCCL to close", [&] { close(handle_); });
   }
 
-  void pack(const Tensor& values, const Tensor& packet) override { cuda::pack(stream_, values, packet); }
-  void add_packets(const Tensor& packets, const Tensor& values) override {
-    cuda::add_packets(stream_, packets, values);
-  }
-
  private:
   std::string describe(ncclResult_t status) const {
     return fmt::format("NCCL failed: {}", nccl_.error_text(status));
@@ -94,6 +89,15 @@ class NcclCommunicator final : public Communicator {
       check(nccl_.group_end());
     });
   }
+
+  // NCCL itself keeps one communicator's calls in order across the two streams.
+  void start_aside(Device& /*device*/, const SideWork& work) override {
+    side_.follow_main();
+    cudaStream_t main = std::exchange(stream_, side_.stream());
+    work(side_);
+    stream_ = main;
+  }
+  void await_aside() override { side_.hold_up_main(); }
 
   ncclResult_t queue(const Collective& call) const {
     void* data = call.tensor.data;
@@ -112,7 +116,8 @@ class NcclCommunicator final : public Communicator {
   }
 
   Nccl nccl_;
-  cudaStream_t stream_;
+  cudaStream_t stream_;  // where collectives go now
+  cuda::SideQueue side_;
   ncclComm_t handle_ = nullptr;
 };
 

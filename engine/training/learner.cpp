@@ -13,6 +13,10 @@ std::unique_ptr<Communicator> communicator_of(const World& group, Device& device
 
 }  // namespace
 
+int sharding_level(const Config& config) {
+  return std::max<int>(config.parallel.zero, config.optimizer.level == OptimizerLevel::o3 ? 1 : 0);
+}
+
 Learner::Learner(const Config& config, const BatchLayout& layout, Purpose purpose, int64_t micro_batch,
                  std::unique_ptr<Device> device, const World& world, const Connect& connect)
     : device_(std::move(device)),
@@ -30,14 +34,19 @@ Learner::Learner(const Config& config, const BatchLayout& layout, Purpose purpos
       model_(config.model, layout, config.fp8, config.train.head_chunk, tensor_group_.get()) {
   if (purpose == Purpose::train && mesh_.data.size() > 1) {
     sharding_.emplace(*device_, *data_communicator_, model_.parameters(), model_.scales(),
-                      config.parallel.zero, config.parallel.bucket);
+                      sharding_level(config));
   }
+  const OptimizerLevel level = config.optimizer.level;
   model_.allocate(*device_,
-                  {dtype_, config.precision.parameters, config.optimizer.level != OptimizerLevel::o0},
+                  {.activations = dtype_,
+                   .parameters = config.precision.parameters,
+                   .scaled_matrices = level != OptimizerLevel::o0,
+                   .one_fp8_form = level == OptimizerLevel::o3},
                   purpose == Purpose::train);
+  if (sharding_) sharding_->start({config.parallel.bucket, config.parallel.overlap});
   if (purpose == Purpose::train) {
     optimizer_.emplace(*device_, config, model_.parameters(), model_.scales());
-    recorded_pass_ = [this] { forward_backward(); };
+    recorded_pass_ = [this] { forward_backward(Phase::train, false); };
     recorded_update_ = [this] { update(); };
     // Collectives are not ops, so what holds any is not recorded.
     const bool exchanges_in_passes = tensor_group_ || (sharding_ && sharding_->exchanges_in_passes());
@@ -85,29 +94,33 @@ int64_t Learner::step_targets(const Batch& batch) const {
 }
 
 void Learner::for_each_micro_batch(const Batch& batch, int64_t samples, int64_t targets,
-                                   const std::function<void()>& pass) {
+                                   const std::function<void(bool)>& pass) {
   MicroBatchState state{.dropout_key = random_u64(key_for(seed_, "dropout"), 0, steps_done_),
                         .target_weight = 1 / static_cast<float>(std::max<int64_t>(targets, 1))};
   for (int64_t first = 0; first < samples; first += micro_batch()) {
     state.first_sample = static_cast<uint32_t>(mesh_.data.rank() * batch.samples + first);
     device_->upload(batch_state_, &state);
     micro_batch_.upload(*device_, batch, first);
-    pass();
+    pass(first + micro_batch() >= samples);
   }
 }
 
-void Learner::forward_backward() const {
-  model_.run(step_for(Phase::train, optimizer_->state()), micro_batch_);
+void Learner::forward_backward(Phase phase, bool ends_step) {
+  const auto pass = [&] { model_.run(step_for(phase, optimizer_->state()), micro_batch_); };
+  const bool exchanges = sharding_ && sharding_->exchanges_in_passes();
+  ends_step || exchanges ? model_.parameters().hooks().announce(pass) : pass();
+  if (exchanges) sharding_->buckets().end_pass();
 }
 
-std::vector<Tensor> Learner::amax_holders() const {
+std::vector<Tensor> Learner::amax_holders() {
   std::vector<Tensor> holders = {model_.scales().slots()};
   for (const Optimizer::Entry& entry : optimizer_->entries()) holders.push_back(entry.moment_scales);
+  if (sharding_) holders.push_back(sharding_->buckets().amaxes());
   return holders;
 }
 
-void Learner::update() const {
-  if (sharding_) sharding_->reduce_gradients();
+void Learner::update() {
+  if (sharding_) sharding_->buckets().end_step();
   if (tensor_group_) tensor_group_->keep_one_copy(model_.parameters(), optimizer_->state());
   optimizer_->measure(*device_);
   if (tensor_group_) tensor_group_->share_results(model_.parameters(), optimizer_->state(), amax_holders());
@@ -120,27 +133,32 @@ void Learner::calibrate(const Batch& batch, int64_t targets) {
   // The pass runs at the real loss scale, and then its loss and gradients are thrown away.
   const StepState before = state();
   for_each_micro_batch(batch, micro_batch(), targets,
-                       [&] { model_.run(step_for(Phase::calibrate, optimizer_->state()), micro_batch_); });
+                       [&](bool) { forward_backward(Phase::calibrate, false); });
   model_.parameters().clear_gradients(*device_);
   device_->upload(optimizer_->state(), &before);
   if (tensor_group_) tensor_group_->share_scales(model_.scales());
   if (sharding_) sharding_->share_scales();  // the first rank has the step's first micro-batch
 }
 
-void Learner::accumulate(const Batch& batch) {
+void Learner::accumulate(const Batch& batch) { add_gradients(batch, false); }
+
+void Learner::add_gradients(const Batch& batch, bool ends_step) {
   const int64_t targets = step_targets(batch);
   if (wants_calibration()) {
     calibrate(batch, targets);
     model_.scales().set_primed();
   }
-  for_each_micro_batch(batch, batch.samples, targets, recorded_pass_);
+  for_each_micro_batch(batch, batch.samples, targets, [&](bool last) {
+    last&& ends_step && !model_.parameters().hooks().empty() ? forward_backward(Phase::train, true)
+                                                             : recorded_pass_();
+  });
 }
 
 StepState Learner::train(const Batch& batch) {
   StepState result;
   // A GPU's collectives are only queued, so any call that waits for the queue may wait for a rank.
   world().waiting_for("the step to end", [&] {
-    accumulate(batch);
+    add_gradients(batch, true);
     model_.scales().has_hooks() ? update() : recorded_update_();
     result = state();
   });
@@ -151,7 +169,8 @@ StepState Learner::train(const Batch& batch) {
 
 std::vector<OpProfile> Learner::profile(const Batch& batch) {
   return device_->profile([&] {
-    for_each_micro_batch(batch, batch.samples, step_targets(batch), [this] { forward_backward(); });
+    for_each_micro_batch(batch, batch.samples, step_targets(batch),
+                         [this](bool last) { forward_backward(Phase::train, last); });
     update();
     ++steps_done_;
   });
@@ -162,8 +181,9 @@ double Learner::summed_loss(const Batch& batch) {
   device_->upload(evaluation_state_, &cleared);
   double sum = 0;
   world().waiting_for("an evaluation pass to end", [&] {
-    for_each_micro_batch(batch, batch.samples, count_targets(batch),
-                         [&] { model_.run(step_for(Phase::evaluate, evaluation_state_), micro_batch_); });
+    for_each_micro_batch(batch, batch.samples, count_targets(batch), [&](bool) {
+      model_.run(step_for(Phase::evaluate, evaluation_state_), micro_batch_);
+    });
     sum = device_->fetch<StepState>(evaluation_state_)[0].loss_sum;
   });
   return sum;
@@ -190,6 +210,7 @@ StepState Learner::state() { return device_->fetch<StepState>(optimizer_->state(
 
 void Learner::restore_state(const StepState& state) {
   device_->upload(optimizer_->state(), &state);
+  optimizer_->entries_changed(*device_);
   steps_done_ = state.step;
 }
 

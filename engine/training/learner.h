@@ -12,6 +12,9 @@ namespace quaver {
 
 enum class Purpose : uint8_t { train, infer, generate };  // generate is infer with a KeyCache
 
+// The ZeRO level in effect. O3 shards the masters, so it is at least 1 there.
+int sharding_level(const Config& config);
+
 // A model on a device, with its optimizer if it trains. It turns batches into steps and losses.
 // On several ranks all make the same calls, and each passes an equally large share of a batch: that of
 // its place in `mesh().data`.
@@ -30,7 +33,8 @@ class Learner {
   void weights_changed();
 
   // One optimizer step over `batch`, a whole number of micro-batches. If the recipe calibrates and the
-  // scales are not primed yet, an extra pass over the first micro-batch sets them.
+  // scales are not primed yet, an extra pass over the first micro-batch sets them. The parameters' gradient
+  // hooks run in the last pass, or at ZeRO 2 and 3 in every one; a pass that runs them is no graph.
   StepState train(const Batch& batch);
   // The same, op by op instead of from the recorded graphs, with the time of each.
   std::vector<OpProfile> profile(const Batch& batch);
@@ -66,11 +70,13 @@ class Learner {
   int64_t step_targets(const Batch& batch) const;
   // Uploads each of the first `samples / micro_batch` micro-batches and calls `pass` on it.
   void for_each_micro_batch(const Batch& batch, int64_t samples, int64_t targets,
-                            const std::function<void()>& pass);
-  void forward_backward() const;
-  void update() const;
+                            const std::function<void(bool last)>& pass);
+  void add_gradients(const Batch& batch, bool ends_step);
+  // `ends_step` if the update follows it.
+  void forward_backward(Phase phase, bool ends_step);
+  void update();
   // The structs whose amaxes must cover the pieces of all ranks that share a layer.
-  std::vector<Tensor> amax_holders() const;
+  std::vector<Tensor> amax_holders();
 
   std::unique_ptr<Device> device_;  // first, so that it outlives every tensor
   Mesh mesh_;

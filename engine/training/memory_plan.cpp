@@ -60,7 +60,7 @@ MemoryPlan plan_at(const Config& config, const BatchLayout& layout, Purpose purp
   const ParameterStore& parameters = learner.model().parameters();
   MemoryPlan plan{.parameters = parameters.element_count(),
                   .micro_batch = micro_batch,
-                  .gradient_bytes = parameters.gradients().bytes() + parameters.narrow_gradients().bytes(),
+                  .gradient_bytes = parameters.gradient_bytes(),
                   .runtime_bytes = limit.gpu ? kGpuRuntimeBytes : kCpuRuntimeBytes};
   if (learner.optimizer()) {
     for (const Optimizer::Entry& entry : learner.optimizer()->entries()) {
@@ -69,6 +69,7 @@ MemoryPlan plan_at(const Config& config, const BatchLayout& layout, Purpose purp
     for (const Parameter& parameter : parameters.all())
       plan.trainable_parameters += parameter.trainable ? parameter.whole_element_count() : 0;
     plan.checkpoint_bytes = snapshot_bytes(learner);
+    plan.report = report_parameters(parameters, *learner.optimizer());
   }
   if (limit.gpu && world.size() > 1) plan.runtime_bytes += kNcclBytes;
   const Arena& arena = learner.device().arena();
@@ -119,7 +120,7 @@ World fullest_rank(const Config& config, const BatchLayout& layout, int ranks) {
   const auto tensor = static_cast<int>(config.parallel.tensor);
   Learner learner(config, layout, Purpose::train, 1, make_dry_device(), World::projected(0, tensor));
   const ParameterStore& parameters = learner.model().parameters();
-  const std::vector<int> owners = assign_owners(parameters, ranks / tensor, config.parallel.zero);
+  const std::vector<int> owners = assign_owners(parameters, ranks / tensor, sharding_level(config));
   std::vector<int64_t> owned(ranks / tensor);
   for (std::size_t i = 0; i < owners.size(); ++i) {
     if (owners[i] != kEveryRank) owned[owners[i]] += parameters.all()[i].element_count();

@@ -3,6 +3,7 @@
 #include <string>
 
 #include "engine/training/learner.h"
+#include "engine/training/parameter_report.h"
 
 namespace quaver {
 
@@ -18,7 +19,8 @@ struct MemoryPlan {
   int64_t activation_bytes = 0;  // the rest of the arena at its fullest
   int64_t runtime_bytes = 0;     // outside the arena: the driver, libraries and their workspaces
   int64_t checkpoint_bytes = 0;
-  Traffic sent_bytes{};  // in one step
+  Traffic sent_bytes{};    // in one step
+  ParameterReport report;  // for training only
 
   int64_t arena_bytes() const { return weight_bytes + gradient_bytes + optimizer_bytes + activation_bytes; }
   int64_t peak_bytes() const { return arena_bytes() + runtime_bytes; }

@@ -31,5 +31,10 @@ void run(const GemmCrossEntropy& op);
 void run(const SumSquares& op);
 void run(const FinishStep& op);
 void run(const AdamW& op);
+void run(const Recast& op);
+void run(const ChangeMeta& op);
+void run(const Transpose& op);
+void run(const Pack& op);
+void run(const AddPackets& op);
 
 }  // namespace quaver::cpu

@@ -10,19 +10,21 @@ namespace quaver::cpu {
 namespace {
 
 // Returns the row's new weights.
-Row update_row(const WeightUpdate& update, const StepState state, const MomentScales scales, int64_t row) {
+Row update_row(const WeightUpdate& update, const StepState state, int64_t row) {
   Row weights = read_row(update.weight, row);
-  const Row grads = read_row(update.grad, row);
-  std::memset(update.grad.row(row), 0, update.grad.cols * size_of(update.grad.dtype));
+  const Tensor& grad = update.grad.payload;
+  const Row grads = read_row(grad, row);
+  if (is_wide(grad.dtype)) std::memset(grad.row(row), 0, grad.cols * size_of(grad.dtype));
   if (state.skipped != 0) return weights;
 
-  Row m = read_row(update.first_moment, row);
-  Row v = read_row(update.second_moment, row);
+  Row m = read_row(update.first_moment.payload, row);
+  Row v = read_row(update.second_moment.payload, row);
   const AdamRules rules = update.rules;
-  if (update.weight.dtype == DType::f32 && !update.moment_scales) {
+  if (update.weight.dtype == DType::f32 && !update.metas().scaled()) {
     for (std::size_t i = 0; i < grads.size(); ++i)
       adam_update(rules, state, grads[i], weights[i], m[i], v[i]);
   } else {
+    const UpdateFactors scales = update.metas().factors();
     RandomBits noise{};
     for (int i = 0; i < std::ssize(grads); ++i) {
       if (i % 8 == 0) noise = rounding_noise(update.rounding_key, state.step, row, i / 8);
@@ -30,8 +32,8 @@ Row update_row(const WeightUpdate& update, const StepState state, const MomentSc
                          m[i], v[i]);
     }
   }
-  write_row(update.first_moment, row, m);
-  write_row(update.second_moment, row, v);
+  write_row(update.first_moment.payload, row, m);
+  write_row(update.second_moment.payload, row, v);
   write_row(update.weight, row, weights);
   return weights;
 }
@@ -40,7 +42,7 @@ Row update_row(const WeightUpdate& update, const StepState state, const MomentSc
 
 void run(const SumSquares& op) {
   constexpr int64_t kPiece = 1 << 16;
-  const Tensor flat = op.x.reshaped(1, op.x.size());
+  const Tensor flat = op.x.payload.reshaped(1, op.x.payload.size());
   std::vector<double> sums(ceil_div(flat.cols, kPiece));
   Row amaxes(sums.size());
   parallel_for(flat.cols, kPiece, [&](int64_t first, int64_t last) {
@@ -49,9 +51,14 @@ void run(const SumSquares& op) {
         std::accumulate(piece.begin(), piece.end(), 0.0, [](double sum, double x) { return sum + x * x; });
     amaxes[first / kPiece] = amax_of(piece);
   });
-  op.state.as<StepState>()->grad_squares += std::accumulate(sums.begin(), sums.end(), 0.0);
-  if (auto* scales = op.moment_scales.as<MomentScales>())
-    scales->grad_amax = std::max(scales->grad_amax, amax_of(amaxes));
+  const MetaPointers meta = op.x.meta.pointers();
+  const float scale_inv = or_one(meta.scale_inv);
+  double total = std::accumulate(sums.begin(), sums.end(), 0.0) * scale_inv * scale_inv;
+  if (meta.amax != nullptr) {
+    *meta.amax = std::max(*meta.amax, float_from_bits(amax_bits(amax_of(amaxes) * scale_inv)));
+    if (!is_finite(*meta.amax)) total += INFINITY;
+  }
+  op.state.as<StepState>()->grad_squares += total;
 }
 
 void run(const FinishStep& op) {
@@ -64,11 +71,9 @@ void run(const FinishStep& op) {
 void run(const AdamW& op) {
   const StepState& state = *op.state.as<StepState>();
   for (const WeightUpdate& update : op.updates) {
-    auto* scales = update.moment_scales.as<MomentScales>();
-    if (scales != nullptr) advance_moment_scales(*scales, update.rules, state);
-    produce(update.compute, update.weight.rows, [&](int64_t row) {
-      return update_row(update, state, scales != nullptr ? *scales : MomentScales{}, row);
-    });
+    update.metas().begin(update.rules, state);
+    produce(update.compute, update.weight.rows, [&](int64_t row) { return update_row(update, state, row); });
+    update.metas().end(state);
   }
 }
 

@@ -26,6 +26,11 @@ void run(const Launch& launch, const CrossEntropy& op);
 void run(const Launch& launch, const SumSquares& op);
 void run(const Launch& launch, const FinishStep& op);
 void run(const Launch& launch, const AdamW& op);
+void run(const Launch& launch, const Recast& op);
+void run(const Launch& launch, const ChangeMeta& op);
+void run(const Launch& launch, const Transpose& op);
+void run(const Launch& launch, const Pack& op);
+void run(const Launch& launch, const AddPackets& op);
 
 // The rest of the op, given each row's softmax denominator in `count` parts: [count, rows] of (largest, sum).
 void finish_cross_entropy(const Launch& launch, const CrossEntropy& op, const float2* partial_sums,

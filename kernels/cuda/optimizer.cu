@@ -1,3 +1,4 @@
+#include "kernels/cuda/codes.cuh"
 #include "kernels/cuda/ops.h"
 #include "kernels/cuda/reduce.cuh"
 
@@ -7,7 +8,7 @@ namespace {
 constexpr int kThreads = 256;
 
 template <typename Access>
-__global__ void partial_squares_kernel(View x, int64_t runs, double* partials, MomentScales* scales) {
+__global__ void partial_squares_kernel(View x, int64_t runs, double* partials, MetaPointers meta) {
   double sum = 0;
   float amax = 0;
 #pragma unroll 4
@@ -20,14 +21,17 @@ __global__ void partial_squares_kernel(View x, int64_t runs, double* partials, M
       amax = max_or_nan(amax, fabsf(value));
     }
   }
-  if (scales != nullptr) raise_amax(&scales->grad_amax, amax);
+  if (meta.amax != nullptr) raise_amax(meta.amax, amax * or_one(meta.scale_inv));
   sum = block_sum(sum);
   if (threadIdx.x == 0) partials[blockIdx.x] = sum;
 }
 
-__global__ void total_squares_kernel(const double* partials, StepState* state) {
+__global__ void total_squares_kernel(const double* partials, MetaPointers meta, StepState* state) {
   const double sum = block_sum(partials[threadIdx.x]);
-  if (threadIdx.x == 0) state->grad_squares += sum;
+  if (threadIdx.x != 0) return;
+  const float scale_inv = or_one(meta.scale_inv);
+  state->grad_squares += sum * scale_inv * scale_inv;
+  if (meta.amax != nullptr && !is_finite(*meta.amax)) state->grad_squares += INFINITY;
 }
 
 __global__ void finish_step_kernel(StepState* state, const MicroBatchState* batch, const ScaleSlot* slots,
@@ -42,13 +46,14 @@ __global__ void finish_step_kernel(StepState* state, const MicroBatchState* batc
 
 void run(const Launch& launch, const SumSquares& op) {
   auto* partials = launch.scratch.as<double>();
-  const Tensor runs = op.x.reshaped(op.x.size() / kRun, kRun);
-  const auto kernel = op.x.dtype == DType::bf16 && View(runs).packed
-                          ? partial_squares_kernel<Packed<DType::bf16>>
-                          : partial_squares_kernel<Loose>;
-  kernel<<<SumSquares::kPartialSums, kThreads, 0, launch.stream>>>(runs, runs.rows, partials,
-                                                                   op.moment_scales.as<MomentScales>());
-  total_squares_kernel<<<1, SumSquares::kPartialSums, 0, launch.stream>>>(partials, op.state.as<StepState>());
+  const Tensor runs = op.x.payload.reshaped(op.x.payload.size() / kRun, kRun);
+  const MetaPointers meta = op.x.meta.pointers();
+  auto kernel = partial_squares_kernel<Loose>;
+  if (runs.dtype == DType::bf16 && View(runs).packed) kernel = partial_squares_kernel<Packed<DType::bf16>>;
+  if (runs.dtype == DType::e4m3) kernel = partial_squares_kernel<Codes>;
+  kernel<<<SumSquares::kPartialSums, kThreads, 0, launch.stream>>>(runs, runs.rows, partials, meta);
+  total_squares_kernel<<<1, SumSquares::kPartialSums, 0, launch.stream>>>(partials, meta,
+                                                                          op.state.as<StepState>());
 }
 
 void run(const Launch& launch, const FinishStep& op) {

@@ -5,7 +5,7 @@
 #include "core/dtype.h"
 #include "core/random.h"
 #include "kernels/kinds.h"
-#include "kernels/math/scaling.h"
+#include "kernels/math/scaled.h"
 
 // The arithmetic of an optimizer step.
 namespace quaver {
@@ -95,23 +95,50 @@ QUAVER_SHARED void adam_update(const AdamRules& rules, const StepState& state, f
   weight -= state.lr * (direction + rules.weight_decay * weight);
 }
 
-// Powers of two that map the bounds into E4M3, and into FP16 with room to round up.
-QUAVER_SHARED void advance_moment_scales(MomentScales& scales, const AdamRules& rules,
-                                         const StepState& state) {
-  const auto scale = [](float bound, float largest) {
-    return usable_amax(bound) ? std::fmin(scale_for(bound, largest, ScaleRule::pow2, 0), 0x1p120F) : 1.0F;
-  };
-  constexpr float kLargestSecond = 32768;
-  const float amax = scales.grad_amax * state.grad_multiplier;
-  scales.grad_amax = 0;
-  if (state.skipped != 0) return;
-  scales.first_decode = 1 / scale(scales.first_bound, fp8_max(DType::e4m3));
-  scales.second_decode = 1 / scale(scales.second_bound, kLargestSecond);
-  scales.first_bound = rules.beta1 * scales.first_bound + (1 - rules.beta1) * amax;
-  scales.second_bound = rules.beta2 * scales.second_bound + (1 - rules.beta2) * amax * amax;
-  scales.first_encode = scale(scales.first_bound, fp8_max(DType::e4m3));
-  scales.second_encode = scale(scales.second_bound, kLargestSecond);
-}
+// The largest payload of a second moment, which leaves FP16 room to round up.
+constexpr float kLargestSecondMoment = 32768;
+
+// What one update multiplies the stored gradient and moments by, and then the new moments.
+struct UpdateFactors {
+  float grad = 1;
+  float first_decode = 1;
+  float second_decode = 1;
+  float first_encode = 1;
+  float second_encode = 1;
+};
+
+// The metas of one parameter's gradient and moments. A moment is a running mean, so the same mean of the
+// gradient's amax bounds it, and serves as its amax. That gives the new scales before the update, which then
+// takes a single pass between `begin` and `end`.
+struct UpdateMetas {
+  MetaPointers grad, first, second;
+
+  QUAVER_SHARED bool scaled() const { return grad.scale_inv != nullptr || first.scale != nullptr; }
+
+  QUAVER_SHARED void begin(const AdamRules& rules, const StepState& state) const {
+    if (first.scale == nullptr || state.skipped != 0) return;
+    const auto scale = [](float bound, float largest) {
+      return usable_amax(bound) ? power_of_two_scale(bound, largest) : 1.0F;
+    };
+    const float amax = *grad.amax * state.grad_multiplier;
+    *first.amax = rules.beta1 * *first.amax + (1 - rules.beta1) * amax;
+    *second.amax = rules.beta2 * *second.amax + (1 - rules.beta2) * amax * amax;
+    *first.scale = scale(*first.amax, fp8_max(DType::e4m3));
+    *second.scale = scale(*second.amax, kLargestSecondMoment);
+  }
+
+  QUAVER_SHARED UpdateFactors factors() const {
+    return {or_one(grad.scale_inv), or_one(first.scale_inv), or_one(second.scale_inv), or_one(first.scale),
+            or_one(second.scale)};
+  }
+
+  QUAVER_SHARED void end(const StepState& state) const {
+    if (grad.amax != nullptr) *grad.amax = 0;
+    if (first.scale == nullptr || state.skipped != 0) return;
+    *first.scale_inv = 1 / *first.scale;
+    *second.scale_inv = 1 / *second.scale;
+  }
+};
 
 // Rounds to a value of `dtype`, up with a chance in proportion to the remainder, so that changes smaller
 // than the last place still count on average. `noise` is 16 random bits.
@@ -135,11 +162,11 @@ struct StoredTypes {
 
 // adam_update on stored values. The weight moves by the moments as computed, before they are rounded.
 QUAVER_SHARED void narrow_adam_update(const AdamRules& rules, const StepState& state,
-                                      const MomentScales& scales, StoredTypes types, uint32_t noise,
+                                      const UpdateFactors& scales, StoredTypes types, uint32_t noise,
                                       float grad, float& weight, float& m, float& v) {
   m *= scales.first_decode;
   v *= scales.second_decode;
-  adam_update(rules, state, grad, weight, m, v);
+  adam_update(rules, state, grad * scales.grad, weight, m, v);
   // Each rounding has other bits of the noise in front.
   weight = round_stochastically(weight, types.weight, noise);
   m = round_stochastically(m * scales.first_encode, types.first_moment, (noise << 5 | noise >> 11) & 0xFFFF);

@@ -7,15 +7,16 @@
 #include "kernels/ops/gemm.h"
 #include "kernels/ops/norm.h"
 #include "kernels/ops/optimizer.h"
+#include "kernels/ops/scaled.h"
 #include "kernels/ops/tokens.h"
 
 namespace quaver {
 
 // Every op. Each backend has one `run` overload for each.
-using Op =
-    std::variant<Zero, Initialize, Cast, MeasureScale, BlockCast, UpdateScales, Gemm, Activate, ActivateGrad,
-                 GemmActivate, GemmActivateGrad, AddNorm, AddNormGrad, Rotate, RotateCast, Attention,
-                 AttentionGrad, AttentionGradCast, RelativeBias, RelativeBiasGrad, Embed, EmbedGrad,
-                 CrossEntropy, GemmCrossEntropy, SumSquares, FinishStep, AdamW>;
+using Op = std::variant<Zero, Initialize, Cast, MeasureScale, BlockCast, UpdateScales, Gemm, Activate,
+                        ActivateGrad, GemmActivate, GemmActivateGrad, AddNorm, AddNormGrad, Rotate,
+                        RotateCast, Attention, AttentionGrad, AttentionGradCast, RelativeBias,
+                        RelativeBiasGrad, Embed, EmbedGrad, CrossEntropy, GemmCrossEntropy, SumSquares,
+                        FinishStep, AdamW, Recast, ChangeMeta, Transpose, Pack, AddPackets>;
 
 }  // namespace quaver

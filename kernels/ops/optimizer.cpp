@@ -5,14 +5,19 @@
 namespace quaver {
 namespace {
 
-DType gradient_type(const Tensor& grad) { return grad.dtype == DType::bf16 ? DType::bf16 : DType::f32; }
+DType gradient_type(const Tensor& grad) {
+  return grad.dtype == DType::bf16 || grad.dtype == DType::e4m3 ? grad.dtype : DType::f32;
+}
 
 }  // namespace
 
 Cost SumSquares::check() const {
   Checker check("sum_squares");
-  check.list("x", x, gradient_type(x), round_up(x.size(), 8));
-  if (moment_scales) check.holds<MomentScales>("moment_scales", moment_scales);
+  const Tensor& payload = x.payload;
+  check.list("x", payload, gradient_type(payload), round_up(payload.size(), 8));
+  check.require(payload.dtype != DType::e4m3 || reinterpret_cast<uintptr_t>(payload.data) % 8 == 0,
+                "E4M3 codes must be aligned to 8 bytes");
+  x.meta.check(check);
   check.holds<StepState>("state", state);
   return check.cost(0, kPartialSums * int64_t{sizeof(double)});
 }
@@ -34,17 +39,22 @@ Cost AdamW::check() const {
   for (const WeightUpdate& update : updates) {
     const int64_t rows = update.weight.rows;
     const int64_t cols = update.weight.cols;
-    const bool narrow = static_cast<bool>(update.moment_scales);
-    stored.wide("weight", update.weight, rows, cols);
-    stored.tensor("grad", update.grad, gradient_type(update.grad), rows, cols);
-    stored.tensor("first_moment", update.first_moment, narrow ? DType::e4m3 : DType::f32, rows, cols);
-    stored.tensor("second_moment", update.second_moment, narrow ? DType::f16 : DType::f32, rows, cols);
-    if (narrow) {
-      stored.holds<MomentScales>("moment_scales", update.moment_scales);
-      Checker("adamw").fp8("first_moment", update.first_moment, rows, cols);
+    const auto& [weight, grad, first, second, compute, rules, key] = update;
+    const bool narrow = static_cast<bool>(first.meta.scale);
+    stored.wide("weight", weight, rows, cols);
+    Checker& grad_check = is_fp8(grad.payload.dtype) ? written : stored;  // codes are only read
+    grad_check.tensor("grad", grad.payload, gradient_type(grad.payload), rows, cols);
+    stored.tensor("first_moment", first.payload, narrow ? DType::e4m3 : DType::f32, rows, cols);
+    stored.tensor("second_moment", second.payload, narrow ? DType::f16 : DType::f32, rows, cols);
+    for (const Scaled* tensor : {&grad, &first, &second}) {
+      tensor->meta.check(written);
+      if (is_fp8(tensor->payload.dtype)) Checker("adamw").fp8("an E4M3 payload", tensor->payload, rows, cols);
     }
-    written.cast_out("compute", update.compute, rows, cols);
-    written.require(!update.compute.column_sums, "a weight cannot have column sums");
+    const bool complete = grad.meta.amax && first.meta.scale_inv && first.meta.amax && second.meta.scale &&
+                          second.meta.scale_inv && second.meta.amax;
+    stored.require(!narrow || complete, "scaled moments need whole metas, and the gradient's amax");
+    written.cast_out("compute", compute, rows, cols);
+    written.require(!compute.column_sums, "a weight cannot have column sums");
   }
   return stored.cost() + stored.cost() + written.cost();
 }

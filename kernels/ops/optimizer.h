@@ -3,17 +3,17 @@
 #include <vector>
 
 #include "kernels/math/optimizer.h"
-#include "kernels/ops/common.h"
+#include "kernels/ops/scaled.h"
 
 namespace quaver {
 
-// Adds the sum of x's squares to state.grad_squares.
+// Adds the sum of the squares of x's values to state.grad_squares, and raises x's amax if it has one. An amax
+// that is not finite makes the sum infinite, since FP8 codes hide an infinity.
 struct SumSquares {
   static constexpr int64_t kPartialSums = 1024;
 
-  Tensor x;              // dense FP32 or BF16, a multiple of 8 long
-  Tensor state;          // the StepState
-  Tensor moment_scales;  // optional: MomentScales, whose grad_amax is raised
+  Scaled x;      // dense FP32, BF16 or E4M3, a multiple of 8 long
+  Tensor state;  // the StepState
 
   Cost check() const;
   std::string label() const;
@@ -33,19 +33,24 @@ struct FinishStep {
 // One parameter [R, C] and its state. Whatever is narrower than FP32 is rounded stochastically.
 struct WeightUpdate {
   Tensor weight;
-  Tensor grad;           // FP32 or BF16
-  Tensor first_moment;   // FP32, or E4M3
-  Tensor second_moment;  // FP32, or FP16 beside E4M3
-  Tensor moment_scales;  // the MomentScales of narrow moments
+  Scaled grad;           // FP32 or BF16, or scaled E4M3; with an amax if the moments are scaled
+  Scaled first_moment;   // FP32, or scaled E4M3
+  Scaled second_moment;  // FP32, or scaled FP16 beside E4M3
   CastOut compute;
   AdamRules rules;
   uint64_t rounding_key = 0;
 
-  StoredTypes types() const { return {weight.dtype, first_moment.dtype, second_moment.dtype}; }
+  StoredTypes types() const {
+    return {weight.dtype, first_moment.payload.dtype, second_moment.payload.dtype};
+  }
+  UpdateMetas metas() const {
+    return {grad.meta.pointers(), first_moment.meta.pointers(), second_moment.meta.pointers()};
+  }
 };
 
-// Updates the parameters unless the step is skipped. Either way it clears their gradients and writes the
-// forms of the weights that the next step reads.
+// Updates the parameters unless the step is skipped. Either way it clears the gradients' amaxes and the
+// gradients that are sums, which E4M3 ones are not, and writes the forms of the weights that the next step
+// reads.
 struct AdamW {
   std::vector<WeightUpdate> updates;
   Tensor state;

@@ -6,7 +6,7 @@
 #include <numeric>
 
 #include "kernels/cpu/exponential.h"
-#include "tests/kernels/op_case.h"
+#include "tests/kernels/metas.h"
 
 namespace quaver::test {
 namespace {
@@ -168,19 +168,18 @@ Trained adamw_of(OpCase& t, DType dtype, const Floats& weights, bool narrow = fa
     return t.floats(type, 1, std::ssize(weights), Floats(weights.size()));
   };
   return {{t.floats(dtype, 1, std::ssize(weights), weights),
-           zeros(f32),
-           zeros(narrow ? e4m3 : f32),
-           zeros(narrow ? f16 : f32),
-           narrow ? t.device().place(MomentScales{}) : Tensor{},
+           {zeros(f32), narrow ? meta_of(t) : MetaFields{}},
+           narrow ? Scaled(zeros(e4m3), meta_of(t)) : zeros(f32),
+           narrow ? Scaled(zeros(f16), meta_of(t)) : zeros(f32),
            {},
            {.weight_decay = 0.1F}},
           t.device().place(StepState{})};
 }
 
 void take_step(OpCase& t, const Trained& op, Floats grad, const StepRules& rules) {
-  grad.resize(op.grad.cols);
-  t.device().write_floats(op.grad, grad);
-  t.run(SumSquares{op.grad, op.state, op.moment_scales});
+  grad.resize(op.weight.cols);
+  t.device().write_floats(op.grad.payload, grad);
+  t.run(SumSquares{op.grad, op.state});
   t.run(FinishStep{op.state, t.batch_state(), {}, rules});
   t.run(AdamW{{op}, op.state});
 }

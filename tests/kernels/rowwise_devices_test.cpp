@@ -247,41 +247,5 @@ TEST(Devices, CrossEntropy) {
   });
 }
 
-WeightUpdate random_update(OpCase& t, DType dtype, int64_t n, int64_t d, bool narrow) {
-  return {t.normal(dtype, n, d),
-          t.normal(narrow ? bf16 : f32, n, d),
-          narrow ? t.normal(e4m3, n, d, 30) : t.normal(f32, n, d, 0.01F),
-          t.floats(narrow ? f16 : f32, n, d, std::vector<float>(n * d, narrow ? 1000 : 1e-4F)),
-          narrow ? t.device().place(MomentScales{.first_bound = 0.1F, .second_bound = 0.003F}) : Tensor{},
-          t.cast_out(bf16, n, d, {!narrow, true}),
-          {.weight_decay = 0.1F},
-          5};
-}
-
-TEST(Devices, OptimizerStep) {
-  for_shapes("", {{135, 400}, {1, 80}, {20, 38}}, [](OpCase& t, DType dtype, int64_t n, int64_t d) {
-    const Tensor state =
-        t.device().place(StepState{.loss_sum = 20, .step = 4, .updates = 3, .loss_scale = 2});
-    AdamW op{{random_update(t, dtype, n, d, false), random_update(t, dtype, 150, 144, true)}, state};
-    // More parameters than one launch takes.
-    while (n == 1 && op.updates.size() < 100) op.updates.push_back(random_update(t, f32, 1, 136, false));
-    for (const WeightUpdate& update : op.updates) t.run(SumSquares{update.grad, state, update.moment_scales});
-    t.run(FinishStep{
-        state, t.batch_state(), t.slot(1), {.schedule = {.lr = 0.1, .warmup = 2, .steps = 9}, .clip = 1}});
-    t.run(op);
-    const StepState result = t.device().fetch<StepState>(state)[0];
-    for (const float value : {result.loss, result.grad_norm, result.lr, result.second_correction})
-      t.expect_value("state", value, {1e-6});
-    for (const WeightUpdate& update : op.updates) {
-      const Tolerance moments = update.moment_scales ? rounding_of(bf16) : Tolerance{1e-6};
-      t.expect("weight", update.weight, rounding_of(update.weight.dtype));
-      t.expect("grad", update.grad, kSameBits);
-      t.expect("first_moment", update.first_moment, moments);
-      t.expect("second_moment", update.second_moment, moments);
-      t.expect("compute", update.compute, rounding_of(bf16));
-    }
-  });
-}
-
 }  // namespace
 }  // namespace quaver::test

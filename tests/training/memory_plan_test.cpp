@@ -43,7 +43,7 @@ TEST(MemoryPlans, RecomputeShrinksTheActivations) {
   EXPECT_LT(activations("full"), activations("selective") * 3 / 4);
 }
 
-// The table of docs/fp8.md. The layers of this model hold all but 0.3% of its parameters.
+// The table of docs/optimizer-levels.md. The layers of this model hold all but 0.3% of its parameters.
 TEST(MemoryPlans, BytesAParameterAtEachLevel) {
   const auto bytes = [](const Settings& settings) {
     const Config config = tiny_config(Settings{"model.layers=4", "model.hidden=2048", "model.heads=16",
@@ -55,7 +55,9 @@ TEST(MemoryPlans, BytesAParameterAtEachLevel) {
   };
   for (const auto& [level, expected] : {std::pair{"O0", 18}, {"O1", 14}, {"O2", 9}, {"O3", 9}}) {
     for (const std::string fp8 : {"false", "true"}) {
-      EXPECT_NEAR(bytes({std::string("optimizer.level=") + level, "fp8.enabled=" + fp8}), expected, 0.1)
+      const int transpose_saved = level == std::string("O3") && fp8 == "true" ? 1 : 0;
+      EXPECT_NEAR(bytes({std::string("optimizer.level=") + level, "fp8.enabled=" + fp8}),
+                  expected - transpose_saved, 0.1)
           << level << ", fp8 " << fp8;
     }
   }

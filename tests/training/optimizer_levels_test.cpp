@@ -77,6 +77,47 @@ TEST(OptimizerLevels, NarrowMomentsFollowClippingAndTheLossScale) {
   }
 }
 
+TEST(OptimizerLevels, O3KeepsOneFp8WeightAndComputesWhatO2Does) {
+  for (const std::string recipe : {"delayed", "current", "blockwise"}) {
+    const Settings settings = {"precision.dtype=bf16", "fp8.enabled=true", "model.tied=false",
+                               "fp8.recipe=" + recipe};
+    const Trial both(settings + Settings{"optimizer.level=O2"});
+    const Trial one(settings + Settings{"optimizer.level=O3"});
+    EXPECT_EQ(one.train(3), both.train(3)) << recipe;
+    expect_close(one.state(), both.state(), 0);
+    const Operand& weight = one.parameter("layers.0.mlp.up.weight").compute;
+    EXPECT_EQ(weight.by_rows(true).data.dtype, DType::e4m3);
+    EXPECT_EQ(static_cast<bool>(weight.by_columns(true).data), recipe == "blockwise");
+  }
+}
+
+TEST(GradientHooks, RunOnceAStepAndInOrderWhenTheGradientIsComplete) {
+  const Trial trial({"train.batch=4", "train.micro_batch=2", "train.head_chunk=16", "model.tied=false",
+                     "model.freeze=norm.*"});
+  const Values expected = trial.pass().gradients;
+  GradientHooks& hooks = trial.learner().model().parameters().hooks();
+  std::vector<std::string> calls;
+  const auto watch = [&](const std::string& name) {
+    return hooks.add(trial.parameter(name), [&](const Parameter& ready) {
+      calls.push_back(ready.name);
+      const Tensor gradient = ready.slice(ready.grad, ready.parts[0]);
+      EXPECT_EQ(trial.device().read_floats(gradient), expected.at(ready.name)) << ready.name;
+    });
+  };
+  for (const char* name : {"embedding.tokens.weight", "layers.0.mlp.up.weight", "norm.weight", "head.weight"})
+    watch(name);
+  hooks.remove(watch("layers.1.mlp.up.weight"));
+  hooks.add(trial.parameter("head.weight"), [&](const Parameter&) {
+    calls.emplace_back("second");
+    const Parameter& earliest = trial.parameter("layers.0.attention.out.weight");
+    EXPECT_NE(trial.device().read_floats(earliest.grad), expected.at(earliest.name))
+        << "the pass is not over";
+  });
+  trial.learner().train(trial.batch());
+  EXPECT_THAT(calls, testing::ElementsAre("head.weight", "second", "layers.0.mlp.up.weight",
+                                          "embedding.tokens.weight"));
+}
+
 TEST(OptimizerLevels, OnlyTrainedMatricesThatNoLookupSharesAreNarrow) {
   const Settings settings = {"optimizer.level=O2", "precision.dtype=bf16", "model.freeze=layers.1.*"};
   const Trial tied(settings);

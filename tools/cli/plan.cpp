@@ -9,6 +9,7 @@
 #include "kernels/devices/devices.h"
 #include "tools/cli/command.h"
 #include "tools/cli/output.h"
+#include "tools/cli/plan_parameters.h"
 
 namespace quaver::cli {
 namespace {
@@ -23,15 +24,22 @@ int64_t total(const Traffic& traffic) {
   return std::llround(std::accumulate(traffic.begin(), traffic.end(), 0.0));
 }
 
+// With the matrices' gradients counted among all gradients.
+int64_t part_of(const Traffic& sent, std::size_t index) {
+  const bool gradients = static_cast<Payload>(index) == Payload::gradients;
+  return std::llround(sent[index] +
+                      (gradients ? sent[static_cast<std::size_t>(Payload::matrix_gradients)] : 0));
+}
+
 void print_traffic(const Traffic& sent) {
   fmt::print("sent a step   {}\n", format_bytes(total(sent)));
-  for (std::size_t i = 0; i < sent.size(); ++i)
-    fmt::print("  {:<12}{}\n", kPayloadNames[i], format_bytes(std::llround(sent[i])));
+  for (std::size_t i = 0; i < kPayloadNames.size(); ++i)
+    fmt::print("  {:<12}{}\n", kPayloadNames[i], format_bytes(part_of(sent, i)));
 }
 
 JsonObject to_json(const Traffic& sent) {
   JsonObject parts;
-  for (std::size_t i = 0; i < sent.size(); ++i) parts[kPayloadNames[i]] = std::llround(sent[i]);
+  for (std::size_t i = 0; i < kPayloadNames.size(); ++i) parts[kPayloadNames[i]] = part_of(sent, i);
   return parts;
 }
 
@@ -70,12 +78,13 @@ void run(const Arguments& arguments) {
   if (!arguments.json) {
     const int64_t tensor = config.parallel.tensor;
     if (ranks > 1) {
-      fmt::print("A projection for the fullest of {} ranks, at ZeRO {}{}:\n", ranks, config.parallel.zero,
+      fmt::print("A projection for the fullest of {} ranks, at ZeRO {}{}:\n", ranks, sharding_level(config),
                  tensor > 1 ? fmt::format(", with each layer split among {}", tensor) : "");
     }
     print_table(plan, limit);
     if (ranks > 1) print_traffic(plan.sent_bytes);
     if (has_data) fmt::print("epochs        {:.3g}\n", epochs);
+    print_parameters(plan);
     return;
   }
   print_json({{"parameters", plan.parameters},
@@ -93,6 +102,8 @@ void run(const Arguments& arguments) {
               {"projection", ranks > 1},
               {"wire_bytes", total(plan.sent_bytes)},
               {"wire_parts", to_json(plan.sent_bytes)},
+              {"matrix_bytes", matrix_bytes_json(plan)},
+              {"routes", routes_json(plan.report)},
               {"device_bytes", limit.bytes},
               {"fits", fits},
               {"epochs", has_data ? JsonObject(epochs) : JsonObject()}});
