@@ -136,7 +136,8 @@ struct Softmax {
 template <bool kBiased>
 class Worker {
  public:
-  __device__ Worker(const Args& args, Shared& shared, int warp) : args_(args), shared_(shared), warp_(warp) {}
+  __device__ Worker(const Args& args, Shared& shared, int warp)
+      : args_(args), shared_(shared), warp_(warp), writer_(args.out) {}
 
   __device__ void run() {
     int parity = 1;
@@ -162,6 +163,7 @@ class Worker {
       }
       if (present) finish(queries, tile, softmax, out);
     });
+    writer_.finish();
   }
 
  private:
@@ -258,13 +260,14 @@ class Worker {
     sync_threads(1 + group, kWarpgroup);  // the last result has been read
     store_sums(staged + warp_ % 4 * kWarpRows * kSwizzleBytes, out, inverse[0], inverse[1]);
     sync_threads(1 + group, kWarpgroup);
-    write_forms(staged, args_.out, (queries.sample * args_.query_tiles + tile) * kGroupRows,
+    write_forms(staged, args_.out, writer_, (queries.sample * args_.query_tiles + tile) * kGroupRows,
                 queries.head * kWidth, nullptr);
   }
 
   const Args& args_;
   Shared& shared_;
   int warp_;
+  Writer writer_;
   RingPosition<kStages> ring_;
 };
 

@@ -19,6 +19,7 @@ constexpr int kAlong = 2;
 constexpr int kDown = 16 * kSwizzleBytes / 16;
 
 using Bf16 = Pair<DType::bf16>;
+using Writer = SinkWriter<Packed<DType::bf16>>;
 
 // Whether both lengths are multiples of `block`, and nothing is asked for that the kernels lack.
 inline bool takes_inputs(const AttentionInputs& in, int block, std::initializer_list<Tensor> others) {
@@ -58,21 +59,20 @@ __device__ inline void store_sums(uint32_t rows, const float (&sums)[32], float 
 
 // A warpgroup writes its 64 x 64 result, from shared memory, in every form of a sink. A warp takes 32 rows
 // of 32 columns, so that it fills whole sectors of both FP8 forms. `column_sums` may be null.
-__device__ inline void write_forms(uint32_t tile, const Sink& sink, int row, int col, float* column_sums) {
-  using Access = Packed<DType::bf16>;
+__device__ inline void write_forms(uint32_t tile, const Sink& sink, Writer& writer, int row, int col,
+                                   float* column_sums) {
   const int lane = threadIdx.x % kWarp;
   const int warp = threadIdx.x % kWarpgroup / kWarp;
   const int run = warp % 2 * 4 + lane % 4;
   const int top = (warp / 2 * 8 + lane / 4) * kBand;
   row += top;
   col += run * kRun;
-  SinkWriter<Access> writer(sink);
   uint2 codes[kBand];
   Values sums = {};
 #pragma unroll
   for (int r = 0; r < kBand; ++r) {
     Values values;
-    Access::unpack(load_shared(tile + swizzled(top + r, run)), values);
+    Packed<DType::bf16>::unpack(load_shared(tile + swizzled(top + r, run)), values);
 #pragma unroll
     for (int i = 0; i < kRun; ++i) sums[i] += values[i];
     codes[r] = writer.write(row + r, col, values);
@@ -85,7 +85,6 @@ __device__ inline void write_forms(uint32_t tile, const Sink& sink, int row, int
     for (int i = 0; i < kRun; ++i)
       *reinterpret_cast<uint32_t*>(sink.columns.at<uint8_t>(col + i, row)) = words[i];
   }
-  writer.finish();
   if (column_sums == nullptr) return;
     // The eight lanes of a run trade halves until each has one column's sum.
 #pragma unroll

@@ -16,6 +16,7 @@ constexpr int kBlock = 128;
 constexpr int kTileBytes = kBlock * kSwizzleBytes;
 constexpr int kWorkerWarps = 8;
 constexpr int kBiasWarps = 3;
+constexpr int kTurnBarriers = 3;  // the first of two; 1 and 2 are the warpgroups' own
 
 struct QueryTerms {
   float shift[kBlock];     // the softmax's log denominator, in base 2
@@ -125,14 +126,23 @@ __device__ void add_diagonal(uint32_t ds, int offset, float* dbias) {
   constexpr int kSquares = kBlock / 8;
   const int row = threadIdx.x % 8;
   uint32_t sums[4] = {};
-#pragma unroll 1
-  for (int square = max(0, -offset); square < min(kSquares, kSquares - offset); ++square) {
+  const auto load = [&](int square) {
     const int chunk = square + offset;
-    const uint4 run =
-        load_shared(ds + chunk / 8 * kTileBytes + square * 8 * kSwizzleBytes + swizzled(row, chunk % 8));
+    return load_shared(ds + chunk / 8 * kTileBytes + square * 8 * kSwizzleBytes + swizzled(row, chunk % 8));
+  };
+  const auto add = [&](const uint4& run) {
     const uint32_t pairs[] = {run.x, run.y, run.z, run.w};
 #pragma unroll
     for (int i = 0; i < 4; ++i) asm("add.rn.bf16x2 %0, %0, %1;" : "+r"(sums[i]) : "r"(pairs[i]));
+  };
+  // The products keep shared memory busy, so a load is slow to return. The registers allow two at a time.
+  const int end = min(kSquares, kSquares - offset);
+#pragma unroll 1
+  for (int square = max(0, -offset); square < end; square += 2) {
+    const uint4 first = load(square);
+    const uint4 second = load(min(square + 1, end - 1));
+    add(first);
+    if (square + 1 < end) add(second);
   }
   float right = 0;  // of the square's own diagonal, by `row` places
   float left = 0;   // by 8 - `row`
@@ -165,13 +175,14 @@ __device__ void sum_bias_gradients(const Args& args, Shared& shared, int warp) {
 }
 
 // One warp of the two warpgroups that compute.
-template <bool kBiased>
+template <bool kBiased, bool kPadded>
 class Worker {
  public:
   __device__ Worker(const Args& args, Shared& shared, int warp)
-      : args_(args), shared_(shared), warp_(warp), lane_(threadIdx.x % kWarp) {}
+      : args_(args), shared_(shared), warp_(warp), lane_(threadIdx.x % kWarp), writer_(args.dkv) {}
 
   __device__ void run() {
+    if (warp_ / 4 == 1) pass_turn();
     for_each_key_block(args_, [&](const Keys& keys) {
       float dk[32] = {}, dv[32] = {};
       if (keys.visible > 0) {
@@ -193,6 +204,7 @@ class Worker {
     commit_products();
     await_products<0>();
     send_late_dq(dq);
+    writer_.finish();
     if (lane_ == 0) await_store_reads();
   }
 
@@ -205,6 +217,10 @@ class Worker {
   };
   // The biases of a thread's scores, two queries a word. Its lower row has them one word later.
   static constexpr int kBiasWords = kBiased ? kBlock / 8 + 1 : 1;
+
+  // The warpgroups take turns at the exponentials, which keeps them out of step.
+  __device__ void take_turn() const { sync_threads(kTurnBarriers + warp_ / 4, 2 * kWarpgroup); }
+  __device__ void pass_turn() const { arrive_at(kTurnBarriers + 1 - warp_ / 4, 2 * kWarpgroup); }
 
   __device__ int own_key() const { return warp_ * kWarpRows + lane_ / 4; }
 
@@ -235,8 +251,10 @@ class Worker {
     for (int i = 0; i < kWidth / 16; ++i) multiply_bf16(dp, v + i * kAlong, dout + i * kAlong, i > 0);
     commit_products();
     await_products<1>();
+    take_turn();
     pin(scores);
     probabilities(scores, place, shared_.terms[stage], bias, p);
+    pass_turn();
 
     await_late_ds();
     begin_products();
@@ -296,11 +314,7 @@ class Worker {
       }
       p[i] = Bf16::pack(power_of_two(scores[2 * i] * scale - shift.x),
                         power_of_two(scores[2 * i + 1] * scale - shift.y));
-    }
-    if (place.visible_keys >= kBlock) return;
-#pragma unroll
-    for (int i = 0; i < 32; ++i) {
-      if (own_key() + i % 2 * 8 >= place.visible_keys) p[i] = 0;
+      if (kPadded && own_key() + i % 2 * 8 >= place.visible_keys) p[i] = 0;
     }
   }
 
@@ -360,7 +374,7 @@ class Worker {
     sync_threads(1 + group, kWarpgroup);
 #pragma unroll
     for (int part = 0; part < 2; ++part) {
-      write_forms(shared_address(shared_.outgoing[part][4 * group]), args_.dkv,
+      write_forms(shared_address(shared_.outgoing[part][4 * group]), args_.dkv, writer_,
                   keys.row(args_) + group * kGroupRows, part * args_.kv_heads * kWidth + col, args_.dkv_sums);
     }
     sync_threads(1 + group, kWarpgroup);
@@ -370,6 +384,7 @@ class Worker {
   Shared& shared_;
   int warp_;
   int lane_;
+  Writer writer_;
   RingPosition<2> key_ring_, query_ring_;
   // Where the last step's dq belongs, and which buffer has its keys.
   int late_row_ = -1;
@@ -377,7 +392,7 @@ class Worker {
   int late_keys_ = 0;
 };
 
-template <bool kBiased>
+template <bool kBiased, bool kPadded>
 __global__ void __launch_bounds__(3 * kWarpgroup, 1)
     attention_grad_kernel(const __grid_constant__ Args args) {
   extern __shared__ __align__(1024) std::byte attention_memory[];
@@ -395,7 +410,7 @@ __global__ void __launch_bounds__(3 * kWarpgroup, 1)
   const int warp = __shfl_sync(kWholeWarp, threadIdx.x / kWarp, 0);
   if (warp < kWorkerWarps) {
     take_registers<240>();
-    Worker<kBiased>(args, shared, warp).run();
+    Worker<kBiased, kPadded>(args, shared, warp).run();
   } else {
     give_up_registers<24>();
     if (warp == kWorkerWarps) return load_blocks(args, shared);
@@ -474,7 +489,10 @@ void run(const Launch& launch, const AttentionGrad& op, const CastOut& dkv) {
                   units_per_head,
                   in.scale,
                   in.causal};
-  const auto kernel = in.bias ? attention_grad_kernel<true> : attention_grad_kernel<false>;
+  const auto kernel =
+      in.bias ? in.key_lengths ? attention_grad_kernel<true, true> : attention_grad_kernel<true, false>
+      : in.key_lengths ? attention_grad_kernel<false, true>
+                       : attention_grad_kernel<false, false>;
   check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(Shared)),
         "cudaFuncSetAttribute");
   kernel<<<std::min(launch.multiprocessors, args.units), 3 * kWarpgroup, sizeof(Shared), launch.stream>>>(

@@ -45,7 +45,8 @@ class PassWriter {
     stage_pass(team_, pass % 2 * kPassBands, codes_);
     if (kParts == 1 && pass % 2 == 0) return;
     team_.sync();
-    flush_stage<kParts>(team_, target_, tile.row_tile, tile.col + pass / 2 * kTile, pass % 2 * kPassBands);
+    flush_stage<kParts, true>(team_, target_, tile.row_tile, tile.col + pass / 2 * kTile,
+                              pass % 2 * kPassBands);
   }
 
   __device__ void finish() const {
@@ -104,7 +105,7 @@ class ActivateEpilogue {
   PassWriter<DType::e4m3, 1> writer_;
 };
 
-// Each row of x is requested a whole pass before it is used, which covers the latency of memory.
+// A tile of x is called into the cache a tile early, and its rows into registers a pass early.
 template <Activation kKind, bool kGated, DType kType>
 class ActivateGradEpilogue {
  public:
@@ -115,23 +116,28 @@ class ActivateGradEpilogue {
       : args_(args), team_(team), writer_(args.target, team) {
 #pragma unroll
     for (int r = 0; r < kBand; ++r) request(source(first, 0), r);
+    request_bias(first, 0);
   }
 
   __device__ void run(const Tile& tile, const Tile& next) {
+    prefetch(next);
     Values sums[1] = {};
 #pragma unroll 1
     for (int pass = 0; pass < 4; ++pass) {
-      const uint16_t* upcoming = source(pass < 3 ? tile : next, (pass + 1) % 4);
+      const Tile& later = pass < 3 ? tile : next;
+      const uint16_t* upcoming = source(later, (pass + 1) % 4);
       Values other;  // the gate's other factor, or else the bias
-      if (!kGated) load_vector<Bf16>(args_.bias, tile.col + writer_.col(pass), other);
+      if (!kGated) Bf16::unpack(bias_, other);
+      request_bias(later, (pass + 1) % 4);
       writer_.begin(tile, pass);
 #pragma unroll
       for (int r = 0; r < kBand; ++r) {
         Values z, grad;
-        Bf16::unpack(tile.load(writer_.top(pass) + r, writer_.col(pass)), grad);
         Bf16::unpack(x_[r][0], z);
         if (kGated) Bf16::unpack(x_[r][kParts - 1], other);
         request(upcoming, r);
+        __syncwarp();  // or else the assembler moves the request down to where its values are needed
+        Bf16::unpack(tile.load(writer_.top(pass) + r, writer_.col(pass)), grad);
 #pragma unroll
         for (int i = 0; i < kRun; ++i) {
           const Activated f = activate<kKind, true>(kGated ? z[i] : z[i] + other[i]);
@@ -160,6 +166,19 @@ class ActivateGradEpilogue {
     return args_.x.at<uint16_t>(tile.row() + writer_.top(pass), tile.col + writer_.col(pass));
   }
 
+  __device__ void prefetch(const Tile& tile) const {
+    const uint16_t* half_row =
+        args_.x.at<uint16_t>(tile.row() + team_.thread / 2, tile.col + team_.thread % 2 * kTile);
+#pragma unroll
+    for (int line = 0; line < 2 * kParts; ++line)
+      asm volatile(
+          "prefetch.global.L2 [%0];" ::"l"(half_row + line / 2 * args_.target.cols + line % 2 * kTile / 2));
+  }
+
+  __device__ void request_bias(const Tile& tile, int pass) {
+    if (!kGated && args_.bias) bias_ = Bf16::load(args_.bias, 0, tile.col + writer_.col(pass));
+  }
+
   __device__ void request(const uint16_t* band, int r) {
 #pragma unroll
     for (int part = 0; part < kParts; ++part) {
@@ -172,6 +191,7 @@ class ActivateGradEpilogue {
   const Team& team_;
   PassWriter<kType, kParts> writer_;
   uint4 x_[kBand][kParts];
+  uint4 bias_ = {};
 };
 
 // Leaves each row's softmax denominator over each 128 columns.

@@ -68,15 +68,18 @@ class TransposeStage {
   // A thread writes the four words from `first_word(thread)` of several columns, below column `cols`. They
   // go to rows `first_col` on of the transposed form, as the bytes from `row`.
   __device__ static int first_word(int thread) { return thread % 8 * 4; }
-  __device__ void flush(int thread, const View& columns, int row, int first_col, int cols) const {
-    if (row >= columns.cols) return;
+  template <bool kWholeTile = false>
+  __device__ void flush(uint32_t thread, const View& columns, int row, int first_col, int cols) const {
+    constexpr int kColsApart = kTileThreads / 8;
+    if (!kWholeTile && row >= columns.cols) return;
+    uint8_t* out = columns.at<uint8_t>(first_col + static_cast<int>(thread / 8), row);
 #pragma unroll
-    for (int i = 0; i < kTile * 8 / kTileThreads; ++i) {
-      const int col = i * (kTileThreads / 8) + thread / 8;
-      const int run = col / kRun;
-      uint4 bytes = *reinterpret_cast<const uint4*>(&words_[col][first_word(thread) ^ (2 * run & ~3)]);
+    for (int i = 0; i < kTile / kColsApart; ++i, out += kColsApart * columns.stride) {
+      const uint32_t col = i * kColsApart + thread / 8;
+      const uint32_t run = col / kRun;
+      uint4 bytes = *reinterpret_cast<const uint4*>(&words_[col][thread % 8 * 4 ^ (2 * run & ~3U)]);
       if (run % 2 != 0) bytes = {bytes.z, bytes.w, bytes.x, bytes.y};
-      if (col < cols) *reinterpret_cast<uint4*>(columns.at<uint8_t>(first_col + col, row)) = bytes;
+      if (kWholeTile || static_cast<int>(col) < cols) *reinterpret_cast<uint4*>(out) = bytes;
     }
   }
 
@@ -140,14 +143,14 @@ __device__ void stage_pass(const Team& team, int first_band, const uint2 (&codes
   }
 }
 
-template <int kParts, typename Team>
+template <int kParts, bool kWholeTile = false, typename Team>
 __device__ void flush_stage(const Team& team, const TileTarget& target, int tile_row, int first_col,
                             int first_band) {
   const int word = TransposeStage::first_word(team.thread);
   const int part = kParts == 1 ? 0 : word / kPassBands;
   const int row = tile_row * kTile + (kParts == 1 ? word : first_band + word % kPassBands) * kBand;
-  team.stage.flush(team.thread, target.sink.columns, row, part * target.cols + first_col,
-                   target.cols - first_col);
+  team.stage.template flush<kWholeTile>(team.thread, target.sink.columns, row, part * target.cols + first_col,
+                                        target.cols - first_col);
 }
 
 // For a block of kTileThreads that takes one tile, by its index in row order.
