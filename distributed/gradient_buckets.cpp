@@ -114,8 +114,8 @@ void GradientBuckets::end_pass() {
 
 void GradientBuckets::end_step() {
   const std::deque<Parameter>& all = parameters_.all();
-  for (auto parameter = all.rbegin(); parameter != all.rend(); ++parameter) {
-    if (parameter->trainable && !has_hook(*parameter)) join(*parameter);
+  for (const Parameter& parameter : all) {
+    if (parameter.trainable && !has_hook(parameter)) join(parameter);
   }
   end_pass();
   for (const Parameter& matrix : all) {

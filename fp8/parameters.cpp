@@ -179,7 +179,8 @@ Tensor ParameterStore::allocate_gradients(Device& device, bool scaled) {
     total += padded_elements(parameter);
   }
   if (total == 0) return {};
-  std::ranges::stable_partition(members, [](const Parameter* member) { return member->home.here; });
+  std::stable_partition(members.begin(), members.end(),
+                        [](const Parameter* member) { return member->home.here; });
   Tensor all = device.zeros(gradient_type(scaled), 1, total);
   int64_t offset = 0;
   for (Parameter* member : members) {

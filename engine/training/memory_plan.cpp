@@ -94,7 +94,7 @@ MemoryPlan largest_fitting_plan(const Config& config, const BatchLayout& layout,
   const int64_t most = std::min(share, kMostAutoTokens / layout.sequence);
   for (int64_t size = most; size > 1; --size) {
     if (share % size != 0) continue;
-    const MemoryPlan plan = plan_at(config, layout, purpose, limit, world, size);
+    MemoryPlan plan = plan_at(config, layout, purpose, limit, world, size);
     if (plan.peak_bytes() <= budget) return plan;
   }
   return plan_at(config, layout, purpose, limit, world, 1);
