@@ -32,12 +32,14 @@ std::vector<ScaledReducer::Round> ScaledReducer::rounds_of(
   int64_t room = 0;
   for (const ScaledGradient& gradient : gradients) {
     for (int64_t first = 0; first < gradient.local.cols;) {
-      if (room == 0) {
+      // A rank's own term is not rounded, so the sums depend on the cuts. Those must not depend on the
+      // bucket.
+      const int64_t left = gradient.local.cols - first;
+      const int64_t length = std::min(longest_share_, round_up(ceil_div(left, shares), kPacketBlock));
+      if (length > room) {
         rounds.emplace_back();
         room = longest_share_;
       }
-      const int64_t left = gradient.local.cols - first;
-      const int64_t length = std::min(room, round_up(ceil_div(left, shares), kPacketBlock));
       rounds.back().push_back({&gradient, first, std::min(left, shares * length), length});
       first += shares * length;
       room -= length;
