@@ -57,6 +57,7 @@ class BenchToolsTest(unittest.TestCase):
         self.assertTrue(0.5 < fp8["epochs"] <= 1, fp8["epochs"])
         self.assertEqual([step for step, _ in fp8["validation_curve"]], list(range(1, 11)))
         self.assertNotEqual(fp8["val_loss"], bf16["val_loss"])
+        self.assertTrue(0 < abs(fp8["val_loss_in_bf16"] / fp8["val_loss"] - 1) < 0.01)
         self.assertIn(f"{100 * (fp8['val_loss'] / bf16['val_loss'] - 1):+.2f}%", done.stdout)
 
     def test_convergence_refuses_to_repeat_a_short_corpus(self):
@@ -73,6 +74,18 @@ class BenchToolsTest(unittest.TestCase):
         for engine in ("fp8", "bf16"):
             bounds = {ceiling(op | {"bytes": 0})[1] for op in runs[f"gpt2-124m:{engine}"]["profile"]}
             self.assertEqual("FP8 rate" in bounds, engine == "fp8")
+
+    def test_compare_times_real_training_and_reports_a_run_that_ends_early(self):
+        options = ["gpt2-124m", "--runs=train", "--steps=3", f"--sources={self.folder}", "--characters=4000"]
+        settings = ["model.vocab=512", "data.sequence=16", "train.batch=2"]
+        done, runs = self.sweep("compare.py", *options, settings=settings)
+        self.assertEqual(done.returncode, 1)
+        self.assertIn("does not divide train.batch", runs["gpt2-124m:train"]["error"])
+        done, runs = self.sweep("compare.py", *options, settings=[*settings, "train.micro_batch=2"])
+        self.assertEqual(done.returncode, 0, done.stderr)
+        run = runs["gpt2-124m:train"]
+        self.assertEqual(len(run["losses"]), 5)
+        self.assertAlmostEqual(run["tokens_per_s"] * run["step_s"], 32)
 
     def test_a_rerun_replaces_a_record_unless_it_fails(self):
         failed, old, new = {"id": "a", "error": "x"}, {"id": "a", "loss": 2}, {"id": "a", "loss": 1}

@@ -34,6 +34,7 @@ VARIANT_COLORS = {
     "O1": "#56b4e9",
     "O2": "#d1410c",
     "O3": "#b660a0",
+    "as-7b": "#7a3e9d",
 }
 
 # Tokens a second that were not measured here, by trainer and workload.
@@ -139,7 +140,7 @@ def convergence_chart(records: list[Record]) -> Figure:
 
 
 def charts(records: list[Record], peers: Peers) -> dict[str, Figure]:
-    timed = [run for run in records if "engine" in run and "tokens_per_s" in run]
+    timed = [run for run in records if run.get("engine") in ENGINE_COLORS and "tokens_per_s" in run]
     trained = [run for run in records if "variant" in run and "error" not in run]
     figures = {}
     if runs := [run for run in timed if run["group"] == "workload"]:

@@ -3,6 +3,7 @@
 
     tools/bench/compare.py                                  every workload of configs/bench
     tools/bench/compare.py llama-1b --runs fp8,bf16,torch   Quaver without FP8 too
+    tools/bench/compare.py --runs fp8,train                 `quaver train` on Python sources, beside `bench`
     tools/bench/compare.py sequence micro-batch --runs fp8  the two sweeps of gpt2-124m, Quaver alone
 
 A name is a workload, a sweep, or one point of a sweep such as sequence-4096. The exit status is 1 if a run
@@ -12,18 +13,23 @@ fails; one that does not fit in memory has not failed.
 import argparse
 import math
 import sys
+import sysconfig
+import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from corpus import Corpus, documents
 from records import ROOT, Record, Results, run_json, set_options, sweep_parser
-from shapes import read_shape
+from shapes import Shape, read_shape
 from tables import ENGINES, speed_tables
+from train_speed import time_training
 
 CONFIGS = ROOT / "configs/bench"
 # PyTorch keeps more for backward than Quaver does, so the configs' own micro-batches do not all fit.
 TORCH_MICRO_BATCH = {"gpt2-124m": 64, "gpt2-1.5b": 8, "llama-1b": 8, "bert-large": 64, "t5-base": 64}
 SWEEP_STEP, SWEEP_PASS = 131072, 65536  # tokens
+TEXT_CHARACTERS = 16_000_000
 
 
 @dataclass(frozen=True)
@@ -59,6 +65,22 @@ def run_quaver(case: Case, settings: list[str], args: argparse.Namespace) -> Rec
     return {"does_not_fit": result["error"]}
 
 
+def run_training(case: Case, shape: Shape, settings: list[str], args: argparse.Namespace) -> Record:
+    tokenizer = shape.family if shape.family in ("bert", "t5") else "gpt2"
+    with tempfile.TemporaryDirectory(prefix="quaver-text-") as name:
+        try:
+            corpus = Corpus(documents([args.sources], 0), Path(name), args.characters // 100, args.characters)
+            (text,) = corpus.parts(1)
+        except ValueError:
+            return {"error": f"{args.sources} has fewer than {args.characters} characters of Python"}
+        data = [f"data.train={text}", f"data.validation={corpus.validation}", f"data.cache={name}/shards"]
+        data.append(f"data.tokenizer={args.tokenizers / tokenizer if args.tokenizers else 'bytes'}")
+        result = time_training(args.quaver, case.config, [*data, *settings], args.steps, args.timeout)
+    return (
+        result if "error" in result else result | {"tokens_per_s": shape.tokens_per_step / result["step_s"]}
+    )
+
+
 def run(name: str, engine: str, args: argparse.Namespace) -> Record:
     case = CASES[name]
     settings = [*case.settings, *args.set, *(["fp8.enabled=false"] if engine == "bf16" else [])]
@@ -70,6 +92,8 @@ def run(name: str, engine: str, args: argparse.Namespace) -> Record:
         script = Path(__file__).with_name("torch_bench.py")
         options = ["--steps", str(args.steps), *set_options(settings)]
         result = run_json([sys.executable, script, case.config, *options], args.timeout)
+    elif engine == "train":
+        result = run_training(case, shape, settings, args)
     else:
         result = run_quaver(case, settings, args)
     return {
@@ -93,6 +117,12 @@ def main() -> int:
     )
     parser.add_argument("--steps", type=int, help="steps to time; default 5, or 3 if there are only sweeps")
     parser.add_argument("--profile", action="store_true", help="keeps Quaver's time by op in the results")
+    training = parser.add_argument_group("the run `train`")
+    training.add_argument("--tokenizers", type=Path, help="a folder with gpt2/, bert/ and t5/; default bytes")
+    training.add_argument(
+        "--sources", type=Path, default=sysconfig.get_path("purelib"), help="a folder of Python"
+    )
+    training.add_argument("--characters", type=int, default=TEXT_CHARACTERS, help="how much of it to read")
     args = parser.parse_intermixed_args()
     engines = args.runs.split(",")
     if unknown := set(engines) - set(ENGINES):

@@ -31,6 +31,8 @@ VARIANTS = {
     "bf16-seed2": ["fp8.enabled=false", "optimizer.level=O0", "run.seed=2"],
     **{recipe: [f"fp8.recipe={recipe}"] for recipe in ("delayed", "current", "blockwise")},
     **{level: [f"optimizer.level={level}"] for level in ("O1", "O2", "O3")},
+    # The precision settings of configs/bench/internlm-7b.yaml, with its 4096 tokens a pass at sequence 1024.
+    "as-7b": ["optimizer.level=O3", "fp8.fast_accumulation=[true,true,true]", "train.micro_batch=4"],
 }
 EVALUATIONS = 10
 TOKENS_PER_EVALUATED_TOKEN = 128
@@ -60,8 +62,8 @@ def small(sequence: int, lr: float, *extra: str, **model: Any) -> Comparison:
 # The rates are about half the usual ones: runs that differ only in rounding then stay on the same path.
 SIZES = {
     "full": {
-        "gpt": full("gpt2", 1024, 3e-4, family="gpt"),
-        "llama": full("gpt2", 1024, 4e-4, "O2", family="llama", kv_heads=4, ffn=2304, tied=True),
+        "gpt": full("gpt2", 1024, 3e-4, "current", "blockwise", family="gpt"),
+        "llama": full("gpt2", 1024, 4e-4, "as-7b", family="llama", kv_heads=4, ffn=2304, tied=True),
         "bert": full("bert", 128, 1.5e-4, family="bert"),
         "t5": full("t5", 512, 4e-4, family="t5", layers=7, hidden=640, heads=10, ffn=1792, vocab=32128),
     },
@@ -159,6 +161,11 @@ def train(config: Path, variant: str, args: argparse.Namespace) -> Record:
         result["error"] = f"there is no final validation loss at step {result['step']}"
     result |= {"settings": settings, "seconds": round(time.monotonic() - start, 1), "jobs": args.jobs}
     result |= read_metrics(folder / "metrics.jsonl")
+    if "error" not in result and not variant.startswith("bf16"):
+        # What an export of the run would give, as that holds the master weights.
+        options = ["--model", folder, *set_options([*args.set, "fp8.enabled=false"])]
+        wide = run_json([args.quaver, "eval", config, "--json", *options], args.timeout)
+        result["val_loss_in_bf16"] = wide.get("val_loss")
     shutil.rmtree(folder, ignore_errors=True)
     return result
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from records import Record
 
-ENGINES = {"fp8": "Quaver FP8", "bf16": "Quaver BF16", "torch": "PyTorch BF16"}
+ENGINES = {"fp8": "Quaver FP8", "train": "`quaver train`", "bf16": "Quaver BF16", "torch": "PyTorch BF16"}
 
 # What an H100 sustains: copies, and large GEMMs in cuBLASLt.
 BYTES_PER_S, FP8_FLOPS_PER_S, WIDE_FLOPS_PER_S = 3.0e12, 1279e12, 686e12
@@ -84,6 +84,8 @@ def speed_table(records: Iterable[Record]) -> str:
             row = [name, ENGINES[run["engine"]]]
             if "tokens_per_s" not in run:
                 row += ["failed" if "error" in run else "does not fit", "", "", "", ""]
+            elif run["engine"] == "train":
+                row += [f"{run['tokens_per_s']:,.0f}", "", f"{1e3 * run['step_s']:,.0f}", "", ""]
             else:
                 comparable = baseline and card(baseline) == card(run)
                 row += [
