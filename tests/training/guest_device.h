@@ -30,6 +30,11 @@ class GuestDevice final : public Device {
     return {piece.owner, piece.data};
   }
   void launch(const Op& op, const Tensor& /*scratch*/) override {
+    // A watcher may want to see, or change, what lies between the halves.
+    if (const auto* pair = std::get_if<AttentionGradCast>(&op); pair != nullptr && watcher_) {
+      run(pair->grad);
+      return run(pair->cast);
+    }
     if (watcher_) watcher_(op);
     host_.run(op);
   }
