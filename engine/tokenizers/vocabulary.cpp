@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "engine/tokenizers/unicode.h"
 
 namespace quaver::tokenizers {
@@ -25,15 +27,32 @@ void Vocabulary::check_token(std::string_view token, const JsonValue& place) {
   }
 }
 
+std::size_t Vocabulary::slot(std::string_view token) const {
+  const std::size_t mask = by_token_.size() - 1;
+  std::size_t index = std::hash<std::string_view>{}(token)&mask;
+  while (by_token_[index] != kNoEntry && entries_[by_token_[index]].token != token)
+    index = (index + 1) & mask;
+  return index;
+}
+
 void Vocabulary::add(const std::string& token, std::int32_t id) {
-  ids_[token] = id;
-  tokens_[id] = token;
+  if (2 * entries_.size() + 2 > by_token_.size()) {
+    by_token_.assign(4 * by_token_.size(), kNoEntry);
+    for (std::int32_t index = 0; const Entry& entry : entries_) by_token_[slot(entry.token)] = index++;
+  }
+  std::int32_t& index = by_token_[slot(token)];
+  if (index == kNoEntry) {
+    index = static_cast<std::int32_t>(entries_.size());
+    entries_.push_back({token});
+  }
+  entries_[index].id = id;
+  if (id >= std::ssize(by_id_)) by_id_.resize(id + 1, kNoEntry);
+  by_id_[id] = index;
   size_ = std::max(size_, std::int64_t{id} + 1);
 }
 
 std::optional<std::int32_t> Vocabulary::find(std::string_view token) const {
-  const auto found = ids_.find(token);
-  if (found != ids_.end()) return found->second;
+  if (const std::int32_t index = by_token_[slot(token)]; index != kNoEntry) return entries_[index].id;
   return base_ != nullptr ? base_->find(token) : std::nullopt;
 }
 
@@ -44,8 +63,7 @@ std::int32_t Vocabulary::require(std::string_view token, const JsonValue& place)
 }
 
 const std::string* Vocabulary::token(std::int32_t id) const {
-  const auto found = tokens_.find(id);
-  if (found != tokens_.end()) return &found->second;
+  if (id >= 0 && id < std::ssize(by_id_) && by_id_[id] != kNoEntry) return &entries_[by_id_[id]].token;
   return base_ != nullptr ? base_->token(id) : nullptr;
 }
 
@@ -63,8 +81,8 @@ bool Vocabulary::append_fallback_bytes(std::string_view text, std::vector<std::i
 }
 
 bool Vocabulary::has_token_across_words() const {
-  return std::ranges::any_of(ids_, [](const auto& entry) {
-    std::string_view token = entry.first;
+  return std::ranges::any_of(entries_, [](const Entry& entry) {
+    std::string_view token = entry.token;
     while (token.starts_with(kSpaceMarker)) token.remove_prefix(kSpaceMarker.size());
     return token.find(kSpaceMarker) != std::string_view::npos;
   });

@@ -4,7 +4,6 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 #include <vector>
 
 #include "engine/io/json_value.h"
@@ -33,7 +32,7 @@ class Vocabulary {
   std::optional<std::int32_t> find(std::string_view token) const;
   // Fails at `place` if the token is absent.
   std::int32_t require(std::string_view token, const JsonValue& place) const;
-  // Null if there is none.
+  // Null if there is none. It lasts until the next `add`.
   const std::string* token(std::int32_t id) const;
   // One more than the largest id.
   std::int64_t size() const { return size_; }
@@ -46,17 +45,25 @@ class Vocabulary {
   // Calls `visit(token, id)` for the tokens outside the base.
   template <typename Visit>
   void for_each(Visit visit) const {
-    for (const auto& [text, id] : ids_) visit(text, id);
+    for (const auto& [text, id] : entries_) visit(text, id);
   }
 
  private:
-  struct Hash : std::hash<std::string_view> {
-    using is_transparent = void;
+  static constexpr std::int32_t kNoEntry = -1;
+
+  struct Entry {
+    std::string token;
+    std::int32_t id;
   };
 
+  // Where the token is in `by_token_`, or would go.
+  std::size_t slot(std::string_view token) const;
+
+  // Flat arrays, since a map's nodes for 100,000 tokens take longer to make than a megabyte takes to encode.
   const Vocabulary* base_ = nullptr;
-  std::unordered_map<std::string, std::int32_t, Hash, std::equal_to<>> ids_;
-  std::unordered_map<std::int32_t, std::string> tokens_;
+  std::vector<Entry> entries_;
+  std::vector<std::int32_t> by_token_{kNoEntry};  // an open hash table of entries, at most half full
+  std::vector<std::int32_t> by_id_;
   std::int64_t size_ = 0;
 };
 

@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import zip_longest
@@ -24,6 +25,7 @@ import sentencepiece
 from huggingface_hub import hf_hub_download
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers, trainers
 
+SPEED_RUNS = 3
 PUBLISHED = [
     "openai-community/gpt2",
     "google-bert/bert-base-uncased",
@@ -176,10 +178,10 @@ def count_differences(quaver: Path, case: Case, texts: list[str], folder: Path) 
 def compare_speed(quaver: Path, case: Case, texts: list[str], folder: Path) -> bool:
     """Quaver's time includes starting, loading the tokenizer and both files; the package's does not."""
     megabytes = sum(len(text.encode()) for text in texts) / 1e6
-    _, ours = run_quaver(quaver, case, texts, folder)
-    start = time.process_time()
-    case.encode(texts)
-    theirs = time.process_time() - start
+    ours = min(run_quaver(quaver, case, texts, folder)[1] for _ in range(SPEED_RUNS))
+    theirs = min(
+        timeit.repeat(lambda: case.encode(texts), timer=time.process_time, number=1, repeat=SPEED_RUNS)
+    )
     print(f"  MB a CPU second: Quaver {megabytes / ours:.1f}, the package {megabytes / theirs:.1f}")
     return ours <= theirs
 
