@@ -29,7 +29,7 @@ bool is_adjustable(const std::string& name) {
 Config config_of_hub_model(const std::filesystem::path& folder) {
   Config config{.model = model_of_hub_config(read_hub_config(folder))};
   config.data.sequence = std::min(config.data.sequence, config.model.max_positions);
-  // An FP8 head costs pretrained models up to 0.8% more loss; docs/hugging-face.md has the figures.
+  // An FP8 head costs pretrained models up to 0.5% more loss; docs/hugging-face.md has the figures.
   config.fp8.head = false;
   return config;
 }
