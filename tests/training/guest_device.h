@@ -35,6 +35,10 @@ class GuestDevice final : public Device {
       run(pair->grad);
       return run(pair->cast);
     }
+    if (const auto* pair = std::get_if<RotateCast>(&op); pair != nullptr && watcher_) {
+      run(pair->rotate);
+      return run(pair->cast);
+    }
     if (watcher_) watcher_(op);
     host_.run(op);
   }
