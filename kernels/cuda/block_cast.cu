@@ -15,13 +15,11 @@ struct BlockCastArgs {
 constexpr int kPasses = kTileBands * kTileRuns / kTileThreads;
 static_assert(kTile == kScaleBlock);
 
-__device__ uint2 encode_run(DType dtype, const Values& x, const Values& scales) {
+__device__ uint2 encode_scaled(DType dtype, const Values& x, const Values& scales) {
   Values v;
 #pragma unroll
   for (int i = 0; i < kRun; ++i) v[i] = x[i] * scales[i];
-  if (dtype == DType::e5m2)
-    return {encode_four<true>(v[0], v[1], v[2], v[3]), encode_four<true>(v[4], v[5], v[6], v[7])};
-  return {encode_four<false>(v[0], v[1], v[2], v[3]), encode_four<false>(v[4], v[5], v[6], v[7])};
+  return dtype == DType::e5m2 ? encode_run<true>(v) : encode_run<false>(v);
 }
 
 // Turns the amaxes of a tile's rows and columns into their scales, and stores the inverses. The first
@@ -97,12 +95,12 @@ __global__ void __launch_bounds__(kTileThreads)
 #pragma unroll
     for (int r = 0; r < kBand; ++r) {
       const int row = band_of(pass) * kBand + r;
-      codes[r] = encode_run(args.dtype, x[pass][r], column_scales);
+      codes[r] = encode_scaled(args.dtype, x[pass][r], column_scales);
       if (!args.rows || first_row + row >= round_up(args.height, kFp8Multiple) || col >= args.x.cols)
         continue;
       const float s = scales[0][row];
       *reinterpret_cast<uint2*>(args.rows.at<uint8_t>(first_row + row, col)) =
-          encode_run(args.dtype, x[pass][r], {s, s, s, s, s, s, s, s});
+          encode_scaled(args.dtype, x[pass][r], {s, s, s, s, s, s, s, s});
     }
     stage.put(run, band_of(pass), codes);
   }

@@ -22,8 +22,7 @@ struct Codes {
   }
 
   __device__ static void store(const View& view, int64_t row, int col, const Values& v) {
-    *reinterpret_cast<uint2*>(view.at<uint8_t>(row, col)) = {encode_four<false>(v[0], v[1], v[2], v[3]),
-                                                             encode_four<false>(v[4], v[5], v[6], v[7])};
+    *reinterpret_cast<uint2*>(view.at<uint8_t>(row, col)) = encode_run<false>(v);
   }
 };
 

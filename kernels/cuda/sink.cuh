@@ -24,6 +24,11 @@ __device__ uint32_t encode_four(float a, float b, float c, float d) {
   return word;
 }
 
+template <bool kE5m2>
+__device__ uint2 encode_run(const Values& v) {
+  return {encode_four<kE5m2>(v[0], v[1], v[2], v[3]), encode_four<kE5m2>(v[4], v[5], v[6], v[7])};
+}
+
 // A run's codes. It raises `amax`, and leaves the values scaled.
 template <bool kE5m2>
 __device__ uint2 quantize_run(Values& v, float scale, float& amax) {
@@ -32,7 +37,7 @@ __device__ uint2 quantize_run(Values& v, float scale, float& amax) {
     amax = max_or_nan(amax, fabsf(value));
     value *= scale;
   }
-  return {encode_four<kE5m2>(v[0], v[1], v[2], v[3]), encode_four<kE5m2>(v[4], v[5], v[6], v[7])};
+  return encode_run<kE5m2>(v);
 }
 
 // Four rows of four bytes to four columns of four bytes.
