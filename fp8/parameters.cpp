@@ -135,8 +135,8 @@ void ParameterStore::allocate(Device& device, Precision precision, const ScaleTa
     Forms forms = parameter.forms;
     forms.columns = forms.columns && with_gradients;
     // Block scales would have to be transposed too.
-    if (precision.one_fp8_form && parameter.scaled && forms.rows && forms.columns &&
-        plan_of(parameter, scales).layout == ScaleLayout::tensor) {
+    if (precision.one_fp8_form && parameter.scaled && !parameter.stores_transpose && forms.rows &&
+        forms.columns && plan_of(parameter, scales).layout == ScaleLayout::tensor) {
       forms.columns = false;
       parameter.transposer = &device;
     }

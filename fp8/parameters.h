@@ -56,7 +56,8 @@ struct Parameter {
   bool gemm_only = false;  // no lookup reads it, so its gradient is dense
   bool scaled = false;     // set by the replacer
 
-  Forms forms;  // what its readers need, together
+  Forms forms;                    // what its readers need, together
+  bool stores_transpose = false;  // despite Precision::one_fp8_form
   std::optional<ScaleTable::Id> scale;
   Home home;
   Split split;

@@ -30,7 +30,8 @@ struct Recipe {
   PerGemm fast_accumulation = {true, true, false};
   int64_t first_wide_layers = 0;  // layers at the start of each stack that stay out of FP8
   int64_t last_wide_layers = 0;
-  bool head = true;  // whether the output head runs in FP8
+  int64_t stored_transposes = 0;  // layers at the end of each stack that keep both FP8 forms even at O3
+  bool head = true;               // whether the output head runs in FP8
 };
 
 }  // namespace quaver

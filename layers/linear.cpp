@@ -31,6 +31,7 @@ Linear::Linear(Builder& builder, const LinearSpec& spec)
                                        spec.inputs, spec.output_multiple, {spec.split, builder.peers});
     weight_->saved_whole = spec.saved_whole;
     weight_->gemm_only = true;
+    weight_->stores_transpose = builder.stores_transposes;
   }
   if (spec.bias) {
     const Split split = spec.split == Axis::outputs ? weight_->split : Split{};

@@ -13,6 +13,7 @@ struct Builder {
   ParameterStore& parameters;
   ScaleTable& scales;
   bool fp8 = true;  // false while building a layer that the recipe keeps wide
+  bool stores_transposes = false;
   uint32_t dropout_sites = 0;
   std::vector<std::string> unaligned;  // linear layers kept wide because a width is no multiple of 16
   LoraSpec lora;

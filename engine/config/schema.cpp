@@ -305,6 +305,8 @@ void add_fp8(Schema& s, Recipe& fp8) {
   add(s, "fp8.first_wide_layers", whole(fp8.first_wide_layers, 0, kMostLayers),
       "Layers at the start of each stack that stay out of FP8.");
   add(s, "fp8.last_wide_layers", whole(fp8.last_wide_layers, 0, kMostLayers), "The same at the end.");
+  add(s, "fp8.stored_transposes", whole(fp8.stored_transposes, 0, kMostLayers),
+      "At `O3`, layers at the end of each stack that store their transposed weights too, which is faster.");
   add(s, "fp8.head", flag(fp8.head), "Runs the output head in FP8.");
 }
 

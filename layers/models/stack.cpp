@@ -38,10 +38,12 @@ Stack::Stack(Builder& builder, const ModelSpec& model, const StackSpec& spec, Pa
   const Recipe& recipe = builder.scales.recipe();
   for (int64_t index = 0; index < spec.layers; ++index) {
     builder.fp8 = index >= recipe.first_wide_layers && index < spec.layers - recipe.last_wide_layers;
+    builder.stores_transposes = index >= spec.layers - recipe.stored_transposes;
     layers_.emplace_back(builder, fmt::format("{}layers.{}", spec.prefix, index), layer, spec.type,
                          spec.layers);
   }
   builder.fp8 = true;
+  builder.stores_transposes = false;
 
   NormSpec last = norm_spec(spec.prefix + "norm", layer);
   if (layer.output_norm) last.kind = NormKind::none;  // the last layer's own takes its place

@@ -82,12 +82,13 @@ TEST(OptimizerLevels, O3KeepsOneFp8WeightAndComputesWhatO2Does) {
     const Settings settings = {"precision.dtype=bf16", "fp8.enabled=true", "model.tied=false",
                                "fp8.recipe=" + recipe};
     const Trial both(settings + Settings{"optimizer.level=O2"});
-    const Trial one(settings + Settings{"optimizer.level=O3"});
+    const Trial one(settings + Settings{"optimizer.level=O3", "fp8.stored_transposes=1"});
     EXPECT_EQ(one.train(3), both.train(3)) << recipe;
     expect_close(one.state(), both.state(), 0);
     const Operand& weight = one.parameter("layers.0.mlp.up.weight").compute;
     EXPECT_EQ(weight.by_rows(true).data.dtype, DType::e4m3);
     EXPECT_EQ(static_cast<bool>(weight.by_columns(true).data), recipe == "blockwise");
+    EXPECT_TRUE(one.parameter("layers.1.mlp.up.weight").compute.by_columns(true).data);
   }
 }
 
