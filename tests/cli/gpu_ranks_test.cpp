@@ -1,0 +1,93 @@
+// Two ranks over real NCCL. Where there is only one GPU, they share it.
+#include <fmt/core.h>
+
+#include <cstdlib>
+
+#include "kernels/devices/devices.h"
+#include "tests/cli/ranks.h"
+
+namespace quaver::test {
+namespace {
+
+// Whole tiles, in a split layer too, so that the fused kernels run. cuDNN's dropout mask depends on the
+// split.
+Words on_gpu() {
+  return {"run.device=cuda",     "parallel.share_gpus=true", "model.hidden=128",
+          "model.ffn=512",       "model.init_std=0.06",      "model.attention_dropout=0",
+          "data.train=long.txt", "data.sequence=128",        "train.steps=4",
+          "train.batch=8",       "train.eval_every=4",       "data.validation_fraction=0.01",
+          "optimizer.lr=1e-3",   "parallel.bucket=65536"};
+}
+
+class GpuRanks : public Ranks {
+ protected:
+  void SetUp() override {
+    if (const std::optional<std::string> obstacle = cuda_unavailable()) GTEST_SKIP() << *obstacle;
+    std::string corpus;
+    for (int number = 0; corpus.size() < 100000; ++number) corpus += fmt::format("{} ", number * number);
+    folder.write("long.txt", corpus);
+  }
+
+  static Words seeing_gpus(const Words& words) {
+    const char* chosen = std::getenv("CUDA_VISIBLE_DEVICES");
+    return Words{fmt::format("CUDA_VISIBLE_DEVICES={}", chosen != nullptr ? chosen : "0,1")} + words;
+  }
+  Json train_with(int ranks, const std::string& run, const Words& settings) const {
+    return result_of(seeing_gpus((ranks > 1 ? mpirun(ranks) : Words{}) + training(run, on_gpu() + settings)));
+  }
+};
+
+struct GpuMode {
+  std::string name;
+  Words settings;
+  double tolerance;
+  Words layouts;
+};
+
+void PrintTo(const GpuMode& mode, std::ostream* out) { *out << mode.name; }
+
+class GpuRankModes : public GpuRanks, public testing::WithParamInterface<GpuMode> {};
+
+TEST_P(GpuRankModes, MatchOneRank) {
+  train_with(1, "one", GetParam().settings);
+  for (const std::string& layout : GetParam().layouts) {
+    SCOPED_TRACE(layout);
+    train_with(2, layout, GetParam().settings + Words{"parallel." + layout});
+    expect_close_runs(layout, "one", GetParam().tolerance);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    , GpuRankModes,
+    testing::Values(GpuMode{"gpt", in_fp32(), 1e-4, {"zero=0", "zero=1", "tensor=2"}},
+                    GpuMode{"bert", in_fp32() + Words{"model.family=bert"}, 1e-4, {"zero=2", "zero=3"}},
+                    GpuMode{"O1", {"model.family=t5", "optimizer.level=O1"}, 0.02, {"zero=2", "tensor=2"}},
+                    GpuMode{"O2", {"optimizer.level=O2"}, 0.02, {"zero=0", "zero=1", "overlap=false"}},
+                    GpuMode{"O3",
+                            {"model.family=llama", "optimizer.level=O3", "fp8.stored_transposes=1"},
+                            0.02,
+                            {"zero=1", "zero=3", "tensor=2"}}),
+    testing::PrintToStringParamName());
+
+TEST_F(GpuRanks, ACheckpointResumesOnAnyLayoutAndItsExportHasItsLoss) {
+  train_with(1, "whole", in_fp32());
+  train_with(2, "parts", in_fp32() + Words{"parallel.tensor=2", "train.stop_at=2"});
+  const double loss = train_with(2, "parts", in_fp32() + Words{"parallel.zero=3"})["val_loss"].get<double>();
+  expect_close_runs("parts", "whole", 1e-4);
+
+  result_of({quaver_path(), "export", "parts", "--out", "exported", "--json"});
+  const Json imported =
+      result_of(seeing_gpus(command("eval", on_gpu() + in_fp32()) + Words{"--model", "exported"}));
+  EXPECT_NEAR(imported["val_loss"].get<double>(), loss, 1e-4 * loss);
+}
+
+TEST_F(GpuRanks, AFrozenRankEndsTheJobAndTheOtherSaysWhatItWaitedFor) {
+  const Words settings = on_gpu() + in_fp32() + Words{kEndless, "run.timeout_s=20"};
+  Process job(seeing_gpus(traceable(training("run", settings))), folder.path());
+  job.wait_until([&] { return last_recorded_step("run") > 0; });
+  signal_rank(1, SIGSTOP);
+  expect_failure(job.wait(), 1, {"waited 20 s for ", "run.timeout_s"});
+}
+
+}  // namespace
+}  // namespace quaver::test
