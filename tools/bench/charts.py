@@ -16,7 +16,7 @@ from matplotlib import rcParams
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from records import Record, load
-from tables import ENGINES, card, convergence_table, gap, grouped, profile_table, speed_tables
+from tables import ENGINES, baseline_of, card, convergence_table, gap, grouped, profile_table, speed_tables
 
 # The same bytes from the same results, with text left as text.
 rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "quaver", "font.size": 9, "legend.frameon": False})
@@ -29,6 +29,7 @@ VARIANT_COLORS = {
     "bf16": "#222222",
     "bf16-seed2": "#a3a8b1",
     "delayed": "#0b62c4",
+    "delayed-seed2": "#8fbdee",
     "current": "#e08a00",
     "blockwise": "#0a9468",
     "O1": "#56b4e9",
@@ -105,7 +106,7 @@ def sweeps_chart(records: list[Record]) -> Figure:
 
 def draw_curves(losses: Axes, gaps: Axes, runs: list[Record]) -> None:
     """The validation losses, and below them each one's distance from BF16's, which is too small to see."""
-    reference = next((dict(run["validation_curve"]) for run in runs if run["variant"] == "bf16"), {})
+    curves = {run["variant"]: dict(run["validation_curve"]) for run in runs}
     gaps.axhspan(-1, 1, color="#eef0f3")
     for run in sorted(runs, key=lambda run: list(VARIANT_COLORS).index(run["variant"])):
         curve = {step: loss for step, loss in run["validation_curve"] if loss is not None}
@@ -114,6 +115,7 @@ def draw_curves(losses: Axes, gaps: Axes, runs: list[Record]) -> None:
         label = run["variant"] + ("" if percent is None or run["variant"] == "bf16" else f" {percent:+.2f}%")
         style = {"color": VARIANT_COLORS[run["variant"]], "linewidth": 1.2}
         losses.plot([step * millions for step in curve], list(curve.values()), label=label, **style)
+        reference = curves.get(baseline_of(run), {})
         shared = [step for step in curve if reference.get(step)]
         apart = [100 * (curve[step] / reference[step] - 1) for step in shared]
         gaps.plot([step * millions for step in shared], apart, **style)

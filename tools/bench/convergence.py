@@ -30,6 +30,7 @@ VARIANTS = {
     "bf16": ["fp8.enabled=false", "optimizer.level=O0"],
     "bf16-seed2": ["fp8.enabled=false", "optimizer.level=O0", "run.seed=2"],
     **{recipe: [f"fp8.recipe={recipe}"] for recipe in ("delayed", "current", "blockwise")},
+    "delayed-seed2": ["fp8.recipe=delayed", "run.seed=2"],
     **{level: [f"optimizer.level={level}"] for level in ("O1", "O2", "O3")},
     # The precision settings of configs/bench/internlm-7b.yaml, with its 4096 tokens a pass at sequence 1024.
     "as-7b": ["optimizer.level=O3", "fp8.fast_accumulation=[true,true,true]", "train.micro_batch=4"],

@@ -22,10 +22,15 @@ def grouped(records: Iterable[Record], key: str) -> dict[str, list[Record]]:
     return groups
 
 
+def baseline_of(run: Record) -> str:
+    """The BF16 run that a run is held against. An FP8 run's has the same seed."""
+    return "bf16-seed2" if run["variant"] == "delayed-seed2" else "bf16"
+
+
 def gap(run: Record, runs: Iterable[Record]) -> float | None:
-    """The percentage by which a run ends above the BF16 run of its comparison, if both finished."""
+    """The percentage by which a run ends above its baseline, if both finished."""
     for other in runs:
-        if other["variant"] == "bf16" and "error" not in other and "error" not in run:
+        if other["variant"] == baseline_of(run) and "error" not in other and "error" not in run:
             return 100 * (run["val_loss"] / other["val_loss"] - 1)
     return None
 
