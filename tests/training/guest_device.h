@@ -29,15 +29,15 @@ class GuestDevice final : public Device {
     const Tensor piece = host_.allocate(DType::u8, 1, bytes);
     return {piece.owner, piece.data};
   }
-  void launch(const Op& op, const Tensor& /*scratch*/) override {
+  void launch(const Op& op, const Tensor& scratch) override {
     // A watcher may want to see, or change, what lies between the halves.
     if (const auto* pair = std::get_if<AttentionGradCast>(&op); pair != nullptr && watcher_) {
-      run(pair->grad);
-      return run(pair->cast);
+      launch(pair->grad, scratch);
+      return launch(pair->cast, scratch);
     }
     if (const auto* pair = std::get_if<RotateCast>(&op); pair != nullptr && watcher_) {
-      run(pair->rotate);
-      return run(pair->cast);
+      launch(pair->rotate, scratch);
+      return launch(pair->cast, scratch);
     }
     if (watcher_) watcher_(op);
     host_.run(op);
