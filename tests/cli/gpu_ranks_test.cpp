@@ -59,14 +59,19 @@ TEST_P(GpuRankModes, MatchOneRank) {
 
 INSTANTIATE_TEST_SUITE_P(
     , GpuRankModes,
-    testing::Values(GpuMode{"gpt", in_fp32(), 1e-4, {"zero=0", "zero=1", "tensor=2"}},
-                    GpuMode{"bert", in_fp32() + Words{"model.family=bert"}, 1e-4, {"zero=2", "zero=3"}},
-                    GpuMode{"O1", {"model.family=t5", "optimizer.level=O1"}, 0.02, {"zero=2", "tensor=2"}},
-                    GpuMode{"O2", {"optimizer.level=O2"}, 0.02, {"zero=0", "zero=1", "overlap=false"}},
-                    GpuMode{"O3",
-                            {"model.family=llama", "optimizer.level=O3", "fp8.stored_transposes=1"},
-                            0.02,
-                            {"zero=1", "zero=3", "tensor=2"}}),
+    testing::Values(
+        GpuMode{"gpt", in_fp32(), 1e-4, {"zero=0", "zero=1", "tensor=2"}},
+        GpuMode{"bert", in_fp32() + Words{"model.family=bert"}, 1e-4, {"zero=2", "zero=3"}},
+        // T5 does not scale its scores: with larger weights, FP8 rounding alone moves its norm by 2%.
+        GpuMode{"O1",
+                {"model.family=t5", "model.init_std=0.02", "optimizer.level=O1"},
+                0.02,
+                {"zero=2", "tensor=2"}},
+        GpuMode{"O2", {"optimizer.level=O2"}, 0.02, {"zero=0", "zero=1", "overlap=false"}},
+        GpuMode{"O3",
+                {"model.family=llama", "optimizer.level=O3", "fp8.stored_transposes=1"},
+                0.02,
+                {"zero=1", "zero=3", "tensor=2"}}),
     testing::PrintToStringParamName());
 
 TEST_F(GpuRanks, ACheckpointResumesOnAnyLayoutAndItsExportHasItsLoss) {
