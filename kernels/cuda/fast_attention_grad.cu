@@ -285,7 +285,8 @@ class Worker {
     await_products<0>();
     pin(dk);
     pin(dv);
-    signal(shared_.queries_free[stage]);
+    // Every lane arrives, as each has read the terms itself: racecheck accepts no arrival on its behalf.
+    shared_.queries_free[stage].arrive();
     late_keys_ = key_ring_.index;
     query_ring_.advance();
   }
@@ -401,7 +402,7 @@ __global__ void __launch_bounds__(3 * kWarpgroup, 1)
     shared.keys_loaded[threadIdx.x].init(1);
     shared.queries_loaded[threadIdx.x].init(1);
     shared.keys_free[threadIdx.x].init(kWorkerWarps);
-    shared.queries_free[threadIdx.x].init(kWorkerWarps);
+    shared.queries_free[threadIdx.x].init(kWorkerWarps * kWarp);
     shared.ds_ready[threadIdx.x].init(kWorkerWarps);
     shared.ds_free[threadIdx.x].init(kBiasWarps);
     fence_async_proxy();
