@@ -1,4 +1,4 @@
-# The shape of InternLM 7B. Level O2 keeps 6 bytes a parameter, so that it trains on one H100.
+# The shape of InternLM 7B. Level O2 narrows the optimizer's state, so that it fits on one H100.
 extends: llama-1b.yaml
 model:
   family: internlm
