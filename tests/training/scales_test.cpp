@@ -5,6 +5,7 @@
 #include "engine/training/scale_monitor.h"
 #include "kernels/devices/devices.h"
 #include "tests/support/support.h"
+#include "tests/training/bad_days.h"
 #include "tests/training/guest_device.h"
 #include "tests/training/tolerances.h"
 #include "tests/training/trial.h"
@@ -128,14 +129,7 @@ TEST_P(EachRecipe, ADegenerateAmaxLeavesEveryScaleUsable) {
     const Trial trial(settings());
     trial.multiply("layers.0.mlp.down.weight", factor);
     trial.multiply("layers.1.attention.norm.weight", factor);
-    for (int32_t step = 1; step <= 3; ++step) {
-      trial.train(1);
-      EXPECT_EQ(trial.learner().state().updates, step);
-      for (const ScaleSlot& slot : trial.device().fetch<ScaleSlot>(trial.scales().slots())) {
-        EXPECT_TRUE(std::isfinite(slot.scale) && slot.scale > 0) << slot.scale;
-        EXPECT_TRUE(std::isfinite(slot.scale_inv) && slot.scale_inv > 0) << slot.scale_inv;
-      }
-    }
+    expect_steps_with_usable_scales(trial);
   }
 }
 
@@ -151,13 +145,9 @@ TEST_P(EachRecipe, EvaluationChangesNoState) {
   }
 }
 
-// The same function as before, but with GEMM inputs near 3000 and the branches' gradients near 1e-7.
 Pass cold_start(const Settings& settings) {
   const Trial trial(Settings{"model.family=llama", "precision.dtype=bf16"} + settings);
-  trial.multiply("layers.*.norm.weight", 1e3F);
-  for (const char* reader : {"*.attention.[qkv].weight", "*.gate.weight", "*.up.weight"})
-    trial.multiply(reader, 1e-3F);
-  for (const char* writer : {"embedding.*", "*.out.weight", "*.down.weight"}) trial.multiply(writer, 3e5F);
+  make_foreign(trial);
   return trial.pass();
 }
 
