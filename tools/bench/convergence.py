@@ -164,8 +164,8 @@ def train(config: Path, variant: str, args: argparse.Namespace) -> Record:
     result |= read_metrics(folder / "metrics.jsonl")
     if "error" not in result and not variant.startswith("bf16"):
         # What an export of the run would give, as that holds the master weights.
-        options = ["--model", folder, *set_options([*args.set, "fp8.enabled=false"])]
-        wide = run_json([args.quaver, "eval", config, "--json", *options], args.timeout)
+        options = set_options([*args.set, "fp8.enabled=false"])
+        wide = run_json([args.quaver, "eval", config, "--json", "--model", folder, *options], args.timeout)
         result["val_loss_in_bf16"] = wide.get("val_loss")
     shutil.rmtree(folder, ignore_errors=True)
     return result
