@@ -38,4 +38,7 @@ if(CMAKE_BUILD_TYPE STREQUAL "Sanitize")
   set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
   add_compile_options(${sanitizers} -gline-tables-only -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS)
   add_link_options(${sanitizers} -fuse-ld=lld)
+  # Most of the time goes into instrumenting the same templates again, so each folder is compiled as one unit.
+  set(CMAKE_UNITY_BUILD ON)
+  set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 endif()

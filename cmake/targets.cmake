@@ -11,9 +11,10 @@ function(quaver_library name)
     set_property(GLOBAL APPEND PROPERTY QUAVER_ENGINE_LIBRARIES quaver_${name})
     target_compile_options(quaver_${name} PRIVATE $<$<CONFIG:Sanitize>:-fsanitize=fuzzer-no-link>)
   endif()
-  # Optimizing instrumented code nearly doubles its build time, which only the arithmetic repays.
+  # Optimizing instrumented code nearly doubles its build time, which only the arithmetic repays. The
+  # checks make even operator[] too large to inline by default, and the linker may then pick an unoptimized copy.
   if(name MATCHES "^(core|cpu)$")
-    target_compile_options(quaver_${name} PRIVATE $<$<CONFIG:Sanitize>:-O1>)
+    target_compile_options(quaver_${name} PRIVATE "$<$<CONFIG:Sanitize>:-O1;SHELL:-mllvm -inline-threshold=1000>")
   endif()
 endfunction()
 

@@ -69,8 +69,8 @@ bool is_llmc(std::string_view file) {
 }
 
 TokenView view_llmc(std::string_view file, const std::string& name) {
-  constexpr int64_t kHeaderBytes = 1024;
-  require_header(file, kHeaderBytes, name);
+  constexpr int64_t kLlmcHeaderBytes = 1024;
+  require_header(file, kLlmcHeaderBytes, name);
   const auto magic = number_at<int32_t>(file, 0);
   if (magic == kLlmcEvaluation)
     throw InputError("{}: this is an llm.c evaluation file, not a token shard", name);
@@ -79,7 +79,7 @@ TokenView view_llmc(std::string_view file, const std::string& name) {
   if (const auto version = number_at<int32_t>(file, 4); version != known_version) {
     throw InputError("{}: an llm.c shard of version {}; expected {}", name, version, known_version);
   }
-  return {.tokens = counted_tokens(file, kHeaderBytes, number_at<int32_t>(file, 8), width, name),
+  return {.tokens = counted_tokens(file, kLlmcHeaderBytes, number_at<int32_t>(file, 8), width, name),
           .width = width};
 }
 

@@ -70,7 +70,7 @@ void decode_byte_fallback(Tokens& tokens) {
   tokens = std::move(decoded);
 }
 
-Decoder read_word_piece(const JsonValue& json) {
+Decoder read_word_piece_decoder(const JsonValue& json) {
   static constexpr std::array<std::string_view, 9> kClitics{" .",  " ?",  " !",   " ,",  " n't",
                                                             " 'm", " 's", " 've", " 're"};
   return for_each_token([prefix = json["prefix"].string_or("##"), cleanup = json["cleanup"].boolean_or(true)](
@@ -82,7 +82,7 @@ Decoder read_word_piece(const JsonValue& json) {
   });
 }
 
-Decoder read_strip(const JsonValue& json) {
+Decoder read_strip_decoder(const JsonValue& json) {
   constexpr std::int64_t kMost = std::numeric_limits<std::int32_t>::max();
   if (json["content"].string().empty()) json["content"].fail("expected one character");
   return for_each_token([content = json["content"].string(), start = json["start"].integer(0, kMost),
@@ -100,13 +100,13 @@ std::size_t total_size(const Tokens& tokens) {
   return size;
 }
 
-Decoder read_step(const JsonValue& json) {
+Decoder read_decoder_step(const JsonValue& json) {
   const std::string& type = json["type"].string();
   if (type == "ByteLevel") return decode_byte_level;
   if (type == "ByteFallback") return decode_byte_fallback;
   if (type == "Fuse") return fuse;
-  if (type == "WordPiece") return read_word_piece(json);
-  if (type == "Strip") return read_strip(json);
+  if (type == "WordPiece") return read_word_piece_decoder(json);
+  if (type == "Strip") return read_strip_decoder(json);
   if (type == "Metaspace") {
     return for_each_token([settings = Metaspace(json)](std::string_view token, Position position) {
       const bool was_prepended = position.first && settings.prepend != Metaspace::Prepend::never;
@@ -133,7 +133,7 @@ Decoder read_decoder(const JsonValue& json) {
         [](const std::string& token, Position position) { return position.first ? token : ' ' + token; });
   }
   std::vector<Decoder> steps;
-  for (const JsonValue& step : steps_of(json, "decoders")) steps.push_back(read_step(step));
+  for (const JsonValue& step : steps_of(json, "decoders")) steps.push_back(read_decoder_step(step));
   return [steps = std::move(steps), place = json.place()](Tokens& tokens) {
     const std::size_t size = total_size(tokens);
     for (const Decoder& step : steps) {

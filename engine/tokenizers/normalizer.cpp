@@ -52,7 +52,7 @@ Normalizer read_strip(const JsonValue& json) {
   };
 }
 
-Normalizer read_step(const JsonValue& json) {
+Normalizer read_normalizer_step(const JsonValue& json) {
   const std::string& type = json["type"].string();
   if (type == "BertNormalizer") return BertNormalizer(json);
   if (type == "Precompiled") return read_precompiled_normalizer(json["precompiled_charsmap"]);
@@ -79,7 +79,7 @@ Normalizer read_step(const JsonValue& json) {
 
 Normalizer read_normalizer(const JsonValue& json) {
   std::vector<Normalizer> steps;
-  for (const JsonValue& step : steps_of(json, "normalizers")) steps.push_back(read_step(step));
+  for (const JsonValue& step : steps_of(json, "normalizers")) steps.push_back(read_normalizer_step(step));
   return [steps = std::move(steps), place = json.place()](std::string_view text) {
     std::string result(text);
     for (const Normalizer& step : steps) {

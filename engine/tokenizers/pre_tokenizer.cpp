@@ -134,7 +134,7 @@ PreTokenizer read_metaspace(const JsonValue& json) {
   return chain(mark, split_at(character_at(settings.marker, 0).code, Behavior::merged_with_next));
 }
 
-PreTokenizer read_step(const JsonValue& json) {
+PreTokenizer read_splitting_step(const JsonValue& json) {
   const std::string& type = json["type"].string();
   if (type == "ByteLevel") return read_byte_level(json);
   if (type == "Metaspace") return read_metaspace(json);
@@ -178,7 +178,7 @@ Metaspace::Metaspace(const JsonValue& json) : split(json["split"].boolean_or(tru
 PreTokenizer read_pre_tokenizer(const JsonValue& json) {
   PreTokenizer whole;
   for (const JsonValue& step : steps_of(json, "pretokenizers")) {
-    whole = whole ? chain(whole, read_step(step)) : read_step(step);
+    whole = whole ? chain(whole, read_splitting_step(step)) : read_splitting_step(step);
   }
   return whole ? whole : keep_whole;
 }

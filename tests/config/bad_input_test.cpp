@@ -15,7 +15,7 @@ namespace {
 using testing::AllOf;
 using testing::HasSubstr;
 
-Config parse(const std::string& yaml) { return parse_config(yaml, "run.yaml"); }
+Config parse_run_file(const std::string& yaml) { return parse_config(yaml, "run.yaml"); }
 
 std::string error_of(const std::string& yaml, const std::vector<std::string>& overrides = {}) {
   return test::input_error_of([&] { parse_config(yaml, "run.yaml", overrides); });
@@ -28,13 +28,13 @@ std::string repeated(const std::string& text, int count) {
 }
 
 TEST(YamlNumbers, AreReadAsPeopleSpellThem) {
-  EXPECT_EQ(parse("optimizer: {lr: 1e-4}").optimizer.schedule.lr, 0.0001);
-  EXPECT_EQ(parse("optimizer: {lr: +.5E-3}").optimizer.schedule.lr, 0.0005);
+  EXPECT_EQ(parse_run_file("optimizer: {lr: 1e-4}").optimizer.schedule.lr, 0.0001);
+  EXPECT_EQ(parse_run_file("optimizer: {lr: +.5E-3}").optimizer.schedule.lr, 0.0005);
   const std::vector<std::pair<std::string, int64_t>> spellings = {
       {"10_000", 10000}, {"3e9", 3'000'000'000}, {"1.5e3", 1500}, {"20.0", 20},
       {"+7", 7},         {"0x10", 16},           {"'12'", 12}};
   for (const auto& [text, steps] : spellings)
-    EXPECT_EQ(parse("train: {steps: " + text + "}").train.steps, steps);
+    EXPECT_EQ(parse_run_file("train: {steps: " + text + "}").train.steps, steps);
 }
 
 TEST(YamlNumbers, AreNeverRoundedOrGuessed) {
@@ -47,12 +47,12 @@ TEST(YamlNumbers, AreNeverRoundedOrGuessed) {
 
 TEST(YamlNumbers, RandomOnesSurviveBeingWritten) {
   std::mt19937_64 random(1);
-  Config config = parse("");
+  Config config = parse_run_file("");
   for (int i = 0; i < 50; ++i) {
     config.run.seed = random();
     config.optimizer.eps = std::ldexp(static_cast<double>(random() | 1), -64 - i);
     config.model.layer.init_std = static_cast<float>(config.optimizer.eps);
-    const Config again = parse(to_yaml(config));
+    const Config again = parse_run_file(to_yaml(config));
     EXPECT_EQ(again.run.seed, config.run.seed);
     EXPECT_EQ(again.optimizer.eps, config.optimizer.eps);
     EXPECT_EQ(again.model.layer.init_std, config.model.layer.init_std);
@@ -80,7 +80,7 @@ TEST(YamlBytes, GiveTheCleanFilesResult) {
 }
 
 TEST(YamlKeys, AliasesAndMergesAreWrittenOut) {
-  const Config config = parse("train: {<<: {steps: 1, keep: 9}, steps: &n 5, eval_every: *n}");
+  const Config config = parse_run_file("train: {<<: {steps: 1, keep: 9}, steps: &n 5, eval_every: *n}");
   EXPECT_EQ(config.train.steps, 5);
   EXPECT_EQ(config.train.eval_every, 5);
   EXPECT_EQ(config.train.keep, 9);
@@ -175,7 +175,7 @@ TEST(BadConfig, LimitsStopHostileFiles) {
 
 TEST(BadConfig, ADamagedFileIsReadOrRefused) {
   const test::CapturedLog log;
-  const std::string clean = to_yaml(parse("model: {family: t5}"));
+  const std::string clean = to_yaml(parse_run_file("model: {family: t5}"));
   constexpr std::string_view kLetters = " \t\n:-[]{}&*!|>'\"#,?%e09.";
   std::mt19937 random(2);
   int refused = 0;
@@ -184,13 +184,13 @@ TEST(BadConfig, ADamagedFileIsReadOrRefused) {
     yaml[random() % yaml.size()] = kLetters[random() % kLetters.size()];
     std::string resolved;
     try {
-      resolved = to_yaml(parse(yaml));
+      resolved = to_yaml(parse_run_file(yaml));
     } catch (const InputError& error) {
       EXPECT_THAT(error.what(), testing::StartsWith("run.yaml:")) << yaml;
       ++refused;
       continue;
     }
-    EXPECT_EQ(to_yaml(parse(resolved)), resolved);
+    EXPECT_EQ(to_yaml(parse_run_file(resolved)), resolved);
   }
   EXPECT_GT(refused, 100);
 }

@@ -6,7 +6,7 @@
 namespace quaver::cli {
 namespace {
 
-struct Arguments : ConfigArguments {
+struct BenchArguments : ConfigArguments {
   int64_t steps = 10;
   bool profile = false;
 };
@@ -48,7 +48,7 @@ JsonObject to_json(const BenchmarkResult& result, int64_t steps) {
   return object;
 }
 
-void run(const Arguments& arguments) {
+void run_bench(const BenchArguments& arguments) {
   const Config config = arguments.load();
   const World world = World::join(config.run.timeout_s);
   const BenchmarkResult result = run_benchmark(config, arguments.steps, arguments.profile, world);
@@ -69,11 +69,11 @@ void run(const Arguments& arguments) {
 
 void add_bench(CLI::App& program) {
   Command command(program, "bench", "Time training steps on random tokens");
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<BenchArguments>();
   arguments->declare(command);
   command.option("--steps", arguments->steps, "Steps to time, after the warm-up", 1);
   command.flag("--profile", arguments->profile, "Also time one step op by op");
-  command.on_run([arguments] { run(*arguments); });
+  command.on_run([arguments] { run_bench(*arguments); });
 }
 
 }  // namespace quaver::cli

@@ -10,11 +10,11 @@
 namespace quaver::cli {
 namespace {
 
-struct Arguments : ConfigArguments {
+struct EvalArguments : ConfigArguments {
   std::string model;
 };
 
-void run(const Arguments& arguments) {
+void run_eval(const EvalArguments& arguments) {
   const ModelFolder model =
       arguments.model.empty() ? find_checkpoint(arguments.load().run.dir) : find_model(arguments.model);
   // The folder says what the model is; the config gives the data, device and precision.
@@ -44,10 +44,10 @@ void run(const Arguments& arguments) {
 
 void add_eval(CLI::App& program) {
   Command command(program, "eval", "Measure a model's loss over the whole validation set");
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<EvalArguments>();
   arguments->declare(command);
   command.option("--model", arguments->model, fmt::format("{}; by default the config's run.dir", kModelHelp));
-  command.on_run([arguments] { run(*arguments); });
+  command.on_run([arguments] { run_eval(*arguments); });
 }
 
 }  // namespace quaver::cli

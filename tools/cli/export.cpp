@@ -8,7 +8,7 @@
 namespace quaver::cli {
 namespace {
 
-struct Arguments {
+struct ExportArguments {
   std::string model;
   std::string out;
   std::string dtype = "auto";
@@ -25,7 +25,7 @@ std::optional<DType> dtype_named(const std::string& name) {
   throw InputError("--dtype: expected auto, fp32, bf16 or fp16, found {}", name);
 }
 
-void run(const Arguments& arguments) {
+void run_export(const ExportArguments& arguments) {
   const ExportOptions options{dtype_named(arguments.dtype),
                               static_cast<int64_t>(arguments.shard_gib * (1 << 30)), arguments.merge_lora};
   const std::vector<std::string> files = export_model(find_model(arguments.model), arguments.out, options);
@@ -37,7 +37,7 @@ void run(const Arguments& arguments) {
 
 void add_export(CLI::App& program) {
   Command command(program, "export", "Write a model as a folder that transformers or PEFT loads");
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<ExportArguments>();
   command.required("model", arguments->model, kModelHelp);
   command.required("--out", arguments->out, "A new or empty folder");
   command.option("--dtype", arguments->dtype, "fp32, bf16 or fp16; auto keeps the model's own");
@@ -45,7 +45,7 @@ void add_export(CLI::App& program) {
   command.flag("--merge-lora", arguments->merge_lora,
                "Write a whole model with its adapters folded in, instead of the adapters");
   command.flag("--json", arguments->json, "Print the names of the files in one JSON object");
-  command.on_run([arguments] { run(*arguments); });
+  command.on_run([arguments] { run_export(*arguments); });
 }
 
 }  // namespace quaver::cli

@@ -5,7 +5,7 @@
 namespace quaver::cli {
 namespace {
 
-struct Arguments {
+struct GenerateArguments {
   std::string model;
   std::string prompt;
   SamplingOptions sampling;
@@ -15,7 +15,7 @@ struct Arguments {
   bool json = false;
 };
 
-void run(Arguments arguments) {
+void run_generate(GenerateArguments arguments) {
   arguments.sampling.seed = arguments.seed;
   arguments.sampling.chat = arguments.sampling.chat || !arguments.sampling.system.empty();
   std::string text;
@@ -28,7 +28,7 @@ void run(Arguments arguments) {
 
 void add_generate(CLI::App& program) {
   Command command(program, "generate", "Continue a prompt, answer it with T5, or fill its masks with BERT");
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<GenerateArguments>();
   SamplingOptions& sampling = arguments->sampling;
   command.required("model", arguments->model, kModelHelp);
   command.required("--prompt", arguments->prompt, "The text to start from; for BERT, with [MASK] in it");
@@ -44,7 +44,7 @@ void add_generate(CLI::App& program) {
                "Fold LoRA adapters into the weights first: faster, but rounded differently");
   command.overrides(arguments->overrides);
   command.flag("--json", arguments->json, "Print the text in one JSON object");
-  command.on_run([arguments] { run(*arguments); });
+  command.on_run([arguments] { run_generate(*arguments); });
 }
 
 }  // namespace quaver::cli

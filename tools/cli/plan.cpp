@@ -14,7 +14,7 @@
 namespace quaver::cli {
 namespace {
 
-struct Arguments : ConfigArguments {
+struct PlanArguments : ConfigArguments {
   int64_t ranks = 0;  // if not given, as many as share each layer
 };
 
@@ -56,7 +56,7 @@ void print_table(const MemoryPlan& plan, const MemoryLimit& limit) {
   fmt::print("checkpoint    {}\n", format_bytes(plan.checkpoint_bytes));
 }
 
-void run(const Arguments& arguments) {
+void run_plan(const PlanArguments& arguments) {
   constexpr int64_t kMostRanks = 1 << 16;
   if (arguments.ranks > kMostRanks)
     throw InputError("--ranks is {}, and the most is {}", arguments.ranks, kMostRanks);
@@ -113,10 +113,10 @@ void run(const Arguments& arguments) {
 
 void add_plan(CLI::App& program) {
   Command command(program, "plan", "Check a config and its data, and show the memory it needs; uses no GPU");
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<PlanArguments>();
   arguments->declare(command);
   command.option("--ranks", arguments->ranks, "Project memory and traffic for this many ranks", 1);
-  command.on_run([arguments] { run(*arguments); });
+  command.on_run([arguments] { run_plan(*arguments); });
 }
 
 }  // namespace quaver::cli

@@ -8,13 +8,13 @@
 namespace quaver::cli {
 namespace {
 
-struct Arguments {
+struct SmokeArguments {
   bool full = false;
   bool verbose = false;
   bool json = false;
 };
 
-void run(const Arguments& arguments) {
+void run_smoke(const SmokeArguments& arguments) {
   const smoke::Size size = arguments.full ? smoke::kFull : smoke::kSmall;
   const std::unique_ptr<Device> device = open_device(DeviceChoice::automatic);
   device->reserve(smoke::arena_bytes(size));
@@ -49,11 +49,11 @@ void run(const Arguments& arguments) {
 
 void add_smoke(CLI::App& program) {
   Command command(program, "smoke", "Check every block, recipe and type against a run without FP8");
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<SmokeArguments>();
   command.flag("--full", arguments->full, "At width 768 and sequence 2048, for a GPU");
   command.flag("--verbose", arguments->verbose, "Show every case's error");
   command.flag("--json", arguments->json, "Print the counts as one JSON object");
-  command.on_run([arguments] { run(*arguments); });
+  command.on_run([arguments] { run_smoke(*arguments); });
 }
 
 }  // namespace quaver::cli

@@ -14,7 +14,7 @@
 namespace quaver::cli {
 namespace {
 
-struct Arguments {
+struct TokenizeArguments {
   std::vector<std::string> inputs;
   std::string tokenizer;
   std::string out;
@@ -23,7 +23,7 @@ struct Arguments {
   bool json = false;
 };
 
-void run(const Arguments& arguments) {
+void run_tokenize(const TokenizeArguments& arguments) {
   if (arguments.print_ids && arguments.json)
     throw InputError("--print-ids and --json both need standard output");
   TokenizeOptions options{.ids = arguments.print_ids ? &std::cout : nullptr};
@@ -49,7 +49,7 @@ void run(const Arguments& arguments) {
 
 void add_tokenize(CLI::App& program) {
   Command command(program, "tokenize", "Turn text or JSON Lines into a token shard");
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<TokenizeArguments>();
   command.required("input", arguments->inputs, "Text or JSON Lines files, folders or globs");
   command.required("--tokenizer", arguments->tokenizer,
                    "bytes, a tokenizer.json, a SentencePiece model, a folder with one, or a hub name");
@@ -58,7 +58,7 @@ void add_tokenize(CLI::App& program) {
                  "How messages are laid out: auto, chatml, llama3, llama2 or plain");
   command.flag("--print-ids", arguments->print_ids, "Also print the ids, a document a line");
   command.flag("--json", arguments->json, "Print the counts as one JSON object");
-  command.on_run([arguments] { run(*arguments); });
+  command.on_run([arguments] { run_tokenize(*arguments); });
 }
 
 }  // namespace quaver::cli

@@ -8,7 +8,7 @@
 namespace quaver::cli {
 namespace {
 
-void run(const ConfigArguments& arguments) {
+void run_train(const ConfigArguments& arguments) {
   const Config config = arguments.load();
   const TrainingResult result = train(config, World::join(config.run.timeout_s));
   if (launched_rank() > 0) return;
@@ -35,7 +35,7 @@ void add_train(CLI::App& program) {
   Command command(program, "train", "Train a model; the same command resumes an unfinished run");
   const auto arguments = std::make_shared<ConfigArguments>();
   arguments->declare(command);
-  command.on_run([arguments] { run(*arguments); });
+  command.on_run([arguments] { run_train(*arguments); });
 }
 
 }  // namespace quaver::cli

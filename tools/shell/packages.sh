@@ -51,6 +51,7 @@ python_environment() {
   install_missing
   say "Installing the Python packages of $2 into $1"
   python3 -m venv --clear "$1"
-  "$1/bin/python" -m pip install --quiet --disable-pip-version-check -r "$2" >&2
+  # Few of PyTorch's modules are ever imported, so compiling all of them is a waste.
+  "$1/bin/python" -m pip install --quiet --no-compile --disable-pip-version-check -r "$2" >&2
   cp "$2" "$1/requirements.txt"
 }
