@@ -1,5 +1,5 @@
-#include "kernels/cuda/fast_attention.cuh"
 #include "kernels/cuda/fast_attention.h"
+#include "kernels/cuda/fast_attention_results.cuh"
 
 // Attention's forward pass, as a persistent kernel.
 //
@@ -9,6 +9,7 @@
 namespace quaver::cuda::fast {
 namespace {
 
+constexpr int kWidth = 64;
 constexpr int kGroups = 4;
 constexpr int kWorkerWarps = kGroups * kWarpgroup / kWarp;
 constexpr int kThreads = (kGroups + 1) * kWarpgroup;
@@ -18,6 +19,7 @@ struct Shared {
   std::byte kv[kStages][2][kGroupBytes];
   std::byte q[kGroups][kGroupBytes];
   std::byte out[kGroups][kGroupBytes];
+  std::byte codes[kGroups][ResultWriter::kCodeBytes];
   Barrier keys_loaded[kStages], keys_free[kStages], queries_loaded, queries_free;
 };
 
@@ -243,7 +245,7 @@ class Worker {
     }
   }
 
-  __device__ void finish(const Queries& queries, int tile, const Softmax& softmax, const float (&out)[32]) {
+  __device__ void finish(const Queries& queries, int tile, const Softmax& softmax, float (&out)[32]) {
     const int group = warp_ / 4;
     const int64_t stats_tile =
         int64_t{queries.sample * args_.heads + queries.head} * args_.query_tiles + tile;
@@ -256,18 +258,24 @@ class Worker {
         args_.stats[stats_tile * kGroupRows + own_row() + 8 * row] =
             softmax.shift[row] * (1 / kLog2E) + __logf(sum);
     }
-    const uint32_t staged = shared_address(shared_.out[group]);
+#pragma unroll
+    for (int i = 0; i < 32; i += 2)
+      Packed<DType::bf16>::round(out[i] * inverse[i / 2 % 2], out[i + 1] * inverse[i / 2 % 2], &out[i]);
+    const int row = (queries.sample * args_.query_tiles + tile) * kGroupRows;
+    const int col = queries.head * kWidth;
+    ResultWriter::write_wide(args_.out.wide, shared_address(shared_.out[group]), out, row, col);
+    if (args_.out.slot == nullptr) return;
+    const uint32_t codes = shared_address(shared_.codes[group]);
     sync_threads(1 + group, kWarpgroup);  // the last result has been read
-    store_sums(staged + warp_ % 4 * kWarpRows * kSwizzleBytes, out, inverse[0], inverse[1]);
+    writer_.stage_codes(codes, out);
     sync_threads(1 + group, kWarpgroup);
-    write_forms(staged, args_.out, writer_, (queries.sample * args_.query_tiles + tile) * kGroupRows,
-                queries.head * kWidth, nullptr);
+    writer_.write_codes(codes, row, col);
   }
 
   const Args& args_;
   Shared& shared_;
   int warp_;
-  Writer writer_;
+  ResultWriter writer_;
   RingPosition<kStages> ring_;
 };
 
@@ -308,7 +316,7 @@ void pair_bias(const Launch& launch, const Tensor& bias, uint32_t* pairs) {
       bias.as<uint16_t>(), static_cast<int>(bias.size()), pairs);
 }
 
-bool takes(const Attention& op) { return takes_inputs(op.in, kGroupRows, {op.out.wide}); }
+bool takes(const Attention& op) { return op.in.head_dim() == kWidth && takes_inputs(op.in, kGroupRows, {op.out.wide}); }
 
 void run(const Launch& launch, const Attention& op) {
   const AttentionInputs& in = op.in;

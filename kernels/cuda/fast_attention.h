@@ -3,7 +3,7 @@
 #include "kernels/cuda/runtime.h"
 #include "kernels/ops/attention.h"
 
-// Our own attention on the tensor cores, for BF16 heads of width 64.
+// Our own attention on the tensor cores, for BF16 heads of width 64 or 128.
 namespace quaver::cuda::fast {
 
 bool takes(const Attention& op);

@@ -45,7 +45,16 @@ __device__ inline void load_matrices(uint32_t address, uint32_t* four) {
                : "memory");
 }
 
-// Makes this thread's writes to shared memory visible to TMA and the tensor cores.
+// Likewise, with each matrix transposed.
+__device__ inline void load_transposed_matrices(uint32_t address, uint32_t* four) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(four[0]), "=r"(four[1]), "=r"(four[2]), "=r"(four[3])
+               : "r"(address)
+               : "memory");
+}
+
+// Makes writes to shared memory visible to TMA and the tensor cores: this thread's own, and those that it has
+// waited for at a barrier.
 __device__ inline void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 __device__ inline void sync_threads(int barrier, int threads) {
@@ -180,10 +189,11 @@ __device__ inline void store_box(const CUtensorMap& map, int row, int col, uint3
 // Waits until this thread's stores have read their shared memory.
 __device__ inline void await_store_reads() { asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory"); }
 
-// Describes a swizzled tile to the tensor cores. Adding n to it moves 16 n bytes on.
-__device__ inline uint64_t tile_descriptor(uint32_t address) {
+// Describes a swizzled tile to the tensor cores. Adding n to it moves 16 n bytes on. A product that reduces
+// down the rows finds any further columns in a tile `next_tile` bytes later.
+__device__ inline uint64_t tile_descriptor(uint32_t address, uint64_t next_tile = 0) {
   constexpr uint64_t kEightRows = 8 * kSwizzleBytes / 16;
-  return (address & 0x3FFFF) / 16 | kEightRows << 16 | kEightRows << 32 | uint64_t{1} << 62;
+  return (address & 0x3FFFF) / 16 | next_tile / 16 << 16 | kEightRows << 32 | uint64_t{1} << 62;
 }
 
 __device__ inline void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
@@ -239,6 +249,14 @@ __device__ inline void multiply_bf16(float (&d)[64], uint64_t a, uint64_t b, boo
                : "l"(a), "l"(b), "r"(int{add}));
 }
 
+// Likewise for d [64, 64] and b [64, 16].
+__device__ inline void multiply_bf16(float (&d)[32], uint64_t a, uint64_t b, bool add) {
+  asm volatile("{.reg .pred add; setp.ne.b32 add, %34, 0;" QUAVER_BF16_PRODUCT(
+                   64) "{" QUAVER_FIRST_32 "}, %32, %33, add, 1, 1, 0, 0;}"
+               : QUAVER_32_SUMS(0)
+               : "l"(a), "l"(b), "r"(int{add}));
+}
+
 // d [64, 64] = a [16, 64]^T b [16, 64] in BF16, or d += that.
 __device__ inline void multiply_bf16_down(float (&d)[32], uint64_t a, uint64_t b, bool add) {
   asm volatile("{.reg .pred add; setp.ne.b32 add, %34, 0;" QUAVER_BF16_PRODUCT(
@@ -252,6 +270,13 @@ __device__ inline void multiply_bf16_registers(float (&d)[32], const uint32_t* a
   asm volatile("{.reg .pred add; setp.ne.b32 add, 1, 0;" QUAVER_BF16_PRODUCT(
                    64) "{" QUAVER_FIRST_32 "}, {%32, %33, %34, %35}, %36, add, 1, 1, 1;}"
                : QUAVER_32_SUMS(0)
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
+}
+
+// Likewise for d [64, 128] and b [16, 128].
+__device__ inline void multiply_bf16_registers(float (&d)[64], const uint32_t* a, uint64_t b) {
+  asm volatile(QUAVER_BF16_PRODUCT(128) "{" QUAVER_FIRST_64 "}, {%64, %65, %66, %67}, %68, 1, 1, 1, 1;"
+               : QUAVER_32_SUMS(0), QUAVER_32_SUMS(32)
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
 }
 

@@ -132,6 +132,11 @@ constexpr std::initializer_list<Scene> kTensorCoreScenes = {
     {"bias", 256, 384, 3, 3, 64, false, false, false, false, true},
     {"bias, causal", 384, 384, 2, 2, 64, true, false, false, false, true},
     {"bias, padded, many heads", 256, 256, 50, 50, 64, false, true, false, false, true},
+    {"wide, one block", 128, 128, 1, 1, 128, true},
+    {"wide, causal, grouped", 384, 384, 4, 2, 128, true},
+    {"wide, cross", 128, 384, 2, 2, 128},
+    {"wide, padded", 384, 384, 2, 1, 128, false, true},
+    {"wide, causal, padded, many heads", 384, 384, 50, 50, 128, true, true},
 };
 
 TEST(Devices, AttentionWithCoarseQueryGradients) {
