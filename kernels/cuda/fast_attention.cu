@@ -316,7 +316,9 @@ void pair_bias(const Launch& launch, const Tensor& bias, uint32_t* pairs) {
       bias.as<uint16_t>(), static_cast<int>(bias.size()), pairs);
 }
 
-bool takes(const Attention& op) { return op.in.head_dim() == kWidth && takes_inputs(op.in, kGroupRows, {op.out.wide}); }
+bool takes(const Attention& op) {
+  return op.in.head_dim() == kWidth && takes_inputs(op.in, kGroupRows, {op.out.wide});
+}
 
 void run(const Launch& launch, const Attention& op) {
   const AttentionInputs& in = op.in;

@@ -7,7 +7,7 @@
 #include "kernels/cuda/softmax.cuh"
 #include "kernels/ops/attention.h"
 
-// What the two passes of our own attention share. They take BF16 heads of width 64 or 128.
+// What the two passes of our own attention share.
 namespace quaver::cuda::fast {
 
 // A head lies in shared memory as one or two panels: swizzled tiles of this many columns.
@@ -25,9 +25,9 @@ using Bf16 = Pair<DType::bf16>;
 inline bool takes_inputs(const AttentionInputs& in, int block, std::initializer_list<Tensor> others) {
   const auto packed = [](const Tensor& x) { return View(x).packed; };
   const bool known_width = in.head_dim() == kPanel || (in.head_dim() == 2 * kPanel && !in.bias);
-  return in.q.dtype == DType::bf16 && known_width && in.queries() % block == 0 &&
-         in.keys() % block == 0 && in.scale > 0 && !in.segments && !in.hidden_keys && !in.dropout.active() &&
-         packed(in.q) && packed(in.k) && packed(in.v) && std::all_of(others.begin(), others.end(), packed);
+  return in.q.dtype == DType::bf16 && known_width && in.queries() % block == 0 && in.keys() % block == 0 &&
+         in.scale > 0 && !in.segments && !in.hidden_keys && !in.dropout.active() && packed(in.q) &&
+         packed(in.k) && packed(in.v) && std::all_of(others.begin(), others.end(), packed);
 }
 
 // Word i of `pairs` gets entries i and i + 1 of the bias, since a thread holds two neighbouring scores.
@@ -37,7 +37,8 @@ void pair_bias(const Launch& launch, const Tensor& bias, uint32_t* pairs);
 __device__ constexpr int along(int i, int panel_bytes) { return i / 4 * panel_bytes / 16 + i % 4 * kAlong; }
 
 template <int kPanels>
-__device__ void load_head(const CUtensorMap& map, int row, int head, const void* to, int panel_bytes, Barrier& done) {
+__device__ void load_head(const CUtensorMap& map, int row, int head, const void* to, int panel_bytes,
+                          Barrier& done) {
 #pragma unroll
   for (int i = 0; i < kPanels; ++i)
     load_box(map, row, (head * kPanels + i) * kPanel, shared_address(to) + i * panel_bytes, done);

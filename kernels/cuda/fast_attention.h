@@ -3,7 +3,7 @@
 #include "kernels/cuda/runtime.h"
 #include "kernels/ops/attention.h"
 
-// Our own attention on the tensor cores, for BF16 heads of width 64 or 128.
+// Our own attention on the tensor cores, for BF16 heads of width 64. The backward pass takes 128 too.
 namespace quaver::cuda::fast {
 
 bool takes(const Attention& op);

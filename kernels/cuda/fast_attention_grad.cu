@@ -16,12 +16,6 @@ namespace {
 using namespace grad;
 
 constexpr int kTurnBarriers = 3;  // the first of two; 1 and 2 are the warpgroups' own
-#ifndef EARLY
-#define EARLY 4
-#endif
-#ifndef EARLY2
-#define EARLY2 4
-#endif
 
 // One warp of the two warpgroups that compute.
 template <typename L, bool kBiased, bool kPadded>
@@ -33,7 +27,7 @@ class Worker {
  public:
   __device__ Worker(const Args& args, typename L::Shared& shared, int warp)
       : args_(args), shared_(shared), warp_(warp), lane_(threadIdx.x % kWarp), writer_(args.dkv) {
-    asm volatile("" : "+r"(lane_));
+    asm volatile("" : "+r"(lane_));  // or else each step reads the thread's index again, which is slow
   }
 
   __device__ void run() {
@@ -96,8 +90,8 @@ class Worker {
     uint32_t address_;
     uint4 fours_[kPairs / 4];
   };
-  using Shifts = OwnTerms<kBiased ? 1 : EARLY>;
-  using Expectations = OwnTerms<EARLY2>;
+  using Shifts = OwnTerms<kBiased ? 1 : 4>;
+  using Expectations = OwnTerms<4>;
 
   __device__ int group() const { return warp_ / 4; }
   __device__ int own_key() const { return warp_ * kWarpRows + lane_ / 4; }
@@ -166,7 +160,8 @@ class Worker {
   // The products of this warpgroup's keys with q, or of its values with dout.
   __device__ void start_scores(float (&scores)[2 * kPairs], const void* block, uint64_t queries) const {
     // The zero stops the assembler from keeping every descriptor between steps, and spilling for it.
-    const uint64_t own = tile_descriptor(shared_address(block) + group() * kGroupBytes + ring_.index * args_.zero);
+    const uint64_t own =
+        tile_descriptor(shared_address(block) + group() * kGroupBytes + ring_.index * args_.zero);
 #pragma unroll
     for (int i = 0; i < L::kWidth / 16; ++i)
       multiply_bf16(scores, own + along(i, kTileBytes), queries + along(i, L::kQueryPanelBytes), i > 0);
@@ -296,8 +291,9 @@ __global__ void __launch_bounds__(3 * kWarpgroup, 1)
 
 // Fills the terms and clears dq. A block takes a step's queries, and a thread a run of one of them.
 template <typename L>
-__global__ void __launch_bounds__(256) prepare_kernel(View out, View dout, View dq, const float* stats,
-                                                      typename L::Terms* terms, int heads, int query_blocks, float scale) {
+__global__ void __launch_bounds__(256)
+    prepare_kernel(View out, View dout, View dq, const float* stats, typename L::Terms* terms, int heads,
+                   int query_blocks, float scale) {
   using Access = Packed<DType::bf16>;
   constexpr int kPasses = 4;
   constexpr int kLanes = L::kWidth / kRun;
@@ -362,11 +358,12 @@ void start(const Launch& launch, const AttentionGrad& op, const CastOut& dkv) {
                   in.scale,
                   1 / in.scale,
                   in.causal};
-  const auto kernel = in.key_lengths ? attention_grad_kernel<L, kBiased, true> : attention_grad_kernel<L, kBiased, false>;
+  const auto kernel =
+      in.key_lengths ? attention_grad_kernel<L, kBiased, true> : attention_grad_kernel<L, kBiased, false>;
   check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(typename L::Shared)),
         "cudaFuncSetAttribute");
-  kernel<<<std::min(launch.multiprocessors, args.units), 3 * kWarpgroup, sizeof(typename L::Shared), launch.stream>>>(
-      args);
+  kernel<<<std::min(launch.multiprocessors, args.units), 3 * kWarpgroup, sizeof(typename L::Shared),
+           launch.stream>>>(args);
 }
 
 }  // namespace

@@ -102,7 +102,8 @@ __device__ void for_each_query_block(const Args& args, const Keys& keys, Body bo
 #pragma unroll 1
   for (int head = keys.kv_head * group; head < (keys.kv_head + 1) * group; ++head) {
 #pragma unroll 1
-    for (int block = args.causal ? keys.block * L::kPanels : 0; block < args.query_blocks; ++block) body(head, block);
+    for (int block = args.causal ? keys.block * L::kPanels : 0; block < args.query_blocks; ++block)
+      body(head, block);
   }
 }
 

@@ -15,7 +15,8 @@ __device__ void load_blocks(const Args& args, typename L::Shared& shared) {
     if constexpr (L::kValueBuffers == 1) shared.values_free.wait(key_ring.index ^ 1);
     if (elect_one()) {
       keys_loaded.arrive_expecting(2 * sizeof shared.k[0]);
-      load_head<L::kPanels>(args.k, keys.row(args), keys.kv_head, shared.k[key_ring.index], kTileBytes, keys_loaded);
+      load_head<L::kPanels>(args.k, keys.row(args), keys.kv_head, shared.k[key_ring.index], kTileBytes,
+                            keys_loaded);
       load_head<L::kPanels>(args.v, keys.row(args), keys.kv_head, shared.v[key_ring.index % L::kValueBuffers],
                             kTileBytes, keys_loaded);
     }
@@ -28,7 +29,8 @@ __device__ void load_blocks(const Args& args, typename L::Shared& shared) {
         const auto* terms = reinterpret_cast<const typename L::Terms*>(args.terms);
         loaded.arrive_expecting(2 * kTileBytes + sizeof *terms);
         load_head<L::kPanels>(args.q, row, head, shared.q_dout[ring.index][0], L::kQueryPanelBytes, loaded);
-        load_head<L::kPanels>(args.dout, row, head, shared.q_dout[ring.index][1], L::kQueryPanelBytes, loaded);
+        load_head<L::kPanels>(args.dout, row, head, shared.q_dout[ring.index][1], L::kQueryPanelBytes,
+                              loaded);
         load_bytes(&terms[(keys.sample * args.heads + head) * args.query_blocks + block], sizeof *terms,
                    shared_address(&shared.terms[ring.index]), loaded);
       }

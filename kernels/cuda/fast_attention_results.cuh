@@ -8,7 +8,8 @@ namespace quaver::cuda::fast {
 
 class ResultWriter {
  public:
-  __device__ explicit ResultWriter(const Sink& sink) : sink_(sink), scale_(sink.slot ? sink.slot->scale : 1) {}
+  __device__ explicit ResultWriter(const Sink& sink)
+      : sink_(sink), scale_(sink.slot ? sink.slot->scale : 1) {}
 
   // A warp writes its rows in BF16, through its own quarter of `stage`. `row` is the warpgroup's first.
   __device__ static void write_wide(const View& out, uint32_t stage, const float* sums, int row, int col) {
@@ -17,7 +18,8 @@ class ResultWriter {
     __syncwarp();
     uint4 runs[4];
 #pragma unroll
-    for (int i = 0; i < 4; ++i) runs[i] = load_shared(stage + swizzled(first + 4 * i + lane() / 8, lane() % 8));
+    for (int i = 0; i < 4; ++i)
+      runs[i] = load_shared(stage + swizzled(first + 4 * i + lane() / 8, lane() % 8));
     __syncwarp();
     uint16_t* target = out.at<uint16_t>(row + first + lane() / 8, col + lane() % 8 * kRun);
 #pragma unroll
@@ -42,7 +44,8 @@ class ResultWriter {
     trade_halves<8>(columns);
     trade_halves<4>(columns);
     trade_halves<2>(columns);
-    atomicAdd(reinterpret_cast<float2*>(totals) + lane(), float2{columns[0], columns[1]});
+    atomicAdd(totals + 2 * lane(), columns[0]);
+    atomicAdd(totals + 2 * lane() + 1, columns[1]);
   }
 
   __device__ void finish() const {
@@ -79,7 +82,8 @@ class ResultWriter {
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
       const float* s = sums + i / 2 * 8 + i % 2 * 2;
-      const float amax = max_or_nan(max_or_nan(fabsf(s[0]), fabsf(s[1])), max_or_nan(fabsf(s[4]), fabsf(s[5])));
+      const float amax =
+          max_or_nan(max_or_nan(fabsf(s[0]), fabsf(s[1])), max_or_nan(fabsf(s[4]), fabsf(s[5])));
       amax_ = max_or_nan(amax_, amax);
       words[i] = encode_four<kE5m2>(s[0] * scale_, s[1] * scale_, s[4] * scale_, s[5] * scale_);
     }

@@ -184,6 +184,7 @@ TEST(Devices, AttentionWithCasts) {
   for (const Scene& scene : kTensorCoreScenes) {
     if (scene.heads < 50) check(scene);
   }
+  check({"several units a block", 128, 128, 50, 50, 64, true});
   check({"wide heads", 160, 160, 4, 2, 128, true});
 }
 
