@@ -167,16 +167,17 @@ ResidualGrad AttentionBlock::backward(const Step& step, ResidualGrad grad, const
                                   input_.linear().rounds_grad_to_fp8(),
                                   step.device.options().deterministic};
     ProjectionGrad& dkeys = dmemory ? *dmemory : dprojected;
-    dkeys.fusable() && !context.angles ? step.run(AttentionGradCast{attention, dkeys.take_cast()})
-                                       : step.run(attention);
+    const Rotate back = context.angles ? rotation(step, context, dprojected.values(), true) : Rotate{};
+    if (dkeys.fusable()) {
+      step.run(AttentionGradCast{attention, dkeys.take_cast(), back});
+    } else {
+      step.run(attention);
+      if (back.x) step.run(back);
+    }
   }
   saved.projected = saved.projected_memory = saved.out = {};
 
   if (dmemory) memory_->backward(step, dmemory->finish(step), std::move(saved.memory), context.dmemory);
-  if (context.angles) {
-    const Rotate back = rotation(step, context, dprojected.values(), true);
-    dprojected.fusable() ? step.run(RotateCast{back, dprojected.take_cast()}) : step.run(back);
-  }
   return input_.backward(step, dprojected.finish(step), grad.stream, std::move(saved.input));
 }
 

@@ -146,6 +146,7 @@ void run(const AttentionGrad& op) {
 
 void run(const AttentionGradCast& op) {
   run(op.grad);
+  if (op.rotate.x) run(op.rotate);
   run(op.cast);
 }
 

@@ -1,5 +1,7 @@
 #include "kernels/cuda/attention_dispatch.h"
 
+#include <algorithm>
+
 #include "kernels/cuda/fast_attention.h"
 #include "kernels/cuda/ops.h"
 
@@ -28,14 +30,20 @@ void AttentionDispatch::run(const Launch& launch, const AttentionGrad& op) {
 }
 
 void AttentionDispatch::run(const Launch& launch, const AttentionGradCast& op) {
+  const auto finish = [&](const Cast& cast) {
+    if (!op.rotate.x) return cuda::run(launch, cast);
+    RotateCast both{op.rotate, cast};
+    both.rotate.x = op.rotate.x.col_range(0, std::min(op.rotate.x.cols, cast.x.cols));
+    cuda::run(launch, both);
+  };
   if (!fast::takes(op.grad)) {
     run(launch, op.grad);
-    return cuda::run(launch, op.cast);
+    return finish(op.cast);
   }
   // dq is a sum over the kernel's blocks, so it can only be cast afterwards.
   const int64_t others = op.cast.x.cols - 2 * op.grad.dk.cols;
-  fast::run(launch, op.grad, columns_of(op.cast, others, 2 * op.grad.dk.cols).y);
-  if (others > 0) cuda::run(launch, columns_of(op.cast, 0, others));
+  fast::run(launch, op.grad, columns_of(op.cast, others, 2 * op.grad.dk.cols).y, op.rotate);
+  if (others > 0) finish(columns_of(op.cast, 0, others));
 }
 
 }  // namespace quaver::cuda

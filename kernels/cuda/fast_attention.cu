@@ -3,24 +3,30 @@
 
 // Attention's forward pass, as a persistent kernel.
 //
-// A block holds 256 queries, 64 in the registers of each of four warpgroups, and streams blocks of 64 keys
-// past them. At this width the exponentials take as long as the products. Each warpgroup does them in turn,
-// and a deep ring of keys lets the four drift apart, so that both kinds of unit stay busy.
+// Each of a block's warpgroups holds 64 queries in its registers, and blocks of 64 keys stream past them. At
+// width 64 the exponentials take as long as the products. Each warpgroup does them in turn, and a ring of
+// keys lets the warpgroups drift apart, so that both kinds of unit stay busy.
 namespace quaver::cuda::fast {
 namespace {
 
-constexpr int kWidth = 64;
-constexpr int kGroups = 4;
-constexpr int kWorkerWarps = kGroups * kWarpgroup / kWarp;
-constexpr int kThreads = (kGroups + 1) * kWarpgroup;
-constexpr int kStages = 8;
+// There are as many warpgroups as the registers allow, and as many stages as shared memory does.
+template <int kHeadWidth>
+struct Layout {
+  static constexpr int kWidth = kHeadWidth;
+  static constexpr int kPanels = kWidth / kPanel;
+  static constexpr int kGroups = kPanels == 1 ? 4 : 3;
+  static constexpr int kWorkerRegisters = kPanels == 1 ? 112 : 160;
+  static constexpr int kWorkerWarps = kGroups * kWarpgroup / kWarp;
+  static constexpr int kThreads = (kGroups + 1) * kWarpgroup;
+  static constexpr int kStages = 8 / kPanels;
 
-struct Shared {
-  std::byte kv[kStages][2][kGroupBytes];
-  std::byte q[kGroups][kGroupBytes];
-  std::byte out[kGroups][kGroupBytes];
-  std::byte codes[kGroups][ResultWriter::kCodeBytes];
-  Barrier keys_loaded[kStages], keys_free[kStages], queries_loaded, queries_free;
+  struct Shared {
+    std::byte kv[kStages][2][kPanels][kGroupBytes];
+    std::byte q[kGroups][kPanels][kGroupBytes];
+    std::byte out[kGroups][kGroupBytes];
+    std::byte codes[kGroups][kPanels][ResultWriter::kCodeBytes];
+    Barrier keys_loaded[kStages], keys_free[kStages], queries_loaded, queries_free;
+  };
 };
 
 // Lengths are counted in tiles of 64.
@@ -38,62 +44,67 @@ struct Args {
   uint32_t zero = 0;
 };
 
-// Up to four tiles of one head's queries.
+// Some tiles of one head's queries, one for each warpgroup. The last may lie past the head's end.
 struct Queries {
-  int sample, head, first_tile;
+  int sample, head, first_tile, last_tile;
   int length;     // of the keys
   bool reversed;  // the last warpgroup has the first tile
 
-  __device__ int steps(const Args& args, int last_tile) const {
+  __device__ int steps(const Args& args, int tile) const {
     const int visible = (length + kGroupRows - 1) / kGroupRows;
-    return args.causal ? min(visible, last_tile + 1) : visible;
+    return args.causal ? min(visible, tile + 1) : visible;
   }
-  __device__ int steps(const Args& args) const { return steps(args, first_tile + kGroups - 1); }
+  __device__ int steps(const Args& args) const { return steps(args, last_tile); }
 };
 
 // Under a causal mask a unit of work is an early and a late block of queries, the second in reverse, so that
-// all units and all warpgroups have the same work.
-template <typename Body>
+// all units and all warpgroups have the same work. Of an odd number of blocks, the last is as long as a pair.
+template <typename L, typename Body>
 __device__ void for_each_query_block(const Args& args, Body body) {
   for (int unit = blockIdx.x; unit < args.units; unit += gridDim.x) {
     const int head = unit / args.units_per_head;
-    const int first = unit % args.units_per_head;
-    const int last = args.query_blocks - 1 - first;
+    const int pairs = args.causal ? args.query_blocks / 2 : 0;
+    const int early = unit % args.units_per_head;
     const int sample = head / args.heads;
     const int keys = args.key_tiles * kGroupRows;
     const int length =
         args.key_lengths != nullptr ? __shfl_sync(kWholeWarp, min(keys, args.key_lengths[sample]), 0) : keys;
 #pragma unroll 1
-    for (int i = 0; i < (args.causal && last != first ? 2 : 1); ++i)
-      body(Queries{sample, head % args.heads, (i == 0 ? first : last) * kGroups, length, i == 1});
+    for (int i = 0; i < (early < pairs ? 2 : 1); ++i) {
+      const int block = early >= pairs ? early + pairs : i == 0 ? early : 2 * pairs - 1 - early;
+      const int tile = block * L::kGroups;
+      body(Queries{sample, head % args.heads, tile, tile + L::kGroups - 1, length, i == 1});
+    }
   }
 }
 
 // A whole warp runs it.
-__device__ void load_blocks(const Args& args, Shared& shared) {
-  RingPosition<kStages> ring;
+template <typename L>
+__device__ void load_blocks(const Args& args, typename L::Shared& shared) {
+  constexpr int kHeadBytes = L::kPanels * kGroupBytes;
+  RingPosition<L::kStages> ring;
   int parity = 0;
-  for_each_query_block(args, [&](const Queries& queries) {
-    const int tiles = min(kGroups, args.query_tiles - queries.first_tile);
+  for_each_query_block<L>(args, [&](const Queries& queries) {
+    const int tiles = min(L::kGroups, args.query_tiles - queries.first_tile);
     shared.queries_free.wait(parity ^= 1);
     if (elect_one()) {
-      shared.queries_loaded.arrive_expecting(tiles * kGroupBytes);
+      shared.queries_loaded.arrive_expecting(tiles * kHeadBytes);
 #pragma unroll 1
       for (int i = 0; i < tiles; ++i) {
-        load_box(args.q, (queries.sample * args.query_tiles + queries.first_tile + i) * kGroupRows,
-                 queries.head * kWidth, shared_address(shared.q[i]), shared.queries_loaded);
+        const int row = (queries.sample * args.query_tiles + queries.first_tile + i) * kGroupRows;
+        load_head<L::kPanels>(args.q, row, queries.head, shared.q[i], kGroupBytes, shared.queries_loaded);
       }
     }
-    const int col = queries.head / args.heads_per_key_head * kWidth;
+    const int kv_head = queries.head / args.heads_per_key_head;
 #pragma unroll 1
     for (int step = 0; step < queries.steps(args); ++step, ring.advance()) {
       const int row = (queries.sample * args.key_tiles + step) * kGroupRows;
       Barrier& loaded = shared.keys_loaded[ring.index];
       shared.keys_free[ring.index].wait(ring.parity ^ 1);
       if (elect_one()) {
-        loaded.arrive_expecting(2 * kGroupBytes);
-        load_box(args.k, row, col, shared_address(shared.kv[ring.index][0]), loaded);
-        load_box(args.v, row, col, shared_address(shared.kv[ring.index][1]), loaded);
+        loaded.arrive_expecting(2 * kHeadBytes);
+        load_head<L::kPanels>(args.k, row, kv_head, shared.kv[ring.index][0], kGroupBytes, loaded);
+        load_head<L::kPanels>(args.v, row, kv_head, shared.kv[ring.index][1], kGroupBytes, loaded);
       }
     }
   });
@@ -106,7 +117,8 @@ struct Softmax {
 
   // The shift follows a row's largest score only once that is far above it. Until then nothing is lost, as
   // BF16 has the range, and the sums need no rescaling.
-  __device__ void advance(const float (&scores)[32], float scale, uint32_t (&p)[16], float (&out)[32]) {
+  template <int kSums>
+  __device__ void advance(const float (&scores)[32], float scale, uint32_t (&p)[16], float (&out)[kSums]) {
     constexpr float kHeadroom = 8;
     float top[4];
 #pragma unroll
@@ -121,7 +133,7 @@ struct Softmax {
         shift[row] = largest[row];
         sum[row] *= shrink;
 #pragma unroll
-        for (int i = 0; i < 16; ++i) out[i / 2 * 4 + 2 * row + i % 2] *= shrink;
+        for (int i = 0; i < kSums / 2; ++i) out[i / 2 * 4 + 2 * row + i % 2] *= shrink;
       }
     }
 #pragma unroll
@@ -134,29 +146,33 @@ struct Softmax {
   }
 };
 
-// One warp of the four warpgroups that compute.
-template <bool kBiased>
+// One warp of the warpgroups that compute.
+template <typename L, bool kBiased>
 class Worker {
+  // A thread's share of a tile of queries, in pairs, and of its result.
+  static constexpr int kPairs = L::kWidth / 4;
+  static constexpr int kSums = L::kWidth / 2;
+
  public:
-  __device__ Worker(const Args& args, Shared& shared, int warp)
+  __device__ Worker(const Args& args, typename L::Shared& shared, int warp)
       : args_(args), shared_(shared), warp_(warp), writer_(args.out) {}
 
   __device__ void run() {
     int parity = 1;
-    for_each_query_block(args_, [&](const Queries& queries) {
-      const int place = queries.reversed ? kGroups - 1 - warp_ / 4 : warp_ / 4;
+    for_each_query_block<L>(args_, [&](const Queries& queries) {
+      const int place = queries.reversed ? L::kGroups - 1 - warp_ / 4 : warp_ / 4;
       const int tile = queries.first_tile + place;
       const bool present = tile < args_.query_tiles;
       const int steps = present ? queries.steps(args_, tile) : 0;
-      uint32_t q[16];
+      uint32_t q[kPairs];
       shared_.queries_loaded.wait(parity ^= 1);
       const uint32_t rows = shared_address(shared_.q[place]) + warp_ % 4 * kWarpRows * kSwizzleBytes;
 #pragma unroll
-      for (int i = 0; i < kWidth / 16; ++i)
-        load_matrices(rows + swizzled(lane() % 16, 2 * i + lane() / 16), &q[4 * i]);
+      for (int i = 0; i < L::kWidth / 16; ++i)
+        load_matrices(rows + i / 4 * kGroupBytes + swizzled(lane() % 16, i % 4 * 2 + lane() / 16), &q[4 * i]);
       signal(shared_.queries_free);
 
-      float out[32] = {};
+      float out[kSums] = {};
       Softmax softmax;
       attend(queries, tile, steps, q, softmax, out);
       for (int step = steps; step < queries.steps(args_); ++step, ring_.advance()) {
@@ -173,11 +189,11 @@ class Worker {
   // The first of this thread's two rows in a tile; the other is 8 below.
   __device__ int own_row() const { return warp_ % 4 * kWarpRows + lane() / 4; }
   __device__ uint64_t stage(int part) const {
-    return tile_descriptor(shared_address(shared_.kv[ring_.index][part]));
+    return tile_descriptor(shared_address(shared_.kv[ring_.index][part]), kGroupBytes);
   }
 
-  __device__ void attend(const Queries& queries, int tile, int steps, uint32_t (&q)[16], Softmax& softmax,
-                         float (&out)[32]) {
+  __device__ void attend(const Queries& queries, int tile, int steps, uint32_t (&q)[kPairs], Softmax& softmax,
+                         float (&out)[kSums]) {
     const int distances = (args_.query_tiles + args_.key_tiles) * kGroupRows - 1;
     const int first_distance =
         queries.head * distances + (args_.query_tiles - tile) * kGroupRows - 1 - own_row() + lane() % 4 * 2;
@@ -208,14 +224,14 @@ class Worker {
     }
   }
 
-  __device__ static void start_scores(const uint32_t (&q)[16], uint64_t keys, float (&scores)[32]) {
+  __device__ static void start_scores(const uint32_t (&q)[kPairs], uint64_t keys, float (&scores)[32]) {
     multiply_bf16_registers_along<false>(scores, q, keys);
 #pragma unroll
-    for (int i = 1; i < kWidth / 16; ++i)
-      multiply_bf16_registers_along<true>(scores, &q[4 * i], keys + i * kAlong);
+    for (int i = 1; i < L::kWidth / 16; ++i)
+      multiply_bf16_registers_along<true>(scores, &q[4 * i], keys + along(i, kGroupBytes));
   }
 
-  __device__ static void start_sums(const uint32_t (&p)[16], uint64_t values, float (&out)[32]) {
+  __device__ static void start_sums(const uint32_t (&p)[16], uint64_t values, float (&out)[kSums]) {
 #pragma unroll
     for (int i = 0; i < kGroupRows / 16; ++i) multiply_bf16_registers(out, &p[4 * i], values + i * kDown);
   }
@@ -245,7 +261,7 @@ class Worker {
     }
   }
 
-  __device__ void finish(const Queries& queries, int tile, const Softmax& softmax, float (&out)[32]) {
+  __device__ void finish(const Queries& queries, int tile, const Softmax& softmax, float (&out)[kSums]) {
     const int group = warp_ / 4;
     const int64_t stats_tile =
         int64_t{queries.sample * args_.heads + queries.head} * args_.query_tiles + tile;
@@ -259,48 +275,53 @@ class Worker {
             softmax.shift[row] * (1 / kLog2E) + __logf(sum);
     }
 #pragma unroll
-    for (int i = 0; i < 32; i += 2)
+    for (int i = 0; i < kSums; i += 2)
       Packed<DType::bf16>::round(out[i] * inverse[i / 2 % 2], out[i + 1] * inverse[i / 2 % 2], &out[i]);
     const int row = (queries.sample * args_.query_tiles + tile) * kGroupRows;
-    const int col = queries.head * kWidth;
-    ResultWriter::write_wide(args_.out.wide, shared_address(shared_.out[group]), out, row, col);
+    const int col = queries.head * L::kWidth;
+#pragma unroll
+    for (int i = 0; i < L::kPanels; ++i) {
+      ResultWriter::write_wide(args_.out.wide, shared_address(shared_.out[group]), &out[32 * i], row,
+                               col + i * kPanel);
+    }
     if (args_.out.slot == nullptr) return;
-    const uint32_t codes = shared_address(shared_.codes[group]);
+    const auto codes = [&](int panel) { return shared_address(shared_.codes[group][panel]); };
     sync_threads(1 + group, kWarpgroup);  // the last result has been read
-    writer_.stage_codes(codes, out);
+#pragma unroll
+    for (int i = 0; i < L::kPanels; ++i) writer_.stage_codes(codes(i), &out[32 * i]);
     sync_threads(1 + group, kWarpgroup);
-    writer_.write_codes(codes, row, col);
+#pragma unroll
+    for (int i = 0; i < L::kPanels; ++i) writer_.write_codes(codes(i), row, col + i * kPanel);
   }
 
   const Args& args_;
-  Shared& shared_;
+  typename L::Shared& shared_;
   int warp_;
   ResultWriter writer_;
-  RingPosition<kStages> ring_;
+  RingPosition<L::kStages> ring_;
 };
 
-template <bool kBiased>
-__global__ void __launch_bounds__(kThreads, 1) attention_kernel(const __grid_constant__ Args args) {
+template <typename L, bool kBiased>
+__global__ void __launch_bounds__(L::kThreads, 1) attention_kernel(const __grid_constant__ Args args) {
   extern __shared__ __align__(1024) std::byte attention_memory[];
-  Shared& shared = *reinterpret_cast<Shared*>(attention_memory);
+  auto& shared = *reinterpret_cast<typename L::Shared*>(attention_memory);
   if (threadIdx.x == 0) {
-    for (int stage = 0; stage < kStages; ++stage) {
+    for (int stage = 0; stage < L::kStages; ++stage) {
       shared.keys_loaded[stage].init(1);
-      shared.keys_free[stage].init(kWorkerWarps);
+      shared.keys_free[stage].init(L::kWorkerWarps);
     }
     shared.queries_loaded.init(1);
-    shared.queries_free.init(kWorkerWarps);
+    shared.queries_free.init(L::kWorkerWarps);
     fence_async_proxy();
   }
   __syncthreads();
-  // Each thread starts with 96 registers.
   const int warp = __shfl_sync(kWholeWarp, threadIdx.x / kWarp, 0);
-  if (warp < kWorkerWarps) {
-    take_registers<112>();
-    Worker<kBiased>(args, shared, warp).run();
+  if (warp < L::kWorkerWarps) {
+    take_registers<L::kWorkerRegisters>();
+    Worker<L, kBiased>(args, shared, warp).run();
   } else {
     give_up_registers<32>();
-    if (warp == kWorkerWarps) load_blocks(args, shared);
+    if (warp == L::kWorkerWarps) load_blocks<L>(args, shared);
   }
 }
 
@@ -309,23 +330,13 @@ __global__ void pair_bias_kernel(const uint16_t* bias, int count, uint32_t* pair
   if (i < count) pairs[i] = bias[i] | uint32_t{bias[min(i + 1, count - 1)]} << 16;
 }
 
-}  // namespace
-
-void pair_bias(const Launch& launch, const Tensor& bias, uint32_t* pairs) {
-  pair_bias_kernel<<<blocks_for(bias.size(), 256), 256, 0, launch.stream>>>(
-      bias.as<uint16_t>(), static_cast<int>(bias.size()), pairs);
-}
-
-bool takes(const Attention& op) {
-  return op.in.head_dim() == kWidth && takes_inputs(op.in, kGroupRows, {op.out.wide});
-}
-
-void run(const Launch& launch, const Attention& op) {
+template <typename L, bool kBiased>
+void start(const Launch& launch, const Attention& op) {
   const AttentionInputs& in = op.in;
-  const auto query_blocks = static_cast<int>(ceil_div(in.queries(), kGroups * kGroupRows));
+  const auto query_blocks = static_cast<int>(ceil_div(in.queries(), L::kGroups * kGroupRows));
   const int units_per_head = in.causal ? (query_blocks + 1) / 2 : query_blocks;
   auto* bias_pairs = launch.scratch.as<uint32_t>();
-  if (in.bias) pair_bias(launch, in.bias, bias_pairs);
+  if (kBiased) pair_bias(launch, in.bias, bias_pairs);
   const Args args{tensor_map(in.q, kGroupRows),
                   tensor_map(in.k, kGroupRows),
                   tensor_map(in.v, kGroupRows),
@@ -343,10 +354,25 @@ void run(const Launch& launch, const Attention& op) {
                   in.scale * kLog2E,
                   1 / in.scale,
                   in.causal};
-  const auto kernel = in.bias ? attention_kernel<true> : attention_kernel<false>;
-  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(Shared)),
+  const auto kernel = attention_kernel<L, kBiased>;
+  constexpr int kBytes = sizeof(typename L::Shared);
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kBytes),
         "cudaFuncSetAttribute");
-  kernel<<<std::min(launch.multiprocessors, args.units), kThreads, sizeof(Shared), launch.stream>>>(args);
+  kernel<<<std::min(launch.multiprocessors, args.units), L::kThreads, kBytes, launch.stream>>>(args);
+}
+
+}  // namespace
+
+void pair_bias(const Launch& launch, const Tensor& bias, uint32_t* pairs) {
+  pair_bias_kernel<<<blocks_for(bias.size(), 256), 256, 0, launch.stream>>>(
+      bias.as<uint16_t>(), static_cast<int>(bias.size()), pairs);
+}
+
+bool takes(const Attention& op) { return takes_inputs(op.in, kGroupRows, {op.out.wide}); }
+
+void run(const Launch& launch, const Attention& op) {
+  if (op.in.head_dim() == 2 * kPanel) return start<Layout<2 * kPanel>, false>(launch, op);
+  op.in.bias ? start<Layout<kPanel>, true>(launch, op) : start<Layout<kPanel>, false>(launch, op);
 }
 
 }  // namespace quaver::cuda::fast

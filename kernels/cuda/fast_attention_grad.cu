@@ -44,6 +44,7 @@ class Worker {
         });
         key_ring_.advance();
       }
+      if (args_.angles != nullptr) turn_back(keys, dk);
       write_keys(keys, dk, dv);
     });
     float dq[32];
@@ -224,6 +225,29 @@ class Worker {
     signal(shared_.written[ring_.index]);
   }
 
+  // The rotary embedding's gradient. A thread holds both columns of each pair that turns.
+  __device__ void turn_back(const Keys& keys, float (&dk)[kSums]) const {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int row = keys.row(args_) + own_key() + 8 * half;
+      const int position = args_.positions != nullptr ? args_.positions[row] : row % args_.sequence;
+      const auto* cosines =
+          reinterpret_cast<const float2*>(args_.angles + int64_t{position} * L::kWidth) + lane_ % 4;
+      const auto turn = [&](int at, float cosine, float sine) {
+        const float first = dk[at];
+        dk[at] = first * cosine + dk[at + kSums / 2] * sine;
+        dk[at + kSums / 2] = dk[at + kSums / 2] * cosine - first * sine;
+      };
+#pragma unroll
+      for (int i = 0; i < kSums / 2; i += 4) {
+        const float2 cosine = __ldg(cosines + i);
+        const float2 sine = __ldg(cosines + L::kWidth / 4 + i);
+        turn(i + 2 * half, cosine.x, sine.x);
+        turn(i + 2 * half + 1, cosine.y, sine.y);
+      }
+    }
+  }
+
   // They pass through the next step's dq buffer.
   __device__ void write_keys(const Keys& keys, const float (&dk)[kSums], const float (&dv)[kSums]) {
     const uint32_t stage = shared_address(shared_.dq[ring_.index][group()]);
@@ -325,7 +349,7 @@ __global__ void __launch_bounds__(256)
 }
 
 template <typename L, bool kBiased>
-void start(const Launch& launch, const AttentionGrad& op, const CastOut& dkv) {
+void start(const Launch& launch, const AttentionGrad& op, const CastOut& dkv, const Rotate& back) {
   const AttentionInputs& in = op.in;
   const auto heads = static_cast<int>(in.heads);
   const auto query_blocks = static_cast<int>(in.queries() / L::kQueries);
@@ -346,6 +370,9 @@ void start(const Launch& launch, const AttentionGrad& op, const CastOut& dkv) {
                   launch.scratch.as<float>(),
                   Sink(dkv),
                   dkv.column_sums.as<float>(),
+                  back.angles.as<float>(),
+                  back.positions.as<int32_t>(),
+                  static_cast<int>(back.sequence),
                   in.key_lengths.as<int32_t>(),
                   bias_pairs,
                   op.dbias.as<float>(),
@@ -373,9 +400,10 @@ bool takes(const AttentionGrad& op) {
          takes_inputs(op.in, kBlock, {op.out, op.dout, op.dq, op.dk, op.dv});
 }
 
-void run(const Launch& launch, const AttentionGrad& op, const CastOut& dkv) {
-  if (op.in.head_dim() == 2 * kPanel) return start<Layout<2 * kPanel>, false>(launch, op, dkv);
-  op.in.bias ? start<Layout<kPanel>, true>(launch, op, dkv) : start<Layout<kPanel>, false>(launch, op, dkv);
+void run(const Launch& launch, const AttentionGrad& op, const CastOut& dkv, const Rotate& back) {
+  if (op.in.head_dim() == 2 * kPanel) return start<Layout<2 * kPanel>, false>(launch, op, dkv, back);
+  op.in.bias ? start<Layout<kPanel>, true>(launch, op, dkv, back)
+             : start<Layout<kPanel>, false>(launch, op, dkv, back);
 }
 
 }  // namespace quaver::cuda::fast

@@ -55,6 +55,9 @@ struct Args {
   const float* terms;  // a Layout's Terms for each block of each head's queries
   Sink dkv;            // if it has a slot, it takes the place of dk and dv
   float* dkv_sums;
+  const float* angles;  // these three are a Rotate's, for dk; the first is optional
+  const int32_t* positions;
+  int sequence;
   const int32_t* key_lengths;
   const uint32_t* bias_pairs;
   float* dbias;

@@ -41,9 +41,7 @@ class ResultWriter {
     float columns[16];
 #pragma unroll
     for (int i = 0; i < 16; ++i) columns[i] = sums[i / 2 * 4 + i % 2] + sums[i / 2 * 4 + 2 + i % 2];
-    trade_halves<8>(columns);
-    trade_halves<4>(columns);
-    trade_halves<2>(columns);
+    scatter_sums<4>(columns);
     atomicAdd(totals + 2 * lane(), columns[0]);
     atomicAdd(totals + 2 * lane() + 1, columns[1]);
   }
@@ -62,18 +60,6 @@ class ResultWriter {
   // Neither eight neighbouring rows nor the eight that write_columns reads together share a bank.
   __device__ static uint32_t place(uint32_t row, uint32_t chunk) {
     return row * kPanel + (chunk ^ row / 2 % 4 ^ row / 16) * 16;
-  }
-
-  // Two lanes with the same columns each keep half of them, summed.
-  template <int kHalf>
-  __device__ static void trade_halves(float (&columns)[16]) {
-    const bool upper = (lane() & 2 * kHalf) != 0;
-#pragma unroll
-    for (int i = 0; i < kHalf; ++i) {
-      const float low = columns[i];
-      const float high = columns[kHalf + i];
-      columns[i] = (upper ? high : low) + __shfl_xor_sync(kWholeWarp, upper ? low : high, 2 * kHalf);
-    }
   }
 
   template <bool kE5m2>

@@ -34,19 +34,23 @@ template <int kCount>
 class RowSums {
  public:
   __device__ void operator()(float (&values)[kCount]) {
-    __shared__ __align__(16) float buffers[2][kWarp][kCount];
-    turn_ ^= 1;
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      values[i] = warp_sum(values[i]);
-      if (threadIdx.x % kWarp == 0) buffers[turn_][threadIdx.x / kWarp][i] = values[i];
-      values[i] = 0;
-    }
+    constexpr int kLanes = kWarp / kCount;  // that end up with the same value
+    __shared__ float buffers[2][kWarp * kCount];
+    float* buffer = buffers[turn_ ^= 1];
+    const int lane = threadIdx.x % kWarp;
+    scatter_sums<kLanes>(values);
+    const float own = warp_sum<kLanes>(values[0]);
+    if (lane % kLanes == 0) buffer[threadIdx.x / kLanes] = own;
     __syncthreads();
-    for (int warp = 0; warp < blockDim.x / kWarp; ++warp) {
+    // Lane i now collects value i % kCount.
+    float sum = 0;
+#pragma unroll 1
+    for (int i = lane; i < blockDim.x / kLanes; i += kWarp) sum += buffer[i];
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) values[i] += buffers[turn_][warp][i];
-    }
+    for (int distance = kCount; distance < kWarp; distance *= 2)
+      sum += __shfl_xor_sync(kWholeWarp, sum, distance);
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) values[i] = __shfl_sync(kWholeWarp, sum, i);
   }
 
  private:
@@ -102,7 +106,7 @@ struct ForwardArgs {
 };
 
 template <typename Access, bool kDropout>
-__global__ void __launch_bounds__(kMostThreads<Access>)
+__global__ void __launch_bounds__(kMostThreads<Access>, 1)
     add_norm_kernel(const __grid_constant__ ForwardArgs args) {
   const Shape& shape = args.shape;
   const bool inside = threadIdx.x * kRun < shape.cols;
@@ -185,10 +189,11 @@ struct BackwardArgs {
   const float2* stats;
   Sink dbranch;
   float* partials;  // [3, blocks, D]: for gamma, beta and the branch's bias
+  bool wanted[3];   // of those
 };
 
 template <typename Access, bool kDropout>
-__global__ void __launch_bounds__(kMostThreads<Access>)
+__global__ void __launch_bounds__(kMostThreads<Access>, 1)
     add_norm_grad_kernel(const __grid_constant__ BackwardArgs args) {
   const Shape& shape = args.shape;
   const bool inside = threadIdx.x * kRun < shape.cols;
@@ -276,11 +281,19 @@ __global__ void __launch_bounds__(kMostThreads<Access>)
 
 #pragma unroll
   for (int which = 0; which < 3; ++which) {
-    float* partials = args.partials + (int64_t{which} * gridDim.x + blockIdx.x) * shape.cols + col;
+    if (!inside || !args.wanted[which]) continue;
+    Values& sums = column_sums[which];
 #pragma unroll
-    for (int i = 0; i < kRun; ++i) {
-      if (inside && col + i < shape.cols)
-        partials[i] = column_sums[which][i] * (which < 2 ? shape.output_scale : 1);
+    for (float& sum : sums) sum *= which < 2 ? shape.output_scale : 1;
+    float* partials = args.partials + (int64_t{which} * gridDim.x + blockIdx.x) * shape.cols + col;
+    if constexpr (Access::kApproximate) {
+      reinterpret_cast<float4*>(partials)[0] = {sums[0], sums[1], sums[2], sums[3]};
+      reinterpret_cast<float4*>(partials)[1] = {sums[4], sums[5], sums[6], sums[7]};
+    } else {
+#pragma unroll
+      for (int i = 0; i < kRun; ++i) {
+        if (col + i < shape.cols) partials[i] = sums[i];
+      }
     }
   }
 }
@@ -353,7 +366,8 @@ void run(const Launch& launch, const AddNormGrad& op) {
                           op.dresidual && op.residual_is_y,
                           op.stats.as<float2>(),
                           Sink(op.dbranch),
-                          launch.scratch.as<float>()};
+                          launch.scratch.as<float>(),
+                          {bool{op.dgamma}, bool{op.dbeta}, bool{op.dbranch.column_sums}}};
   geometry.with_kernel(
       {op.dy, op.dresidual, op.sum, op.norm.gamma, op.dsum, op.dbranch.wide},
       []<typename Access>(Access, auto dropout) { return add_norm_grad_kernel<Access, dropout.value>; },

@@ -15,6 +15,25 @@ __device__ T warp_sum(T value) {
   return value;
 }
 
+// Sums each of a lane's values over the lanes a multiple of kLanes away, and shares the sums out: group g of
+// kLanes lanes gets the g-th share, at the front of `values`. Each shuffle so serves two values.
+template <int kLanes, int kCount>
+__device__ void scatter_sums(float (&values)[kCount]) {
+  static_assert(kCount % (kWarp / kLanes) == 0);
+#pragma unroll
+  for (int distance = kWarp / 2; distance >= kLanes; distance /= 2) {
+    const int half = kCount * distance / kWarp;
+    const bool upper = (threadIdx.x & distance) != 0;
+#pragma unroll
+    for (int i = 0; i < kCount / 2; ++i) {
+      if (i >= half) continue;
+      const float low = values[i];
+      const float high = values[half + i];
+      values[i] = (upper ? high : low) + __shfl_xor_sync(kWholeWarp, upper ? low : high, distance);
+    }
+  }
+}
+
 // Unlike fmaxf, it keeps a NaN.
 __device__ inline float max_or_nan(float a, float b) {
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));

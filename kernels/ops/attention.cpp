@@ -114,7 +114,13 @@ Cost AttentionGradCast::check() const {
       .require(dkv.data == grad.dk.data && dkv.col_range(grad.dk.cols, grad.dk.cols).data == grad.dv.data &&
                    dkv.rows == grad.dk.rows && !cast.y.wide,
                "dk and dv must be the last columns of what is cast, and their only wide form");
-  return grad.check() + cast.check();
+  if (!rotate.x) return grad.check() + cast.check();
+  Checker("attention_grad")
+      .require(rotate.inverse && rotate.x.data == grad.dq.data &&
+                   rotate.x.cols == grad.dq.cols + grad.dk.cols &&
+                   rotate.x.cols + grad.dv.cols == cast.x.cols && rotate.angles.cols == grad.in.head_dim(),
+               "the rotation must turn the heads of dq and dk back");
+  return grad.check() + RotateCast{rotate, cast}.check();
 }
 std::string AttentionGradCast::label() const { return grad.label() + " +cast"; }
 

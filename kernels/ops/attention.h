@@ -81,10 +81,11 @@ struct AttentionGrad {
 };
 
 // The backward pass, then the cast of a matrix whose last columns are dk and dv. A device may leave those
-// two unwritten.
+// two unwritten, and dq unturned.
 struct AttentionGradCast {
   AttentionGrad grad;
   Cast cast;
+  Rotate rotate;  // if it has an x, it turns dq and dk back between the two
 
   Cost check() const;
   std::string label() const;

@@ -124,6 +124,7 @@ constexpr std::initializer_list<Scene> kTensorCoreScenes = {
     {"one block", 128, 128, 1, 1, 64, true},
     {"causal, grouped", 384, 384, 4, 2, 64, true},
     {"causal, long", 896, 896, 1, 1, 64, true},
+    {"causal, an odd number of blocks", 640, 640, 1, 1, 64, true},
     {"cross", 128, 384, 2, 2, 64},
     {"plain", 256, 256, 3, 3, 64},
     {"many heads", 384, 384, 50, 50, 64, true},
@@ -134,6 +135,7 @@ constexpr std::initializer_list<Scene> kTensorCoreScenes = {
     {"bias, padded, many heads", 256, 256, 50, 50, 64, false, true, false, false, true},
     {"wide, one block", 128, 128, 1, 1, 128, true},
     {"wide, causal, grouped", 384, 384, 4, 2, 128, true},
+    {"wide, causal, long", 896, 896, 1, 1, 128, true},
     {"wide, cross", 128, 384, 2, 2, 128},
     {"wide, padded", 384, 384, 2, 1, 128, false, true},
     {"wide, causal, padded, many heads", 384, 384, 50, 50, 128, true, true},
@@ -148,22 +150,38 @@ TEST(Devices, AttentionWithCoarseQueryGradients) {
 
 // Rows whose largest score keeps rising, and samples with hardly any keys.
 TEST(Devices, AttentionOverSteepScores) {
-  for (const bool causal : {false, true}) {
-    compare_devices(causal ? "causal" : "padded", [&](OpCase& t) {
+  const auto check = [](int64_t width, bool causal) {
+    compare_devices(fmt::format("{}, width {}", causal ? "causal" : "padded", width), [&](OpCase& t) {
       AttentionGrad op =
-          grad_op(t, {"", 320, 320, 2, 2, 64, causal, false, false, false, false, 0, 30}, bf16);
+          grad_op(t, {"", 320, 320, 2, 2, width, causal, false, false, false, false, 0, 30}, bf16);
       if (!causal) op.in.key_lengths = t.ints({0, 2, 320});
       t.run(Attention{op.in, {op.out}, op.stats});
       t.expect("out", op.out, {6e-3});
       t.expect("stats", op.stats.row_range(2, 4), {1e-4});
     });
+  };
+  for (const int64_t width : {64, 128}) {
+    for (const bool causal : {false, true}) check(width, causal);
   }
 }
 
+// Real cosines and sines, which leave the gradients as large as they were.
+Tensor unit_angles(OpCase& t, int64_t positions, int64_t width) {
+  std::vector<float> values(positions * width);
+  for (int64_t i = 0; i < positions * width; ++i) {
+    const auto angle = static_cast<float>(random_u64(2, i / width, i % (width / 2)) % 1000);
+    values[i] = i % width < width / 2 ? std::cos(angle) : std::sin(angle);
+  }
+  Tensor angles = t.output(f32, positions, width);
+  t.device().upload(angles, values.data());
+  return angles;
+}
+
 TEST(Devices, AttentionWithCasts) {
-  const auto check = [](Scene scene) {
+  enum Rotation : uint8_t { none, by_row, by_position };
+  const auto check = [](Scene scene, Rotation rotation) {
     scene.coarse_dq = true;
-    compare_devices(scene.name, [&](OpCase& t) {
+    compare_devices(fmt::format("{}, rotation {}", scene.name, int{rotation}), [&](OpCase& t) {
       AttentionGrad op = grad_op(t, scene, bf16);
       const CastOut out = t.cast_out(bf16, op.out.rows, op.out.cols, {.wide = true, .fp8 = true});
       op.out = out.wide;
@@ -177,15 +195,25 @@ TEST(Devices, AttentionWithCasts) {
       op.dv = all.col_range(before + op.dk.cols, op.dk.cols);
       op.dk = all.col_range(before, op.dk.cols);
       const Cast cast{all, t.cast_out(bf16, all.rows, all.cols, {.fp8 = true, .sums = true}, e5m2)};
-      t.run(AttentionGradCast{op, cast});
+      Rotate back;
+      if (rotation != none) {
+        const auto keys = static_cast<int32_t>(scene.keys);
+        back = {all.col_range(0, before + op.dk.cols), unit_angles(t, keys, scene.width),
+                rotation == by_position ? t.random_ints(all.rows, 0, keys) : Tensor{}, keys, true};
+      }
+      t.run(AttentionGradCast{op, cast, back});
       t.expect("gradients", cast.y, {6e-3});
     });
   };
   for (const Scene& scene : kTensorCoreScenes) {
-    if (scene.heads < 50) check(scene);
+    if (scene.heads == 50) continue;
+    check(scene, none);
+    if (scene.queries == scene.keys) check(scene, scene.padded ? by_position : by_row);
   }
-  check({"several units a block", 128, 128, 50, 50, 64, true});
-  check({"wide heads", 160, 160, 4, 2, 128, true});
+  for (const Rotation rotation : {none, by_row}) {
+    check({"several units a block", 128, 128, 50, 50, rotation == none ? 64 : 128, true}, rotation);
+    check({"wide heads", 160, 160, 4, 2, 128, true}, rotation);
+  }
 }
 
 double dot(const std::vector<float>& a, const std::vector<float>& b) {

@@ -33,10 +33,7 @@ class GuestDevice final : public Device {
     // A watcher may want to see, or change, what lies between the halves.
     if (const auto* pair = std::get_if<AttentionGradCast>(&op); pair != nullptr && watcher_) {
       launch(pair->grad, scratch);
-      return launch(pair->cast, scratch);
-    }
-    if (const auto* pair = std::get_if<RotateCast>(&op); pair != nullptr && watcher_) {
-      launch(pair->rotate, scratch);
+      if (pair->rotate.x) launch(pair->rotate, scratch);
       return launch(pair->cast, scratch);
     }
     if (watcher_) watcher_(op);
