@@ -112,36 +112,49 @@ __device__ void load_blocks(const Args& args, typename L::Shared& shared) {
 
 // One thread's share of the softmax of its two rows: P = 2^(scale * score - shift).
 struct Softmax {
-  float shift[2] = {-INFINITY, -INFINITY};
+  float shift[2] = {};
   float sum[2] = {};
 
-  // The shift follows a row's largest score only once that is far above it. Until then nothing is lost, as
-  // BF16 has the range, and the sums need no rescaling.
+  // The shift is set well above a row's largest score, and moves again only once a score passes it. Nothing
+  // is lost meanwhile, as BF16 has the range, and the exponents' signs tell it in half the time of a maximum.
   template <int kSums>
-  __device__ void advance(const float (&scores)[32], float scale, uint32_t (&p)[16], float (&out)[kSums]) {
-    constexpr float kHeadroom = 8;
-    float top[4];
+  __device__ void advance(float (&scores)[32], float scale, bool first, uint32_t (&p)[16],
+                          float (&out)[kSums]) {
+    int signs[2] = {-1, -1};
 #pragma unroll
-    for (int i = 0; i < 32; ++i) top[i % 4] = i < 4 ? scores[i] : fmaxf(top[i % 4], scores[i]);
-    float largest[2] = {fmaxf(top[0], top[1]) * scale, fmaxf(top[2], top[3]) * scale};
-    if (__any_sync(kWholeWarp, largest[0] > shift[0] + kHeadroom || largest[1] > shift[1] + kHeadroom)) {
-#pragma unroll
-      for (int row = 0; row < 2; ++row) {
-        largest[row] = fmaxf(largest[row], __shfl_xor_sync(kWholeWarp, largest[row], 1));
-        largest[row] = fmaxf(fmaxf(largest[row], __shfl_xor_sync(kWholeWarp, largest[row], 2)), shift[row]);
-        const float shrink = power_of_two(shift[row] - largest[row]);
-        shift[row] = largest[row];
-        sum[row] *= shrink;
-#pragma unroll
-        for (int i = 0; i < kSums / 2; ++i) out[i / 2 * 4 + 2 * row + i % 2] *= shrink;
-      }
+    for (int i = 0; i < 32; ++i) {
+      scores[i] = scores[i] * scale - shift[i / 2 % 2];
+      signs[i / 2 % 2] &= __float_as_int(scores[i]);
     }
+    if (first || __any_sync(kWholeWarp, (signs[0] & signs[1]) >= 0)) move_shift(scores, first, out);
 #pragma unroll
     for (int i = 0; i < 16; ++i) {
-      const float low = power_of_two(scores[2 * i] * scale - shift[i % 2]);
-      const float high = power_of_two(scores[2 * i + 1] * scale - shift[i % 2]);
+      const float low = power_of_two(scores[2 * i]);
+      const float high = power_of_two(scores[2 * i + 1]);
       sum[i % 2] += low + high;
       p[i] = Bf16::pack(low, high);
+    }
+  }
+
+  template <int kSums>
+  __device__ void move_shift(float (&exponents)[32], bool first, float (&out)[kSums]) {
+    constexpr float kHeadroom = 8;
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      const auto at = [row](int i) { return i / 2 * 4 + 2 * row + i % 2; };
+      float largest = first ? -INFINITY : -kHeadroom;
+#pragma unroll
+      for (int i = 0; i < 16; ++i) largest = fmaxf(largest, exponents[at(i)]);
+      largest = fmaxf(largest, __shfl_xor_sync(kWholeWarp, largest, 1));
+      const float rise = fmaxf(largest, __shfl_xor_sync(kWholeWarp, largest, 2)) + kHeadroom;
+      shift[row] += rise;
+#pragma unroll
+      for (int i = 0; i < 16; ++i) exponents[at(i)] -= rise;
+      if (first) continue;
+      const float shrink = power_of_two(-rise);
+      sum[row] *= shrink;
+#pragma unroll
+      for (int i = 0; i < kSums / 2; ++i) out[at(i)] *= shrink;
     }
   }
 };
@@ -210,7 +223,7 @@ class Worker {
       pin(scores);
       add_bias(first_distance + step * kGroupRows, scores);
       hide(queries.length - step * kGroupRows, args_.causal && step == tile, scores);
-      softmax.advance(scores, args_.scale, p, out);
+      softmax.advance(scores, args_.scale, step == 0, p, out);
       pin(out);
       begin_products();
       start_sums(p, stage(1), out);

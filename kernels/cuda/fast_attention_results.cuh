@@ -22,8 +22,9 @@ class ResultWriter {
       runs[i] = load_shared(stage + swizzled(first + 4 * i + lane() / 8, lane() % 8));
     __syncwarp();
     uint16_t* target = out.at<uint16_t>(row + first + lane() / 8, col + lane() % 8 * kRun);
+    // The compiler splits a plain assignment here into stores of 4 bytes.
 #pragma unroll
-    for (int i = 0; i < 4; ++i) *reinterpret_cast<uint4*>(target + 4 * i * out.stride) = runs[i];
+    for (int i = 0; i < 4; ++i) __stwb(reinterpret_cast<uint4*>(target + 4 * i * out.stride), runs[i]);
   }
 
   // Leaves a warp's FP8 codes in `stage`, of kCodeBytes. Once the warpgroup has met, write_codes sends them.
