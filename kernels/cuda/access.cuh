@@ -79,6 +79,9 @@ struct Pair {
   }
 };
 
+// When the same memory is next read. What is read late, or never, leaves the L2 cache first.
+enum class Reuse : uint8_t { soon, late };
+
 // Packed views of one 16-bit type: a run is one 16-byte access.
 template <DType kType>
 struct Packed {
@@ -86,8 +89,10 @@ struct Packed {
   // Approximate functions are good to 11 bits, which is all that these types hold.
   static constexpr bool kApproximate = true;
 
+  template <Reuse kReuse = Reuse::soon>
   __device__ static Raw load(const View& view, int64_t row, int col) {
-    return *reinterpret_cast<const uint4*>(view.at<uint16_t>(row, col));
+    const auto* source = reinterpret_cast<const uint4*>(view.at<uint16_t>(row, col));
+    return kReuse == Reuse::late ? __ldcs(source) : *source;
   }
 
   __device__ static void unpack(const Raw& raw, Values& values) {
@@ -108,10 +113,16 @@ struct Packed {
   }
 
   // Leaves `values` as they were stored.
+  template <Reuse kReuse = Reuse::soon>
   __device__ static void store(const View& view, int64_t row, int col, Values& values) {
     const Raw raw = {Pair<kType>::pack(values[0], values[1]), Pair<kType>::pack(values[2], values[3]),
                      Pair<kType>::pack(values[4], values[5]), Pair<kType>::pack(values[6], values[7])};
-    *reinterpret_cast<uint4*>(view.at<uint16_t>(row, col)) = raw;
+    auto* target = reinterpret_cast<uint4*>(view.at<uint16_t>(row, col));
+    if constexpr (kReuse == Reuse::late) {
+      __stcs(target, raw);
+    } else {
+      *target = raw;
+    }
     unpack(raw, values);
   }
 };
@@ -123,6 +134,7 @@ struct Loose {
   };
   static constexpr bool kApproximate = false;
 
+  template <Reuse = Reuse::soon>
   __device__ static Raw load(const View& view, int64_t row, int col) {
     if (!view.packed || view.dtype != DType::f32) return load_slowly(view, row, col);
     const auto* source = reinterpret_cast<const float4*>(view.at<float>(row, col));
@@ -136,6 +148,7 @@ struct Loose {
     for (int i = 0; i < kRun; ++i) values[i] = raw.values[i];
   }
 
+  template <Reuse = Reuse::soon>
   __device__ static void store(const View& view, int64_t row, int col, Values& v) {
     if (view.packed && view.dtype == DType::f32) {
       auto* target = reinterpret_cast<float4*>(view.at<float>(row, col));
@@ -206,5 +219,9 @@ inline unsigned blocks_for(int64_t items, int64_t per_block) {
 }
 
 __device__ inline int64_t global_thread() { return int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }
+
+// A kernel between two GEMMs takes its rows from the last to the first. It so starts on what the one before
+// left in the L2 cache, and ends on what the next reads first.
+__device__ inline int block_from_last() { return static_cast<int>(gridDim.x - 1 - blockIdx.x); }
 
 }  // namespace quaver::cuda

@@ -61,7 +61,8 @@ struct Queries {
 // all units and all warpgroups have the same work. Of an odd number of blocks, the last is as long as a pair.
 template <typename L, typename Body>
 __device__ void for_each_query_block(const Args& args, Body body) {
-  for (int unit = blockIdx.x; unit < args.units; unit += gridDim.x) {
+  // From the last to the first, for the reason given at block_from_last.
+  for (int unit = args.units - 1 - blockIdx.x; unit >= 0; unit -= gridDim.x) {
     const int head = unit / args.units_per_head;
     const int pairs = args.causal ? args.query_blocks / 2 : 0;
     const int early = unit % args.units_per_head;

@@ -322,7 +322,7 @@ __global__ void __launch_bounds__(256)
   constexpr int kPasses = 4;
   constexpr int kLanes = L::kWidth / kRun;
   const int head = blockIdx.x % heads;
-  const int row_block = blockIdx.x / heads;
+  const int row_block = block_from_last() / heads;
   const int index = (row_block / query_blocks * heads + head) * query_blocks + row_block % query_blocks;
   const int col = head * L::kWidth + threadIdx.x % kLanes * kRun;
   const auto query = [](int pass) { return pass * (L::kQueries / kPasses) + threadIdx.x / kLanes; };

@@ -93,7 +93,7 @@ struct StripStage {
 // Asks for the next band while this one is summed, which costs no registers. One lane serves 128 bytes.
 __device__ void prefetch_band(const View& view, int top, int rows, int col) {
   const int row = top + threadIdx.x % 8;
-  if (view && is_16_bit(view.dtype) && threadIdx.x % 8 < kBand && row < rows) {
+  if (view && is_16_bit(view.dtype) && threadIdx.x % 8 < kBand && row >= 0 && row < rows) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(view.at<uint16_t>(row, col)));
   }
 }
@@ -119,15 +119,15 @@ __global__ void __launch_bounds__(kMostThreads<Access>, 1)
   SinkWriter<Access> writer(args.y);
   RowSums<kBand> row_sums;
 
-  const int first = blockIdx.x * shape.strip_rows;
+  const int first = block_from_last() * shape.strip_rows;
   for (int top = first; top < first + shape.strip_rows; top += kBand) {
     typename Access::Raw streams[kBand] = {};
     typename Access::Raw branches[kBand] = {};
 #pragma unroll
     for (int r = 0; r < kBand; ++r) {
       const int row = min(top + r, shape.rows - 1);
-      if (args.stream) streams[r] = Access::load(args.stream, row, col);
-      if (args.branch) branches[r] = Access::load(args.branch, row, col);
+      if (args.stream) streams[r] = Access::template load<Reuse::late>(args.stream, row, col);
+      if (args.branch) branches[r] = Access::template load<Reuse::late>(args.branch, row, col);
     }
     const int end = min(first + shape.strip_rows, shape.rows);
     prefetch_band(args.stream, top + kBand, end, col);
@@ -146,7 +146,7 @@ __global__ void __launch_bounds__(kMostThreads<Access>, 1)
         if (kDropout) apply_dropout(shape.branch_dropout, top + r, col, branch);
 #pragma unroll
         for (int i = 0; i < kRun; ++i) x[r][i] += branch[i];
-        Access::store(args.sum, top + r, col, x[r]);
+        Access::template store<Reuse::late>(args.sum, top + r, col, x[r]);
       }
 #pragma unroll
       for (int i = 0; i < kRun; ++i) means[r] += counts(i) && shape.kind == NormKind::layer ? x[r][i] : 0;
@@ -204,20 +204,23 @@ __global__ void __launch_bounds__(kMostThreads<Access>, 1)
   RowSums<2 * kBand> row_sums;
   Values column_sums[3] = {};
 
-  for (int first = blockIdx.x * shape.strip_rows; first < shape.rows; first += gridDim.x * shape.strip_rows) {
+  // From the last strip to the first, for the reason given at block_from_last.
+  const int leap = static_cast<int>(gridDim.x) * shape.strip_rows;
+  const int last_strip = (shape.rows - 1) / shape.strip_rows;
+  for (int first = (last_strip - static_cast<int>(blockIdx.x)) * shape.strip_rows; first >= 0;
+       first -= leap) {
     for (int top = first; top < first + shape.strip_rows; top += kBand) {
       typename Access::Raw dys[kBand], sums[kBand], dresiduals[kBand] = {};
       float2 stats[kBand];
 #pragma unroll
       for (int r = 0; r < kBand; ++r) {
         const int row = min(top + r, shape.rows - 1);
-        dys[r] = Access::load(args.dy, row, col);
-        sums[r] = Access::load(args.sum, row, col);
-        if (args.dresidual) dresiduals[r] = Access::load(args.dresidual, row, col);
+        dys[r] = Access::template load<Reuse::late>(args.dy, row, col);
+        sums[r] = Access::template load<Reuse::late>(args.sum, row, col);
+        if (args.dresidual) dresiduals[r] = Access::template load<Reuse::late>(args.dresidual, row, col);
         stats[r] = args.stats[row];
       }
-      const int next =
-          top + kBand < first + shape.strip_rows ? top + kBand : first + gridDim.x * shape.strip_rows;
+      const int next = top + kBand < first + shape.strip_rows ? top + kBand : first - leap;
       prefetch_band(args.dy, next, shape.rows, col);
       prefetch_band(args.sum, next, shape.rows, col);
       prefetch_band(args.dresidual, next, shape.rows, col);
@@ -267,7 +270,7 @@ __global__ void __launch_bounds__(kMostThreads<Access>, 1)
 #pragma unroll
         for (int i = 0; i < kRun; ++i)
           unit[i] = grad[i] = (grad[i] * gamma[i] - shift - along * unit[i]) * scale + skip[i];
-        if (args.dsum) Access::store(args.dsum, top + r, col, unit);
+        if (args.dsum) Access::template store<Reuse::late>(args.dsum, top + r, col, unit);
         if (kDropout) apply_dropout(shape.branch_dropout, top + r, col, grad);
 #pragma unroll
         for (int i = 0; i < kRun; ++i) column_sums[2][i] += grad[i];

@@ -206,7 +206,7 @@ __device__ void produce_tile(const Producer& producer, const TileTarget& target,
 template <typename Producer>
 __global__ void __launch_bounds__(kTileThreads, Producer::kResidentBlocks)
     tile_kernel(const __grid_constant__ Producer producer, const __grid_constant__ TileTarget target) {
-  produce_tile(producer, target, blockIdx.x);
+  produce_tile(producer, target, block_from_last());
 }
 
 // With two parts, `cols` must be a multiple of kRun.
