@@ -23,9 +23,15 @@ endfunction()
 function(quaver_test name)
   file(GLOB sources CONFIGURE_DEPENDS *.cpp)
   add_executable(test_${name} ${sources})
-  target_link_libraries(test_${name} PRIVATE quaver_test_support GTest::gmock GTest::gtest_main ${ARGN})
-  target_compile_options(test_${name} PRIVATE -O0)
-  set_target_properties(test_${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  # Most of a test file's compile time goes into GoogleTest's headers, so the folder is one unit.
+  set_target_properties(test_${name} PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  # Left out of the build: it gives clang-tidy and editors a compile command for each file.
+  add_library(test_${name}_files OBJECT EXCLUDE_FROM_ALL ${sources})
+  foreach(target test_${name} test_${name}_files)
+    target_link_libraries(${target} PRIVATE quaver_test_support GTest::gmock GTest::gtest_main ${ARGN})
+    target_compile_options(${target} PRIVATE -O0)
+  endforeach()
   gtest_discover_tests(test_${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 endfunction()
 
