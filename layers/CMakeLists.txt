@@ -1,2 +1,2 @@
 quaver_library(layers PUBLIC quaver_fp8)
-add_subdirectory(models)
+quaver_add_subfolders()

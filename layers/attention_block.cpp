@@ -17,16 +17,15 @@ LinearSpec projection_spec(const std::string& name, const LayerSpec& spec, const
     const bool query = letter == 'q';
     // Where scores are not divided by sqrt(d), the queries start that much smaller instead.
     const float shrink = query && !spec.scale_attention ? std::sqrt(static_cast<float>(spec.head_dim)) : 1;
-    linear.outputs.push_back(
-        {name + "." + letter, (query ? spec.heads : spec.kv_heads) * spec.head_dim, spec.init_std / shrink});
+    linear.outputs.push_back({name + "." + letter, (query ? spec.heads : spec.kv_heads) * spec.head_dim,
+                              spec.matrix_std(spec.hidden) / shrink});
   }
   return linear;
 }
 
 NormSpec entry_norm_spec(const std::string& name, const LayerSpec& spec, AttentionKind kind) {
-  NormSpec norm = norm_spec(name + ".norm", spec);
-  if (spec.output_norm && kind == AttentionKind::self) norm.kind = NormKind::none;
-  return norm;
+  return norm_spec(name + ".norm", spec,
+                   kind == AttentionKind::cross || (spec.attention_input_norm && !spec.output_norm));
 }
 
 std::optional<Linear> memory_projection(Builder& builder, const std::string& name, const LayerSpec& spec,
@@ -92,12 +91,13 @@ AttentionInputs AttentionBlock::inputs(const Step& step, const AttentionContext&
   const auto [q, k, v] = split(saved.projected, saved.projected_memory);
   Dropout dropout = attention_dropout_.over(step, q.rows * spec_.heads);
   dropout.first_row = first_head_ * q.rows / step.samples;
+  const int64_t width = spec_.score_width > 0 ? spec_.score_width : spec_.head_dim;
   return {.q = q,
           .k = k,
           .v = v,
           .batch = step.samples,
           .heads = spec_.heads,
-          .scale = spec_.scale_attention ? 1 / std::sqrt(static_cast<float>(spec_.head_dim)) : 1,
+          .scale = spec_.scale_attention ? 1 / std::sqrt(static_cast<float>(width)) : 1,
           .causal = context.causal,
           .key_lengths = context.key_lengths,
           .segments = context.segments,

@@ -6,11 +6,11 @@ namespace quaver {
 namespace {
 
 LinearSpec up_spec(const std::string& name, const LayerSpec& spec) {
-  LinearSpec up =
-      plain_linear(name + ".up", spec.hidden, spec.ffn, spec.init_std, spec.mlp_bias, Axis::outputs);
+  const float deviation = spec.matrix_std(spec.hidden);
+  LinearSpec up = plain_linear(name + ".up", spec.hidden, spec.ffn, deviation, spec.mlp_bias, Axis::outputs);
   if (spec.gated) {
     up.name = name + ".gate_up";
-    up.outputs.insert(up.outputs.begin(), {name + ".gate", spec.ffn, spec.init_std});
+    up.outputs.insert(up.outputs.begin(), {name + ".gate", spec.ffn, deviation});
   }
   return up;
 }
@@ -18,7 +18,8 @@ LinearSpec up_spec(const std::string& name, const LayerSpec& spec) {
 }  // namespace
 
 LayerNormMLP::LayerNormMLP(Builder& builder, const std::string& name, const LayerSpec& spec, float output_std)
-    : up_(builder, norm_spec(name + ".norm", spec), up_spec(name, spec), spec.residual_post_norm),
+    : up_(builder, norm_spec(name + ".norm", spec, spec.mlp_input_norm), up_spec(name, spec),
+          spec.residual_post_norm),
       down_(builder,
             plain_linear(name + ".down", spec.ffn, spec.hidden, output_std, spec.mlp_bias, Axis::inputs)),
       activation_(spec.activation),

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cmath>
+
 #include "kernels/kinds.h"
 
 namespace quaver {
@@ -9,6 +11,9 @@ enum class MaskType : uint8_t { none, causal, padding, arbitrary };
 
 // `selective` recomputes each MLP's inner tensors in backward, and `full` attention's too.
 enum class Recompute : uint8_t { none, selective, full };
+
+// How a new matrix's deviation is found: it is `init_std`, or 1 / sqrt(inputs).
+enum class Init : uint8_t { normal, fan_in };
 
 // The shape and options of a TransformerLayer.
 struct LayerSpec {
@@ -28,10 +33,15 @@ struct LayerSpec {
   bool out_bias = true;
   bool mlp_bias = true;
 
-  bool residual_post_norm = false;  // the residual leaves after each norm instead of before it
-  bool output_norm = false;         // a norm ends the layer, and none starts it
-  bool fuse_qkv_params = false;     // one named tensor instead of q, k and v; results are the same
-  bool scale_attention = true;      // divide scores by sqrt(head_dim)
+  bool residual_post_norm = false;   // the residual leaves after each norm instead of before it
+  bool output_norm = false;          // a norm ends the layer, and none starts it
+  bool attention_input_norm = true;  // if false, attention reads the stream as it is
+  bool mlp_input_norm = true;
+  bool branch_norm = false;        // a norm on each branch's output, before it is added
+  bool parallel_branches = false;  // the MLP reads the layer's input, not attention's result
+  bool fuse_qkv_params = false;    // one named tensor instead of q, k and v; results are the same
+  bool scale_attention = true;     // divide scores by sqrt(head_dim)
+  int64_t score_width = 0;         // stands in for head_dim there, if above 0
   MaskType mask = MaskType::causal;
 
   float dropout = 0;  // on each branch, and on the embeddings
@@ -39,8 +49,15 @@ struct LayerSpec {
   float activation_dropout = 0;
   float drop_path = 0;
 
+  Init init = Init::normal;
   float init_std = 0.02F;
-  bool scaled_output_init = true;  // projections into the residual use init_std / sqrt(2 * layers)
+  bool scaled_output_init = true;  // projections into the residual start sqrt(2 * layers) times smaller
+  bool zero_outputs = false;       // or at zero
+
+  // The deviation of a new matrix.
+  float matrix_std(int64_t inputs) const {
+    return init == Init::fan_in ? 1 / std::sqrt(static_cast<float>(inputs)) : init_std;
+  }
 };
 
 }  // namespace quaver

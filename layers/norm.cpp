@@ -2,10 +2,10 @@
 
 namespace quaver {
 
-NormSpec norm_spec(const std::string& name, const LayerSpec& layer) {
+NormSpec norm_spec(const std::string& name, const LayerSpec& layer, bool present) {
   return {.name = name,
           .width = layer.hidden,
-          .kind = layer.norm,
+          .kind = present ? layer.norm : NormKind::none,
           .eps = layer.norm_eps,
           .bias = layer.norm_bias};
 }

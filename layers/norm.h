@@ -33,7 +33,8 @@ struct NormSpec {
   float output_scale = 1;
 };
 
-NormSpec norm_spec(const std::string& name, const LayerSpec& layer);
+// A norm that is not `present` only settles.
+NormSpec norm_spec(const std::string& name, const LayerSpec& layer, bool present = true);
 
 // Settles a Residual and normalises it. With NormKind::none it only settles.
 class Norm {

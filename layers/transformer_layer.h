@@ -20,6 +20,9 @@ class TransformerLayer {
     AttentionBlock::Saved self;
     AttentionBlock::Saved cross;
     LayerNormMLP::Saved mlp;
+    Norm::Saved self_branch;
+    Norm::Saved mlp_branch;
+    Norm::Saved join;
   };
 
   // `stack_depth` is the number of layers in its stack, which the scaled init needs.
@@ -34,9 +37,12 @@ class TransformerLayer {
   std::optional<AttentionBlock> cross_;
   LayerNormMLP mlp_;
   std::optional<Norm> output_norm_;
+  std::optional<Norm> self_branch_norm_;
+  std::optional<Norm> mlp_branch_norm_;
+  std::optional<Norm> join_;  // adds the first of two parallel branches to the stream
 };
 
-// The deviation of the projections that write into the residual stream.
-float output_std(const LayerSpec& spec, int64_t stack_depth);
+// The deviation of a projection that writes into the residual stream.
+float output_std(const LayerSpec& spec, int64_t inputs, int64_t stack_depth);
 
 }  // namespace quaver

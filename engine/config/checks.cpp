@@ -54,7 +54,7 @@ void check_positions(const ModelSpec& model, const DataConfig& data, const Given
 
 void check_data(const Config& config, const Given& given) {
   const DataConfig& data = config.data;
-  const bool hides_tokens = config.model.family == Family::bert || config.model.family == Family::t5;
+  const bool hides_tokens = config.model.task != Task::next_token;
   constexpr int64_t kLeastMaskedSequence = 5;  // [CLS] a [SEP] b [SEP]
   if (hides_tokens && data.sequence < kLeastMaskedSequence) {
     given.fail({"data.sequence"}, fmt::format("bert and t5 need at least {} tokens", kLeastMaskedSequence));

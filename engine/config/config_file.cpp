@@ -146,8 +146,8 @@ std::vector<std::string> resume_conflicts(const Config& saved, const Config& now
 
 std::unique_ptr<Tokenizer> load_tokenizer(const Config& config) {
   ByteSpecials specials = ByteSpecials::none;
-  if (config.model.family == Family::bert) specials = ByteSpecials::masking;
-  if (config.model.family == Family::t5) specials = ByteSpecials::spans;
+  if (config.model.task == Task::masked_tokens) specials = ByteSpecials::masking;
+  if (config.model.task == Task::hidden_spans) specials = ByteSpecials::spans;
   return load_tokenizer(config.data.tokenizer, specials);
 }
 

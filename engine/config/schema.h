@@ -9,6 +9,9 @@ namespace quaver::config {
 
 constexpr int64_t kMostHeadDim = 256;  // the limit of fused attention
 
+constexpr int64_t kMostLayers = 4096;
+constexpr int64_t kMostWidth = 1 << 24;
+
 // One key of a config: all that reading, writing, resuming and the reference know about it.
 struct Key {
   std::string name;
@@ -38,6 +41,8 @@ struct Key {
 };
 
 using Schema = std::deque<Key>;
+
+Key& add(Schema& schema, const char* name, Field field, const char* help);
 
 // Every key, bound to its member of `config`, in the order in which they are resolved.
 Schema schema_of(Config& config);

@@ -30,10 +30,10 @@ BatchLayout unpadded_layout(const DataConfig& data) {
           .isolated = data.isolate};
 }
 
-// BERT's and T5's objectives write the tokenizer's special ids, so the data must be that tokenizer's too.
+// An objective that hides tokens writes the tokenizer's special ids, so the data must be that tokenizer's
+// too.
 IdLimit id_limit(const Config& config, const Tokenizer& tokenizer) {
-  const Family family = config.model.family;
-  if (family != Family::bert && family != Family::t5) return {config.model.vocab, "model.vocab"};
+  if (config.model.task == Task::next_token) return {config.model.vocab, "model.vocab"};
   if (config.model.vocab < tokenizer.vocab_size()) {
     throw InputError("model.vocab is {}, but data.tokenizer ({}) has {} ids with its special tokens",
                      config.model.vocab, config.data.tokenizer, tokenizer.vocab_size());

@@ -164,10 +164,10 @@ Split cut_samples(const std::shared_ptr<const Corpus>& corpus, double held_out, 
   const bool has_prompts = corpus->has_prompts();
   const bool packs = config.data.pack.value_or(!has_prompts);
   if (packs && !has_prompts) return split_stream(corpus, held_out, objective);
-  if (has_prompts && config.model.family == Family::bert) {
+  if (has_prompts && config.model.task == Task::masked_tokens) {
     throw InputError("{}: bert learns from plain text, and this holds prompts with answers", corpus->name());
   }
-  if (packs && config.model.family == Family::t5) {
+  if (packs && config.model.task == Task::hidden_spans) {
     throw InputError("{}: t5 takes one source and target a sample; leave data.pack at auto", corpus->name());
   }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/data/objective.h"
+#include "engine/data/tasks/objective.h"
 
 namespace quaver::data {
 

@@ -122,7 +122,7 @@ RopeSpec read_rope(const JsonValue& json, int64_t max_positions) {
   rope.scaling = name == "linear" ? RopeScaling::linear : RopeScaling::dynamic;
   rope.factor = scaling["factor"].number();
   if (name != "llama3") return rope;
-  rope.scaling = RopeScaling::llama3;
+  rope.scaling = RopeScaling::banded;
   rope.low_freq_factor = scaling["low_freq_factor"].number();
   rope.high_freq_factor = scaling["high_freq_factor"].number();
   rope.original_positions = size_or(scaling["original_max_position_embeddings"], max_positions);

@@ -82,7 +82,7 @@ Json t5_config(const ModelSpec& model, int32_t start_token) {
 // In the spelling that every version of `transformers` reads.
 Json rope_scaling(const RopeSpec& rope) {
   if (rope.scaling == RopeScaling::none) return nullptr;
-  if (rope.scaling != RopeScaling::llama3) {
+  if (rope.scaling != RopeScaling::banded) {
     return {{"rope_type", rope.scaling == RopeScaling::linear ? "linear" : "dynamic"},
             {"factor", rope.factor}};
   }

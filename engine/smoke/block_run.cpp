@@ -80,7 +80,7 @@ class Runner {
 
  private:
   void declare(Builder& builder, const LayerSpec& spec) {
-    const float scaled = output_std(spec, kStackDepth);
+    const float scaled = output_std(spec, spec.ffn, kStackDepth);
     if (subject_.block == Block::linear) {
       linear_.emplace(builder, plain_linear("linear", spec.hidden, spec.hidden, scaled, true));
       return;

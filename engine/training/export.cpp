@@ -25,6 +25,7 @@ ModelSpec as_exported(const Config& config, const std::string& name) {
        {&LayerSpec::norm_bias, &LayerSpec::qkv_bias, &LayerSpec::out_bias, &LayerSpec::mlp_bias}) {
     layer.*bias = layer.*bias || theirs.layer.*bias;
   }
+  ours.model.head_bias = ours.model.head_bias || theirs.head_bias;
   Config exported = ours;
   exported.model = theirs;
   exported.model.lora = ours.model.lora;

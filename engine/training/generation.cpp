@@ -38,9 +38,9 @@ class Generator {
   }
 
   void run(const std::string& prompt) {
-    if (options_.chat && (config_.model.family == Family::bert || config_.model.decoder_layers > 0))
+    if (options_.chat && config_.model.task != Task::next_token)
       throw InputError("only a decoder can chat; give BERT and T5 a plain prompt");
-    if (config_.model.family == Family::bert) return fill_masks(prompt);
+    if (config_.model.task == Task::masked_tokens) return fill_masks(prompt);
     if (config_.model.decoder_layers > 0) return answer(prompt);
     if (config_.model.layer.mask != MaskType::causal)
       throw InputError("model.mask is not causal, so this decoder cannot continue a prompt");

@@ -1,1 +1,1 @@
-quaver_library(models PUBLIC quaver_layers)
+quaver_library(models PUBLIC quaver_heads)

@@ -2,7 +2,24 @@
 
 #include <cmath>
 
+#include "layers/heads/masked_head.h"
+
 namespace quaver {
+namespace {
+
+std::unique_ptr<Head> make_head(Builder& builder, const ModelSpec& spec, Parameter& tokens, int64_t chunk) {
+  const LayerSpec& layer = spec.layer;
+  const float deviation = spec.zero_head ? 0 : layer.matrix_std(layer.hidden);
+  LinearSpec projection = plain_linear("head", layer.hidden, spec.vocab, deviation, spec.head_bias);
+  if (spec.tied) projection.tied_weight = &tokens;
+  if (spec.task == Task::masked_tokens)
+    return std::make_unique<MaskedHead>(builder, layer, projection, chunk);
+  return std::make_unique<TokenHead>(builder, projection, chunk);
+}
+
+HeadInputs head_inputs(const DeviceBatch& batch) { return {batch.targets, batch.predicted_rows}; }
+
+}  // namespace
 
 Model::Model(const ModelSpec& spec, const BatchLayout& layout, const Recipe& recipe, int64_t head_chunk,
              const Peers* peers)
@@ -12,10 +29,9 @@ Model::Model(const ModelSpec& spec, const BatchLayout& layout, const Recipe& rec
       scales_(recipe) {
   Builder builder{.parameters = parameters_, .scales = scales_, .lora = spec.lora, .peers = peers};
   const LayerSpec& layer = spec.layer;
-  // A tied T5 divides its output by sqrt(hidden), which suits embeddings of unit deviation.
-  const bool rescaled = spec.family == Family::t5 && spec.tied;
+  const bool rescaled = spec.tied && spec.shrinks_tied_output;
   Parameter& tokens = add_table(builder, "embedding.tokens.weight", spec.vocab, layer.hidden,
-                                rescaled ? 1 : layer.init_std, kVocabMultiple);
+                                spec.token_std(), kVocabMultiple);
   const StackSpec first{.layers = spec.layers, .sequence = layout.sequence, .mask = layer.mask};
   if (spec.decoder_layers == 0) {
     stack_.emplace(builder, spec, first, tokens);
@@ -32,11 +48,7 @@ Model::Model(const ModelSpec& spec, const BatchLayout& layout, const Recipe& rec
   }
 
   builder.fp8 = recipe.head;
-  const bool masked = spec.family == Family::bert;
-  if (masked) transform_.emplace(builder, "head.transform", layer);
-  LinearSpec head = plain_linear("head", layer.hidden, spec.vocab, layer.init_std, masked && layer.mlp_bias);
-  if (spec.tied) head.tied_weight = &tokens;
-  head_.emplace(builder, head, head_chunk);
+  head_ = make_head(builder, spec, tokens, head_chunk);
   unaligned_ = std::move(builder.unaligned);
   adapters_ = std::move(builder.adapters);
 }
@@ -65,17 +77,14 @@ Tensor Model::features(const Step& step, const DeviceBatch& batch, Saved& saved,
                           .cross = {.key_lengths = batch.lengths, .memory = memory, .cache = cache}};
   }
   saved.stack_inputs.cache = cache;
-  const Tensor hidden = stack_->forward(step, saved.stack_inputs, saved.stack);
-  return transform_ ? transform_->forward(step, hidden, batch.predicted_rows, saved.transform) : hidden;
+  return stack_->forward(step, saved.stack_inputs, saved.stack);
 }
 
 void Model::run(const Step& step, const DeviceBatch& batch) const {
   Saved saved;
-  Tensor grad = head_->loss(step, features(step, batch, saved), batch.targets);
+  Tensor grad = head_->loss(step, features(step, batch, saved), head_inputs(batch));
   if (!step.training()) return;
   const int64_t tokens = batch.tokens.rows;
-  if (transform_)
-    grad = transform_->backward(step, grad, batch.predicted_rows, tokens, std::move(saved.transform));
   const Tensor dmemory =
       encoder_ ? step.device.zeros(step.dtype, round_up(tokens, kFp8Multiple), grad.cols) : Tensor{};
   stack_->backward(step, std::move(grad), saved.stack_inputs, std::move(saved.stack), dmemory);
@@ -88,9 +97,9 @@ Tensor Model::logits(const Step& step, const DeviceBatch& batch, int64_t first, 
                      KeyCache* cache) const {
   if (cache != nullptr) *cache = {};
   Saved saved;
-  const Tensor hidden = features(step, batch, saved, cache);
+  Tensor hidden = features(step, batch, saved, cache);
   if (cache != nullptr) cache->length = first + count;
-  return head_->logits(step, hidden.row_range(first, count));
+  return head_->logits(step, std::move(hidden), head_inputs(batch), first, count);
 }
 
 Tensor Model::next_logits(const Step& step, const DeviceBatch& batch, KeyCache& cache, int32_t token) const {
@@ -105,7 +114,7 @@ Tensor Model::next_logits(const Step& step, const DeviceBatch& batch, KeyCache& 
   Stack::Saved saved;
   const Tensor hidden = stack_->forward(step, inputs, saved);
   ++cache.length;
-  return head_->logits(step, hidden);
+  return head_->logits(step, hidden, {}, 0, 1);
 }
 
 }  // namespace quaver

@@ -1,17 +1,18 @@
 #pragma once
 
-#include "layers/head.h"
+#include <memory>
+
+#include "layers/heads/head.h"
 #include "layers/models/device_batch.h"
-#include "layers/models/masked_transform.h"
 #include "layers/models/stack.h"
 
 namespace quaver {
 
-// Any family: one stack, or an encoder and a decoder; BERT's transform, if it has one; and the head.
+// Any family: one stack, or an encoder and a decoder, and the head of its task.
 class Model {
  public:
-  // Declares parameters and scales, and touches no device. `head_chunk` is Head's. With `peers`, it holds
-  // this rank's piece of each attention block and MLP, and all of the rest.
+  // Declares parameters and scales, and touches no device. `head_chunk` is TokenHead's. With `peers`, it
+  // holds this rank's piece of each attention block and MLP, and all of the rest.
   Model(const ModelSpec& spec, const BatchLayout& layout, const Recipe& recipe, int64_t head_chunk = 0,
         const Peers* peers = nullptr);
   Model(const Model&) = delete;
@@ -47,7 +48,6 @@ class Model {
     Stack::Saved stack;
     StackInputs encoder_inputs;
     StackInputs stack_inputs;
-    MaskedTransform::Saved transform;
   };
 
   // The head's input.
@@ -59,8 +59,7 @@ class Model {
   ScaleTable scales_;
   std::optional<Stack> encoder_;  // only beside a decoder
   std::optional<Stack> stack_;    // the one that feeds the head
-  std::optional<MaskedTransform> transform_;
-  std::optional<Head> head_;
+  std::unique_ptr<Head> head_;
   std::vector<std::string> unaligned_;
   std::vector<std::shared_ptr<Adapter>> adapters_;
 };

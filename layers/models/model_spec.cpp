@@ -13,6 +13,15 @@ void use_gated_rms_blocks(LayerSpec& layer, Activation activation) {
 
 }  // namespace
 
+LayerPlan ModelSpec::layer_at(int64_t /*index*/) const {
+  return {layer, positions == Positions::rotary ? std::optional(rope) : std::nullopt};
+}
+
+float ModelSpec::token_std() const {
+  if (embedding_std > 0) return embedding_std;
+  return tied && shrinks_tied_output ? 1 : layer.init_std;  // the shrinking suits a unit deviation
+}
+
 ModelSpec family_defaults(Family family) {
   ModelSpec model;
   model.family = family;
@@ -20,6 +29,8 @@ ModelSpec family_defaults(Family family) {
   switch (family) {
     case Family::gpt: break;
     case Family::bert:
+      model.task = Task::masked_tokens;
+      model.embedding_norm = model.head_bias = true;
       layer.norm_eps = 1e-12F;
       layer.activation = Activation::gelu_erf;
       layer.residual_post_norm = layer.output_norm = true;
@@ -29,6 +40,8 @@ ModelSpec family_defaults(Family family) {
       break;
     case Family::t5:
       use_gated_rms_blocks(layer, Activation::gelu_tanh);
+      model.task = Task::hidden_spans;
+      model.output_dropout = model.shrinks_tied_output = true;
       layer.scale_attention = false;
       layer.mask = MaskType::padding;
       model.decoder_layers = model.layers;

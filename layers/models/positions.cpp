@@ -8,8 +8,7 @@ namespace quaver {
 namespace {
 
 // Radians a position, for the i-th pair of a head.
-double frequency(const ModelSpec& model, int64_t sequence, int64_t pair) {
-  const RopeSpec& rope = model.rope;
+double frequency(const ModelSpec& model, const RopeSpec& rope, int64_t sequence, int64_t pair) {
   const auto width = static_cast<double>(model.layer.head_dim);
   double theta = rope.theta;
   if (rope.scaling == RopeScaling::dynamic && sequence > model.max_positions) {
@@ -19,7 +18,7 @@ double frequency(const ModelSpec& model, int64_t sequence, int64_t pair) {
   }
   const double plain = std::pow(theta, -2 * static_cast<double>(pair) / width);
   if (rope.scaling == RopeScaling::linear) return plain / rope.factor;
-  if (rope.scaling != RopeScaling::llama3) return plain;
+  if (rope.scaling != RopeScaling::banded) return plain;
   const double turns = static_cast<double>(rope.original_positions) * plain / (2 * std::numbers::pi);
   const double kept =
       std::clamp((turns - rope.low_freq_factor) / (rope.high_freq_factor - rope.low_freq_factor), 0.0, 1.0);
@@ -28,11 +27,11 @@ double frequency(const ModelSpec& model, int64_t sequence, int64_t pair) {
 
 }  // namespace
 
-std::vector<float> rotary_angles(const ModelSpec& model, int64_t sequence) {
+std::vector<float> rotary_angles(const ModelSpec& model, const RopeSpec& rope, int64_t sequence) {
   const int64_t width = model.layer.head_dim;
   std::vector<float> table(sequence * width);
   for (int64_t pair = 0; pair < width / 2; ++pair) {
-    const double step = frequency(model, sequence, pair);
+    const double step = frequency(model, rope, sequence, pair);
     for (int64_t position = 0; position < sequence; ++position) {
       const double angle = step * static_cast<double>(position);
       table[position * width + pair] = static_cast<float>(std::cos(angle));

@@ -8,9 +8,9 @@
 namespace quaver {
 
 // [sequence, head_dim]: each position's cosines, then its sines.
-std::vector<float> rotary_angles(const ModelSpec& model, int64_t sequence);
+std::vector<float> rotary_angles(const ModelSpec& model, const RopeSpec& rope, int64_t sequence);
 
-// T5's bucket for a key `distance` places after its query.
+// The relative bias's bucket for a key `distance` places after its query.
 int32_t relative_bucket(int64_t distance, bool bidirectional, int64_t buckets, int64_t max_distance);
 
 }  // namespace quaver

@@ -1,5 +1,8 @@
 #include "layers/models/stack.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "core/error.h"
 #include "layers/models/positions.h"
 
@@ -26,8 +29,7 @@ Stack::Stack(Builder& builder, const ModelSpec& model, const StackSpec& spec, Pa
         table("relative_bias", model.relative_buckets, layer.heads, Axis::inputs);  // a column a head
   if (model.token_types > 0) token_types_ = table("embedding.token_types", model.token_types, layer.hidden);
 
-  // Post-norm layers start with no norm, so BERT normalises its embeddings, before their dropout.
-  if (model.family == Family::bert && layer.output_norm) {
+  if (model.embedding_norm) {
     NormSpec norm = norm_spec(spec.prefix + "embedding.norm", layer);
     norm.output_dropout = layer.dropout;
     embedding_norm_.emplace(builder, norm);
@@ -39,24 +41,29 @@ Stack::Stack(Builder& builder, const ModelSpec& model, const StackSpec& spec, Pa
   for (int64_t index = 0; index < spec.layers; ++index) {
     builder.fp8 = index >= recipe.first_wide_layers && index < spec.layers - recipe.last_wide_layers;
     builder.stores_transposes = index >= spec.layers - recipe.stored_transposes;
-    layers_.emplace_back(builder, fmt::format("{}layers.{}", spec.prefix, index), layer, spec.type,
-                         spec.layers);
+    layers_.emplace_back(builder, fmt::format("{}layers.{}", spec.prefix, index), model.layer_at(index).spec,
+                         spec.type, spec.layers);
   }
   builder.fp8 = true;
   builder.stores_transposes = false;
 
-  NormSpec last = norm_spec(spec.prefix + "norm", layer);
-  if (layer.output_norm) last.kind = NormKind::none;  // the last layer's own takes its place
-  if (model.family == Family::t5) last.output_dropout = layer.dropout;
+  // If each layer ends in a norm, the last of those takes this one's place.
+  NormSpec last = norm_spec(spec.prefix + "norm", layer, !layer.output_norm);
+  if (model.output_dropout) last.output_dropout = layer.dropout;
   last.output_scale = spec.output_scale;
   last_norm_.emplace(builder, last);
 }
 
 void Stack::allocate(Device& device, const ModelSpec& model) {
   const int64_t sequence = spec_.sequence;
-  if (model.positions == Positions::rotary) {
-    angles_ = device.allocate(DType::f32, sequence, model.layer.head_dim);
-    device.upload(angles_, rotary_angles(model, sequence).data());
+  std::vector<std::optional<RopeSpec>> ropes;
+  angles_.assign(layers_.size(), {});
+  for (std::size_t index = 0; index < layers_.size(); ++index) {
+    const std::optional<RopeSpec> rope = ropes.emplace_back(model.layer_at(static_cast<int64_t>(index)).rope);
+    angles_[index] = angles_[std::ranges::find(ropes, rope) - ropes.begin()];
+    if (!rope || angles_[index]) continue;
+    angles_[index] = device.allocate(DType::f32, sequence, model.layer.head_dim);
+    device.upload(angles_[index], rotary_angles(model, *rope, sequence).data());
   }
   if (model.positions == Positions::relative) {
     std::vector<int32_t> buckets(2 * sequence - 1);
@@ -100,7 +107,7 @@ AttentionContext Stack::self_context(const Step& step, const StackInputs& inputs
                            .key_lengths = hides_padding ? inputs.lengths : Tensor{},
                            .segments = inputs.segments,
                            .hidden_keys = hidden_keys_,
-                           .angles = angles_,
+
                            .positions = inputs.positions,
                            .cache = inputs.cache};
   if (relative_bias_ != nullptr) {
@@ -112,13 +119,19 @@ AttentionContext Stack::self_context(const Step& step, const StackInputs& inputs
   return context;
 }
 
+LayerContext Stack::context_at(std::size_t index, LayerContext shared) const {
+  shared.self.angles = angles_[index];
+  return shared;
+}
+
 Tensor Stack::forward(const Step& step, const StackInputs& inputs, Saved& saved) const {
   saved.context = {self_context(step, inputs), inputs.cross};
   Residual residual = embed(step, inputs);
   Step layer_step = step;
-  for (const TransformerLayer& layer : layers_) {
+  for (std::size_t index = 0; index < layers_.size(); ++index) {
     if (std::ssize(saved.layers) == step.recompute_layers) layer_step.recompute = Recompute::none;
-    residual = layer.forward(layer_step, std::move(residual), saved.context, saved.layers.emplace_back());
+    residual = layers_[index].forward(layer_step, std::move(residual), context_at(index, saved.context),
+                                      saved.layers.emplace_back());
     if (!step.training()) saved.layers.clear();
   }
   Tensor hidden = step.new_tensor(residual.tokens(), tokens_->cols);
@@ -135,8 +148,9 @@ void Stack::backward(const Step& step, Tensor dhidden, const StackInputs& inputs
   ResidualGrad grad =
       Norm::backward(step, std::exchange(dhidden, {}), {}, std::exchange(saved.last_norm, {}));
   while (!saved.layers.empty()) {
-    const TransformerLayer& layer = layers_[saved.layers.size() - 1];
-    grad = layer.backward(step, std::move(grad), saved.context, std::move(saved.layers.back()));
+    const std::size_t index = saved.layers.size() - 1;
+    grad = layers_[index].backward(step, std::move(grad), context_at(index, saved.context),
+                                   std::move(saved.layers.back()));
     saved.layers.pop_back();
   }
 

@@ -31,7 +31,7 @@ struct StackInputs {
 class Stack {
  public:
   struct Saved {
-    LayerContext context;
+    LayerContext context;  // what all layers share
     std::vector<TransformerLayer::Saved> layers;
     Norm::Saved last_norm;
   };
@@ -52,6 +52,8 @@ class Stack {
   std::array<Lookup, 3> lookups(const StackInputs& inputs, Tensor (*table_of)(const Parameter*)) const;
   Residual embed(const Step& step, const StackInputs& inputs) const;
   AttentionContext self_context(const Step& step, const StackInputs& inputs) const;
+  // With what is that layer's own.
+  LayerContext context_at(std::size_t index, LayerContext shared) const;
 
   StackSpec spec_;
   Parameter* tokens_;
@@ -62,7 +64,7 @@ class Stack {
   DropoutSite embedding_dropout_;
   std::deque<TransformerLayer> layers_;
   std::optional<Norm> last_norm_;
-  Tensor angles_;
+  std::vector<Tensor> angles_;  // of each layer; those that rotate alike share a table
   Tensor buckets_;
   Tensor hidden_keys_;
 };

@@ -25,13 +25,13 @@ TEST(RelativeBuckets, AreT5s) {
 
 // The radians a position of each pair in a head of 8, checked at every position of the table.
 void expect_frequencies(const RopeSpec& rope, int64_t sequence, const Doubles& frequencies) {
-  const ModelSpec model{.layer = {.head_dim = 8}, .max_positions = 16, .rope = rope};
+  const ModelSpec model{.layer = {.head_dim = 8}, .max_positions = 16};
   Doubles expected;
   for (int64_t position = 0; position < sequence; ++position) {
     for (const double step : frequencies) expected.push_back(std::cos(step * static_cast<double>(position)));
     for (const double step : frequencies) expected.push_back(std::sin(step * static_cast<double>(position)));
   }
-  const std::vector<float> table = rotary_angles(model, sequence);
+  const std::vector<float> table = rotary_angles(model, rope, sequence);
   EXPECT_THAT(Doubles(table.begin(), table.end()), Pointwise(DoubleNear(1e-6), expected));
 }
 
@@ -54,7 +54,7 @@ TEST(Rotary, DynamicScalingStartsPastTheModelsLength) {
 TEST(Rotary, Llama3KeepsFastPairsSlowsSlowOnesAndBlendsBetween) {
   // In 128 positions the pairs make 20.4, 2.03718, 0.204 and 0.0204 turns. The second keeps a share of
   // (2.03718 - 1) / (4 - 1) = 0.345728, which gives 0.1 * (0.345728 + 0.654272 / 8).
-  expect_frequencies({.scaling = RopeScaling::llama3, .factor = 8, .original_positions = 128}, 32,
+  expect_frequencies({.scaling = RopeScaling::banded, .factor = 8, .original_positions = 128}, 32,
                      {1, 0.04275118, 0.00125, 0.000125});
 }
 

@@ -1,4 +1,4 @@
-#include "layers/head.h"
+#include "layers/heads/token_head.h"
 
 #include <algorithm>
 
@@ -18,25 +18,25 @@ LinearSpec padded(LinearSpec spec) {
 
 }  // namespace
 
-Head::Head(Builder& builder, LinearSpec spec, int64_t chunk)
+TokenHead::TokenHead(Builder& builder, LinearSpec spec, int64_t chunk)
     : vocab_(spec.outputs.front().size),
       projection_(builder, padded(std::move(spec))),
       chunk_(chunk > 0 ? round_up(chunk, kFp8Multiple) : default_chunk(projection_.outputs())) {}
 
-Tensor Head::loss(const Step& step, const Tensor& hidden, const Tensor& targets) const {
+Tensor TokenHead::loss(const Step& step, Tensor hidden, const HeadInputs& inputs) const {
   // Block scales make a GEMM write whole groups of 16 rows.
   const Tensor dhidden =
       step.training() ? step.new_tensor(round_up(hidden.rows, kFp8Multiple), hidden.cols) : Tensor{};
   for (int64_t first = 0; first < hidden.rows; first += chunk_) {
     const int64_t count = std::min(chunk_, hidden.rows - first);
-    chunk_loss(step, hidden.row_range(first, count), targets.row_range(first, count),
+    chunk_loss(step, hidden.row_range(first, count), inputs.targets.row_range(first, count),
                dhidden.row_range(first, round_up(count, kFp8Multiple)));
   }
   return dhidden.row_range(0, hidden.rows);
 }
 
-void Head::chunk_loss(const Step& step, const Tensor& hidden, const Tensor& targets,
-                      const Tensor& dhidden) const {
+void TokenHead::chunk_loss(const Step& step, const Tensor& hidden, const Tensor& targets,
+                           const Tensor& dhidden) const {
   Operand x = projection_.input_from(step, hidden);
   Operand dlogits;
   if (step.training()) dlogits = projection_.new_output_grad(step, hidden.rows);
@@ -60,8 +60,9 @@ void Head::chunk_loss(const Step& step, const Tensor& hidden, const Tensor& targ
   step.run(gemm);
 }
 
-Tensor Head::logits(const Step& step, const Tensor& hidden) const {
-  Operand x = projection_.input_from(step, hidden);
+Tensor TokenHead::logits(const Step& step, Tensor hidden, const HeadInputs& /*inputs*/, int64_t first,
+                         int64_t count) const {
+  Operand x = projection_.input_from(step, hidden.row_range(first, count));
   return projection_.forward(step, x).col_range(0, vocab_);
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "layers/heads/head.h"
 #include "layers/linear.h"
 
 namespace quaver {
@@ -9,15 +10,14 @@ constexpr int64_t kVocabMultiple = 128;
 
 // The projection to the vocabulary and the loss. It takes a chunk of tokens through logits, loss and
 // both gradients before the next, so the logits of a whole micro-batch never exist.
-class Head {
+class TokenHead final : public Head {
  public:
   // `chunk` is the number of tokens at a time, or 0 to choose it from the vocabulary.
-  Head(Builder& builder, LinearSpec spec, int64_t chunk);
+  TokenHead(Builder& builder, LinearSpec spec, int64_t chunk);
 
-  // Adds the loss of `targets` [N] to the step's state. While training, returns hidden's gradient.
-  Tensor loss(const Step& step, const Tensor& hidden, const Tensor& targets) const;
-  // [N, vocabulary]
-  Tensor logits(const Step& step, const Tensor& hidden) const;
+  Tensor loss(const Step& step, Tensor hidden, const HeadInputs& inputs) const override;
+  Tensor logits(const Step& step, Tensor hidden, const HeadInputs& inputs, int64_t first,
+                int64_t count) const override;
 
  private:
   void chunk_loss(const Step& step, const Tensor& hidden, const Tensor& targets, const Tensor& dhidden) const;

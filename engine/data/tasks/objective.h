@@ -19,7 +19,7 @@ struct Row {
 // `samples` full-length samples of `pad`, with no targets.
 Batch blank_batch(const BatchLayout& layout, int64_t samples, int32_t pad);
 
-// What a family learns from text: it turns a passage into inputs and targets.
+// What a model learns from text: it turns a passage into inputs and targets.
 class Objective {
  public:
   virtual ~Objective() = default;
@@ -35,7 +35,7 @@ class Objective {
   virtual void fill_from_prompts(const Passage& passage, const Row& row) const = 0;
 };
 
-// Throws InputError if the tokenizer lacks a special token that the family needs.
+// Throws InputError if the tokenizer lacks a special token that the task needs.
 std::unique_ptr<Objective> make_objective(const Config& config, const Tokenizer& tokenizer);
 
 // Where the last answer of a passage lies, as [first, last). It is empty if there is none.

@@ -1,0 +1,1 @@
+quaver_library(heads PUBLIC quaver_layers)

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "layers/step.h"
+
+namespace quaver {
+
+// What a head reads of a micro-batch; see DeviceBatch.
+struct HeadInputs {
+  Tensor targets;
+  Tensor predicted_rows;  // the hidden row of each target, unless every row has one
+};
+
+// The end of a model: from the last hidden states [N, D] to scores and their loss.
+class Head {
+ public:
+  virtual ~Head() = default;
+
+  // Adds the summed loss to the step's state. While training, it returns hidden's gradient.
+  virtual Tensor loss(const Step& step, Tensor hidden, const HeadInputs& inputs) const = 0;
+  // The scores for targets [first, first + count).
+  virtual Tensor logits(const Step& step, Tensor hidden, const HeadInputs& inputs, int64_t first,
+                        int64_t count) const = 0;
+};
+
+}  // namespace quaver
