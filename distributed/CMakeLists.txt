@@ -1,6 +1,6 @@
 set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI REQUIRED COMPONENTS CXX)
-quaver_library(distributed PUBLIC quaver_fp8 PRIVATE MPI::MPI_CXX)
+quaver_library(distributed PUBLIC quaver_params PRIVATE MPI::MPI_CXX)
 if(QUAVER_HAS_CUDA)
   # NCCL is loaded on first use, so the build needs only its header.
   find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ENV NCCL_HOME PATH_SUFFIXES include)

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "fp8/replacer.h"
+#include "params/replacer.h"
 
 namespace quaver {
 namespace {
@@ -12,7 +12,7 @@ using Kind = Collective::Kind;
 // The GPUs of one host, whose links are fast enough for an owner to receive from all at once.
 constexpr int kMostRanksOfOneSummer = 8;
 
-bool is_exchanged(const Parameter& parameter) { return parameter.home.gradient_exchange != nullptr; }
+bool is_exchanged(const Parameter& parameter) { return parameter.placement.gradient.sharded(); }
 
 }  // namespace
 
@@ -27,7 +27,7 @@ GradientBuckets::GradientBuckets(Device& device, Communicator& communicator, Par
 }
 
 bool GradientBuckets::has_hook(const Parameter& parameter) const {
-  return parameter.trainable && parameter.gemm_only && (rules_.overlap || is_exchanged(parameter));
+  return parameter.trainable && parameter.gemm_only() && (rules_.overlap || is_exchanged(parameter));
 }
 
 void GradientBuckets::allocate_reduced() {
@@ -39,10 +39,12 @@ void GradientBuckets::allocate_reduced() {
   bool owned = true;
   for (Parameter& matrix : parameters_.all()) {
     if (!matrix.scaled) continue;
-    matrix.reduced = {matrix.home.here ? device_.zeros(DType::e4m3, matrix.rows, matrix.cols) : Tensor{},
+    matrix.reduced = {matrix.placement.updates_here()
+                          ? device_.zeros(DType::e4m3, matrix.own_rows(), matrix.own_cols())
+                          : Tensor{},
                       metas_.at(index++, DType::e4m3)};
-    elements += matrix.rows * matrix.cols;
-    owned = owned && matrix.home.owner != kEveryRank;
+    elements += matrix.own_rows() * matrix.own_cols();
+    owned = owned && matrix.placement.master.sharded();
   }
   using enum ScaledReducer::Summers;
   const bool few = communicator_.world().size() <= kMostRanksOfOneSummer;
@@ -52,9 +54,10 @@ void GradientBuckets::allocate_reduced() {
 Tensor GradientBuckets::term_of(const Parameter& matrix) {
   // The owner's sum so far must not pass through FP8, but it can take part in an FP32 reduction.
   if (!open_term_) {
-    open_term_ = matrix.home.here && !matrix.scaled
-                     ? matrix.grad
-                     : device_.zeros(parameters_.gradient_type(matrix.scaled), matrix.rows, matrix.cols);
+    open_term_ =
+        matrix.placement.updates_here() && !matrix.scaled
+            ? matrix.grad
+            : device_.zeros(parameters_.gradient_type(matrix.scaled), matrix.own_rows(), matrix.own_cols());
   }
   return open_term_;
 }
@@ -62,7 +65,7 @@ Tensor GradientBuckets::term_of(const Parameter& matrix) {
 void GradientBuckets::join(const Parameter& parameter) {
   bucket_.push_back({&parameter, is_exchanged(parameter) ? term_of(parameter) : parameter.grad});
   open_term_ = {};
-  bucket_size_ += parameter.rows * parameter.cols;
+  bucket_size_ += parameter.own_rows() * parameter.own_cols();
   if (bucket_size_ >= rules_.size) send();
 }
 
@@ -83,7 +86,7 @@ void GradientBuckets::reduce(Device& queue, const Bucket& bucket, const Tensor& 
   std::vector<Collective> matrices;
   std::vector<Collective> others;
   for (const auto& [parameter, term] : bucket) {
-    const int owner = parameter->home.owner;
+    const int owner = parameter->placement.master.owner;
     if (parameter->scaled) {
       const ScalingTensor& reduced = parameter->reduced;
       scaled.push_back({term.reshaped(1, term.size()), reduced ? reduced.flatten() : reduced, owner});
@@ -99,7 +102,7 @@ void GradientBuckets::reduce(Device& queue, const Bucket& bucket, const Tensor& 
   for (const auto& [parameter, term] : bucket) {
     if (is_exchanged(*parameter)) {
       if (parameter->reduced) parameter->reduced.add_to(queue, parameter->grad);
-    } else if (parameter->scaled || !parameter->home.here) {
+    } else if (parameter->scaled || !parameter->placement.updates_here()) {
       queue.run(Zero{term});  // the optimizer clears only what it reads
     }
   }

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "distributed/communicator.h"
-#include "fp8/parameters.h"
+#include "params/store.h"
 
 namespace quaver {
 

@@ -4,26 +4,16 @@
 
 namespace quaver {
 
-// The rank that keeps each parameter at a ZeRO level, or kEveryRank. Tensors stay whole, so that each keeps
-// one scale and rounds as it does on one rank. The largest go first, each to the rank with the least so
-// far; rank 0 gets the largest.
-std::vector<int> assign_owners(const ParameterStore& parameters, int ranks, int zero);
-
-// Data parallelism over one model: which rank keeps what, and everything that travels in a step.
-//   zero 1  Only a parameter's owner has its master and moments. It receives the summed gradient, and
-//           sends out the forms that ops read.
-//   zero 2  The gradient of a matrix that only GEMMs read goes to its owner after each pass.
-//   zero 3  Such a matrix comes from its owner for each GEMM.
+// Data parallelism over one model: everything that travels in a step, as the parameters' placements ask.
 class Sharding final : public WeightExchange {
  public:
-  // Marks the parameters, which must not be allocated yet. The communicator has several ranks.
-  Sharding(Device& device, Communicator& communicator, ParameterStore& parameters, const ScaleTable& scales,
-           int zero);
+  // The parameters are placed, but not allocated yet. The communicator has several ranks.
+  Sharding(Device& device, Communicator& communicator, ParameterStore& parameters, const ScaleTable& scales);
   // Call it once they are allocated.
   void start(BucketRules rules) { buckets_.emplace(device_, communicator_, parameters_, rules); }
 
   // Whether forward and backward passes hold collectives.
-  bool exchanges_in_passes() const { return zero_ >= 2; }
+  bool exchanges_in_passes() const { return exchanges_in_passes_; }
 
   GradientBuckets& buckets() { return *buckets_; }
 
@@ -42,7 +32,8 @@ class Sharding final : public WeightExchange {
   Communicator& communicator_;
   ParameterStore& parameters_;
   const ScaleTable& scales_;
-  int zero_;
+  bool exchanges_in_passes_ = false;
+  bool has_owners_ = false;
   std::optional<GradientBuckets> buckets_;
 };
 

@@ -9,7 +9,7 @@ using Kind = Collective::Kind;
 
 // Whether every rank of the group updates its own copy. They deal their parameters to the same owners.
 bool has_copies(const Parameter& parameter) {
-  return parameter.grad && parameter.home.here && !parameter.split;
+  return parameter.grad && parameter.placement.updates_here() && !parameter.placement.split;
 }
 
 }  // namespace

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "fp8/split.h"
+#include "fp8/peers.h"
 #include "kernels/device.h"
 
 namespace quaver {

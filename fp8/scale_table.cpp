@@ -52,6 +52,10 @@ CastPlan ScaleTable::plan(Id id, Phase phase) const {
   return plan;
 }
 
+ScalingMeta ScaleTable::meta(Id id) const {
+  return ScalingMeta::locked_to(fields_of(slots_.row_range(id, 1)), fp8_max(dtype_of(roles_[id])));
+}
+
 CastPlan ScaleTable::frozen_weight_plan() const {
   const bool blockwise = recipe_.scaling == Scaling::blockwise;
   return {.layout = blockwise ? ScaleLayout::tiles : ScaleLayout::tensor, .measured = true};

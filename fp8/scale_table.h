@@ -6,6 +6,7 @@
 
 #include "fp8/operand.h"
 #include "fp8/recipe.h"
+#include "fp8/scaling_meta.h"
 
 namespace quaver {
 
@@ -42,6 +43,8 @@ class ScaleTable {
   void allocate(Device& device);
 
   CastPlan plan(Id id, Phase phase) const;
+  // Locked to the tensor's slot, and for reading or saving: only `update` follows the recipe's rules.
+  ScalingMeta meta(Id id) const;
   // For a weight that never changes, and so needs no history.
   CastPlan frozen_weight_plan() const;
 

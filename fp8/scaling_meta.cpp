@@ -14,15 +14,18 @@ Tensor float_field(const Tensor& holder, std::size_t offset) {
   return {holder.data + offset, DType::f32, 1, 1, 1, holder.owner};
 }
 
+MetaFields fields_of(const Tensor& slot) {
+  return {float_field(slot, offsetof(ScaleSlot, scale)), float_field(slot, offsetof(ScaleSlot, scale_inv)),
+          float_field(slot, offsetof(ScaleSlot, amax))};
+}
+
 ScalingMeta::ScalingMeta(Device& device, DType dtype, int64_t window) : largest_(largest_payload(dtype)) {
   allocate(device, window);
 }
 
 void ScalingMeta::allocate(Device& device, int64_t window) {
   slot_ = device.place(ScaleSlot{});
-  fields_ = {float_field(slot_, offsetof(ScaleSlot, scale)),
-             float_field(slot_, offsetof(ScaleSlot, scale_inv)),
-             float_field(slot_, offsetof(ScaleSlot, amax))};
+  fields_ = fields_of(slot_);
   if (window <= 1) return;
   window_ = device.zeros(DType::f32, 1, window);
   remembered_ = std::make_shared<int64_t>(0);
@@ -92,10 +95,10 @@ MetaTable::MetaTable(Device& device, int64_t count) : fields_(device.allocate(DT
   device.upload(fields_, values.data());
 }
 
-ScalingMeta MetaTable::at(int64_t index, DType dtype) const {
+ScalingMeta MetaTable::at(int64_t index, float largest) const {
   const Tensor column = fields_.col_range(index, 1);
   return ScalingMeta::locked_to({column.row_range(0, 1), column.row_range(1, 1), column.row_range(2, 1)},
-                                largest_payload(dtype));
+                                largest);
 }
 
 }  // namespace quaver

@@ -58,7 +58,8 @@ class MetaTable {
   MetaTable() = default;
   MetaTable(Device& device, int64_t count);
 
-  ScalingMeta at(int64_t index, DType dtype) const;
+  ScalingMeta at(int64_t index, DType dtype) const { return at(index, largest_payload(dtype)); }
+  ScalingMeta at(int64_t index, float largest) const;
   Tensor amaxes() const { return fields_.row_range(2, 1); }
 
  private:
@@ -67,5 +68,7 @@ class MetaTable {
 
 // One FP32 member of a struct on the device.
 Tensor float_field(const Tensor& holder, std::size_t offset);
+// Those of a ScaleSlot.
+MetaFields fields_of(const Tensor& slot);
 
 }  // namespace quaver

@@ -1,2 +1,2 @@
-quaver_library(layers PUBLIC quaver_fp8)
+quaver_library(layers PUBLIC quaver_params)
 quaver_add_subfolders()

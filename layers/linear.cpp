@@ -26,28 +26,31 @@ LinearSpec plain_linear(const std::string& name, int64_t inputs, int64_t outputs
 Linear::Linear(Builder& builder, const LinearSpec& spec)
     : scales_(&builder.scales), weight_(spec.tied_weight) {
   if (weight_ == nullptr) {
-    weight_ =
-        &builder.parameters.add_matrix(spec.name + ".weight", with_suffix(spec.outputs, ".weight", false),
-                                       spec.inputs, spec.output_multiple, {spec.split, builder.peers});
-    weight_->saved_whole = spec.saved_whole;
-    weight_->gemm_only = true;
-    weight_->stores_transpose = builder.stores_transposes;
+    weight_ = &builder.declare({.name = spec.name + ".weight",
+                                .parts = with_suffix(spec.outputs, ".weight", false),
+                                .cols = spec.inputs,
+                                .role = spec.role,
+                                .splits_by = spec.split,
+                                .multiple = spec.output_multiple,
+                                .saved_whole = spec.saved_whole,
+                                .stores_transpose = builder.stores_transposes});
   }
   if (spec.bias) {
-    const Split split = spec.split == Axis::outputs ? weight_->split : Split{};
-    bias_ = &builder.parameters.add_vector(spec.name + ".bias", with_suffix(spec.outputs, ".bias", true),
-                                           spec.output_multiple, split);
-    bias_->saved_whole = spec.saved_whole;
+    bias_ = &builder.declare({.name = spec.name + ".bias",
+                              .parts = with_suffix(spec.outputs, ".bias", true),
+                              .role = Role::vector,
+                              .splits_by = spec.split == Axis::outputs ? Axis::outputs : Axis::none,
+                              .multiple = spec.output_multiple,
+                              .saved_whole = spec.saved_whole});
   }
   if (!Adapter::targets_in(*weight_, builder.lora).empty()) {
-    builder.adapters.push_back(
-        std::make_shared<Adapter>(builder.parameters, spec.name, *weight_, builder.lora));
+    builder.adapters.push_back(std::make_shared<Adapter>(builder, spec.name, *weight_, builder.lora));
     adapter_ = builder.adapters.back().get();
   }
 
   const Recipe& recipe = scales_->recipe();
   const bool wanted = recipe.enabled && builder.fp8;
-  const bool aligned = weight_->rows % kFp8Multiple == 0 && weight_->cols % kFp8Multiple == 0;
+  const bool aligned = weight_->own_rows() % kFp8Multiple == 0 && weight_->own_cols() % kFp8Multiple == 0;
   if (wanted && !aligned) builder.unaligned.push_back(spec.name);
   for (const GemmRole role : {kFprop, kDgrad, kWgrad})
     fp8_[role] = wanted && aligned && !recipe.keep_wide[role];
@@ -71,12 +74,12 @@ Forms Linear::grad_forms() const { return row_forms(fp8_[kDgrad]) | wgrad_forms(
 
 CastPlan Linear::plan(ScaleTable::Id id, Axis axis, const Step& step) const {
   CastPlan plan = id < 0 ? CastPlan{} : scales_->plan(id, step.phase);
-  if (weight_->split.along(axis)) plan.peers = weight_->split.peers();
+  if (weight_->placement.split.along(axis)) plan.peers = weight_->placement.split.peers();
   return plan;
 }
 
 Operand Linear::new_input(const Step& step, int64_t tokens, bool also_wide) const {
-  return Operand::empty(step.device, step.dtype, tokens, weight_->cols,
+  return Operand::empty(step.device, step.dtype, tokens, weight_->own_cols(),
                         input_forms(step) | Forms{.wide = also_wide}, plan(input_scale_, Axis::inputs, step));
 }
 
@@ -143,7 +146,7 @@ Tensor Linear::project(const Step& step, Operand& x, const Tensor& bias) const {
   gemm.bias = bias;
   step.run(gemm);
   if (adapted()) adapter_->forward(step, wide, unpadded(gemm, x));
-  if (weight_->split.along(Axis::inputs)) weight_->split.peers()->sum(unpadded(gemm, x));
+  if (weight_->placement.split.along(Axis::inputs)) weight_->placement.split.peers()->sum(unpadded(gemm, x));
   return unpadded(gemm, x);
 }
 
@@ -162,7 +165,8 @@ Tensor Linear::backward(const Step& step, Operand dy, Operand x, const Tensor& s
   }
   step.run(gemm);
   if (adapted()) adapter_->backward(step, dy.wide(), x.wide(), unpadded(gemm, dy));
-  if (weight_->split.along(Axis::outputs) && !sum) weight_->split.peers()->sum(unpadded(gemm, dy));
+  if (weight_->placement.split.along(Axis::outputs) && !sum)
+    weight_->placement.split.peers()->sum(unpadded(gemm, dy));
   return unpadded(gemm, dy);
 }
 

@@ -13,6 +13,7 @@ struct LinearSpec {
   int64_t output_multiple = 1;  // pads the outputs with zero weights
   Parameter* tied_weight = nullptr;
   Axis split = Axis::none;  // if the builder has peers
+  Role role = Role::matrix;
 };
 
 // A linear layer with one output part, called by its own name.
@@ -56,8 +57,8 @@ class Linear {
   bool adapted() const { return adapter_ != nullptr; }
   Tensor bias() const { return values_of(bias_); }
   bool rounds_grad_to_fp8() const { return !grad_forms().wide; }
-  int64_t outputs() const { return weight_->rows; }
-  int64_t first_input() const { return weight_->first_input(); }
+  int64_t outputs() const { return weight_->own_rows(); }
+  int64_t first_input() const { return weight_->piece_of(weight_->parts.front()).first_col; }
 
  private:
   Tensor project(const Step& step, Operand& x, const Tensor& bias) const;

@@ -34,29 +34,37 @@ std::vector<Part> Adapter::targets_in(const Parameter& weight, const LoraSpec& s
   return parts;
 }
 
-Adapter::Adapter(ParameterStore& parameters, const std::string& name, Parameter& weight, const LoraSpec& spec)
+Adapter::Adapter(Builder& builder, const std::string& name, Parameter& weight, const LoraSpec& spec)
     : weight_(&weight),
       targets_(targets_in(weight, spec)),
       rank_(spec.rank),
       scale_(spec.scale()),
       // A site from the builder would shift those of the base model.
       dropout_{.rate = spec.dropout, .site = static_cast<uint32_t>(key_for(0, name))} {
-  const Split& split = weight.split;
-  const int64_t inputs = weight.cols * split.count(Axis::inputs);
   // That of PEFT's uniform draw within 1 / sqrt(inputs).
-  const float deviation = 1 / std::sqrt(3 * static_cast<float>(inputs));
+  const float deviation = 1 / std::sqrt(3 * static_cast<float>(weight.cols));
   std::vector<Part> a_parts;
   std::vector<Part> b_parts;
   for (const Part& target : targets_) {
     a_parts.push_back({projection_of(target.name) + kLoraA, rank_, deviation});
-    b_parts.push_back({projection_of(target.name) + kLoraB, target.size * split.count(Axis::outputs)});
+    b_parts.push_back({projection_of(target.name) + kLoraB, target.size});
   }
-  a_ = &parameters.add_matrix(name + kLoraA, a_parts, inputs, 1, split.along(Axis::inputs) ? split : Split{});
-  b_ = &parameters.add_matrix(name + kLoraB, b_parts, rank_, 1, split.along(Axis::outputs) ? split : Split{});
-  for (Parameter* matrix : {a_, b_}) {
-    matrix->trainable = matrix->forms.wide = true;
-    matrix->partial_gradient = split && !matrix->split;
-  }
+  const auto declare = [&](const char* suffix, const std::vector<Part>& parts, int64_t cols, Axis side) {
+    const bool split = weight.splits_by == side;
+    return &builder.declare({.name = name + suffix,
+                             .parts = parts,
+                             .cols = cols,
+                             .role = Role::adapter,
+                             .splits_by = split ? side : Axis::none,
+                             .partial_gradient = !split && weight.splits_by != Axis::none});
+  };
+  a_ = declare(kLoraA, a_parts, weight.cols, Axis::inputs);
+  b_ = declare(kLoraB, b_parts, rank_, Axis::outputs);
+}
+
+Tensor Adapter::columns_of(const Tensor& outputs, const Part& target) const {
+  const Part own = weight_->own_part(target);
+  return outputs.col_range(own.first, own.size);
 }
 
 // stream + dropout(x), through a norm that does not normalise, in pieces no wider than a norm may be.
@@ -67,7 +75,7 @@ Tensor Adapter::dropped(const Step& step, const Tensor& x, const Tensor& stream)
   Tensor sum = step.new_tensor(x.rows, x.cols);
   const Tensor stats = step.device.allocate(DType::f32, x.rows, 2);
   for (int64_t first = 0, width = 0; first < x.cols; first += width) {
-    const int64_t place = weight_->first_input() + first;
+    const int64_t place = weight_->piece_of(targets_.front()).first_col + first;
     dropout.site = dropout_.site + static_cast<uint32_t>(place / kWidestNorm);
     dropout.first_col = place % kWidestNorm;
     width = std::min(kWidestNorm - dropout.first_col, x.cols - first);
@@ -92,7 +100,7 @@ Tensor Adapter::scaled(const Step& step, const Tensor& x) const {
 }
 
 Tensor Adapter::reduced(const Step& step, const Tensor& x) const {
-  const Tensor product = step.new_tensor(x.rows, a_->rows);
+  const Tensor product = step.new_tensor(x.rows, a_->own_rows());
   step.run(Gemm{.a = {x}, .b = {values_of(a_)}, .out = product});
   return scaled(step, product);
 }
@@ -104,7 +112,7 @@ void Adapter::forward(const Step& step, const Tensor& x, const Tensor& y) const 
   for (std::size_t i = 0; i < targets_.size(); ++i) {
     step.run(Gemm{.a = {low.col_range(a_->parts[i].first, rank_)},
                   .b = {b_->slice(values_of(b_), b_->parts[i])},
-                  .out = y.col_range(targets_[i].first, targets_[i].size),
+                  .out = columns_of(y, targets_[i]),
                   .accumulate = true});
   }
 }
@@ -114,7 +122,7 @@ void Adapter::backward(const Step& step, const Tensor& dy, const Tensor& x, cons
   const Tensor low = reduced(step, input);
   const Tensor dlow = step.new_tensor(low.rows, low.cols);
   for (std::size_t i = 0; i < targets_.size(); ++i) {
-    const Tensor dpart = dy.col_range(targets_[i].first, targets_[i].size);
+    const Tensor dpart = columns_of(dy, targets_[i]);
     const int64_t first = a_->parts[i].first;
     step.run(Gemm{.a = transposed(dpart),
                   .b = transposed(low.col_range(first, rank_)),

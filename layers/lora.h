@@ -24,7 +24,7 @@ class Adapter {
   // The parts of `weight` that `spec` names.
   static std::vector<Part> targets_in(const Parameter& weight, const LoraSpec& spec);
 
-  Adapter(ParameterStore& parameters, const std::string& name, Parameter& weight, const LoraSpec& spec);
+  Adapter(Builder& builder, const std::string& name, Parameter& weight, const LoraSpec& spec);
 
   // Adds to `y`, the weight's product.
   void forward(const Step& step, const Tensor& x, const Tensor& y) const;
@@ -38,6 +38,8 @@ class Adapter {
 
  private:
   bool fused() const { return !base_.empty(); }
+  // A target's share of y or dy.
+  Tensor columns_of(const Tensor& outputs, const Part& target) const;
   Tensor dropped(const Step& step, const Tensor& x, const Tensor& stream = {}) const;
   Tensor scaled(const Step& step, const Tensor& x) const;
   // [N, targets * rank]

@@ -14,7 +14,8 @@ Norm::Norm(Builder& builder, const NormSpec& spec)
     : spec_(spec), output_dropout_{.rate = spec.output_dropout, .site = builder.new_dropout_site()} {
   if (spec.kind == NormKind::none) return;
   const auto add = [&](const std::string& name, float mean) {
-    return &builder.parameters.add_vector(name, {{.name = name, .size = spec.width, .mean = mean}});
+    return &builder.declare(
+        {.name = name, .parts = {{.name = name, .size = spec.width, .mean = mean}}, .role = Role::vector});
   };
   gamma_ = add(spec.name + ".weight", 1);
   if (spec.bias) beta_ = add(spec.name + ".bias", 0);

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "fp8/parameters.h"
 #include "layers/layer_spec.h"
 #include "layers/lora_spec.h"
+#include "params/store.h"
 
 namespace quaver {
 
@@ -20,6 +20,7 @@ struct Builder {
   std::vector<std::shared_ptr<Adapter>> adapters;
   const Peers* peers = nullptr;  // the ranks that share each layer, if there are several
 
+  Parameter& declare(ParameterSpec spec) { return parameters.declare(std::move(spec), peers); }
   uint32_t new_dropout_site() { return dropout_sites++; }
 };
 

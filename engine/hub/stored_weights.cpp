@@ -62,7 +62,7 @@ std::vector<FileTensor> checkpoint_tensors(const ModelSpec& model, const TensorF
   const Model declared(model, {}, {});
   std::vector<FileTensor> tensors;
   for (const Parameter& parameter : declared.parameters().all()) {
-    const int64_t cols = parameter.is_vector ? 0 : parameter.cols;
+    const int64_t cols = parameter.is_vector() ? 0 : parameter.cols;
     if (file.contains(parameter.name)) {
       tensors.push_back({{parameter.name}, parameter.parts, cols});
     } else {
@@ -177,15 +177,13 @@ void StoredWeights::load_into(Device& device, const ParameterStore& parameters) 
   int64_t loaded = 0;
   for (const Parameter& parameter : parameters.all()) {
     for (const Part& part : parameter.parts) {
-      if (!parameter.home.here || !contains(part)) continue;
-      const Block block{parameter.first_output(part), part.size, parameter.first_input(),
-                        parameter.is_vector ? 1 : parameter.cols};
+      if (!parameter.master || !contains(part)) continue;
+      const Piece piece = parameter.piece_of(part);
+      const Block block{piece.first_row, piece.rows, piece.first_col, piece.cols};
       const auto pair = adapter_.matrices.find(part.name);
-      device.write_floats(
-          parameter.slice(parameter.master, part),
-          pair == adapter_.matrices.end()
-              ? read_block(part.name, block)
-              : block_of(pair->second, parameter.cols * parameter.split.count(Axis::inputs), block));
+      device.write_floats(parameter.slice(parameter.master, part),
+                          pair == adapter_.matrices.end() ? read_block(part.name, block)
+                                                          : block_of(pair->second, parameter.cols, block));
       log::progress(fmt::format("loading weights: {} of {} tensors", ++loaded,
                                 places_.size() + adapter_.matrices.size()));
     }

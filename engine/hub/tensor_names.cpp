@@ -158,8 +158,8 @@ std::vector<FileTensor> hub_tensors(const ModelSpec& model) {
       std::vector<std::string> names = with_tied_names(model, part.name);
       if (tensors.empty() || tensors.back().names != names) {
         const bool is_conv1d =
-            model.family == Family::gpt && part.name.starts_with("layers.") && !parameter.is_vector;
-        tensors.push_back({std::move(names), {}, parameter.is_vector ? 0 : parameter.cols, is_conv1d});
+            model.family == Family::gpt && part.name.starts_with("layers.") && !parameter.is_vector();
+        tensors.push_back({std::move(names), {}, parameter.is_vector() ? 0 : parameter.cols, is_conv1d});
       }
       tensors.back().parts.push_back(part);
     }

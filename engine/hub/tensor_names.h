@@ -2,8 +2,8 @@
 
 #include <functional>
 
-#include "fp8/parameters.h"
 #include "layers/models/model_spec.h"
+#include "params/store.h"
 
 // What Hugging Face files call a model's tensors, and how they lay them out.
 namespace quaver {

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "core/random.h"
+#include "distributed/policy.h"
+#include "engine/training/optimizer_setup.h"
 
 namespace quaver {
 namespace {
@@ -33,8 +35,8 @@ Learner::Learner(const Config& config, const BatchLayout& layout, Purpose purpos
       seed_(config.run.seed),
       model_(config.model, layout, config.fp8, config.train.head_chunk, tensor_group_.get()) {
   if (purpose == Purpose::train && mesh_.data.size() > 1) {
-    sharding_.emplace(*device_, *data_communicator_, model_.parameters(), model_.scales(),
-                      sharding_level(config));
+    place_parameters(model_.parameters(), mesh_.data, sharding_level(config));
+    sharding_.emplace(*device_, *data_communicator_, model_.parameters(), model_.scales());
   }
   const OptimizerLevel level = config.optimizer.level;
   model_.allocate(*device_,
@@ -45,7 +47,8 @@ Learner::Learner(const Config& config, const BatchLayout& layout, Purpose purpos
                   purpose == Purpose::train);
   if (sharding_) sharding_->start({config.parallel.bucket, config.parallel.overlap});
   if (purpose == Purpose::train) {
-    optimizer_.emplace(*device_, config, model_.parameters(), model_.scales());
+    optimizer_.emplace(*device_, step_settings(config), update_groups(config), model_.parameters(),
+                       model_.scales());
     recorded_pass_ = [this] { forward_backward(Phase::train, false); };
     recorded_update_ = [this] { update(); };
     // Collectives are not ops, so what holds any is not recorded.
@@ -113,8 +116,7 @@ void Learner::forward_backward(Phase phase, bool ends_step) {
 }
 
 std::vector<Tensor> Learner::amax_holders() {
-  std::vector<Tensor> holders = {model_.scales().slots()};
-  for (const Optimizer::Entry& entry : optimizer_->entries()) holders.push_back(entry.moment_scales);
+  std::vector<Tensor> holders = {model_.scales().slots(), optimizer_->gradient_amaxes()};
   if (sharding_) holders.push_back(sharding_->buckets().amaxes());
   return holders;
 }
@@ -210,7 +212,7 @@ StepState Learner::state() { return device_->fetch<StepState>(optimizer_->state(
 
 void Learner::restore_state(const StepState& state) {
   device_->upload(optimizer_->state(), &state);
-  optimizer_->entries_changed(*device_);
+  optimizer_->state_changed(*device_);
   steps_done_ = state.step;
 }
 

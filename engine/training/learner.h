@@ -5,8 +5,9 @@
 
 #include "distributed/sharding.h"
 #include "distributed/tensor_group.h"
-#include "engine/training/optimizer.h"
+#include "engine/config/config.h"
 #include "layers/models/model.h"
+#include "optim/optimizer.h"
 
 namespace quaver {
 

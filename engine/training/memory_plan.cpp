@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/units.h"
+#include "distributed/policy.h"
 #include "engine/training/snapshot.h"
 #include "kernels/devices/devices.h"
 
@@ -63,11 +64,10 @@ MemoryPlan plan_at(const Config& config, const BatchLayout& layout, Purpose purp
                   .gradient_bytes = parameters.gradient_bytes(),
                   .runtime_bytes = limit.gpu ? kGpuRuntimeBytes : kCpuRuntimeBytes};
   if (learner.optimizer()) {
-    for (const Optimizer::Entry& entry : learner.optimizer()->entries()) {
-      plan.optimizer_bytes += entry.first_moment.bytes() + entry.second_moment.bytes();
-    }
+    for (const Trained& trained : learner.optimizer()->trained())
+      plan.optimizer_bytes += trained.state_bytes();
     for (const Parameter& parameter : parameters.all())
-      plan.trainable_parameters += parameter.trainable ? parameter.whole_element_count() : 0;
+      plan.trainable_parameters += parameter.trainable ? parameter.element_count() : 0;
     plan.checkpoint_bytes = snapshot_bytes(learner);
     plan.report = report_parameters(parameters, *learner.optimizer());
   }
@@ -119,13 +119,8 @@ MemoryPlan plan_memory(const Config& config, const BatchLayout& layout, Purpose 
 World fullest_rank(const Config& config, const BatchLayout& layout, int ranks) {
   const auto tensor = static_cast<int>(config.parallel.tensor);
   Learner learner(config, layout, Purpose::train, 1, make_dry_device(), World::projected(0, tensor));
-  const ParameterStore& parameters = learner.model().parameters();
-  const std::vector<int> owners = assign_owners(parameters, ranks / tensor, sharding_level(config));
-  std::vector<int64_t> owned(ranks / tensor);
-  for (std::size_t i = 0; i < owners.size(); ++i) {
-    if (owners[i] != kEveryRank) owned[owners[i]] += parameters.all()[i].element_count();
-  }
-  return World::projected(static_cast<int>(std::ranges::max_element(owned) - owned.begin()) * tensor, ranks);
+  const int owner = fullest_owner(learner.model().parameters(), ranks / tensor, sharding_level(config));
+  return World::projected(owner * tensor, ranks);
 }
 
 std::string describe_parts(const MemoryPlan& plan) {

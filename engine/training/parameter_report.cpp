@@ -17,17 +17,17 @@ ParameterReport report_parameters(const ParameterStore& parameters, const Optimi
   ParameterReport report;
   for (const Parameter& parameter : parameters.all()) {
     report.parameters.push_back(
-        {parameter.name, parameter.whole_element_count(), replacement_of(parameter, parameters.precision())});
-    if (is_scalable(parameter)) report.matrix_elements += parameter.rows * parameter.cols;
+        {parameter.name, parameter.element_count(), replacement_of(parameter, parameters.precision())});
+    if (is_scalable(parameter)) report.matrix_elements += parameter.own_rows() * parameter.own_cols();
   }
   MatrixBytes& held = report.held;
-  for (const Optimizer::Entry& entry : optimizer.entries()) {
-    const Parameter& matrix = *entry.parameter;
+  for (const Trained& trained : optimizer.trained()) {
+    const Parameter& matrix = *trained.parameter;
     if (!is_scalable(matrix)) continue;
     held.elements += matrix.master.size();
     held.master += matrix.master.bytes();
     held.reduced_gradient += matrix.reduced.payload().bytes();
-    held.moments += entry.first_moment.bytes() + entry.second_moment.bytes();
+    held.moments += trained.state_bytes();
     held.gradient_sum += matrix.grad.bytes();
     held.gemm_forms += form_bytes(matrix);
   }

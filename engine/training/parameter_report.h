@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "engine/training/optimizer.h"
-#include "fp8/replacer.h"
+#include "optim/optimizer.h"
+#include "params/replacer.h"
 
 namespace quaver {
 

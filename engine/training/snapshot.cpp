@@ -6,6 +6,7 @@
 #include <cstddef>
 
 #include "core/error.h"
+#include "distributed/writers.h"
 #include "engine/hub/stored_weights.h"
 #include "engine/storage/tensor_files.h"
 
@@ -25,91 +26,54 @@ struct SavedTensor {
 };
 using SavedTensors = std::vector<SavedTensor>;
 
-// Of the ranks that hold the same values of a parameter, one saves them. They take turns by size.
-class Writers {
- public:
-  explicit Writers(const Learner& learner) {
-    const Mesh& mesh = learner.mesh();
-    std::vector<int64_t> data_loads(mesh.data.size());
-    std::vector<int64_t> tensor_loads(mesh.tensor.size());
-    for (const Parameter& parameter : learner.model().parameters().all()) {
-      const auto least_loaded = [&](std::vector<int64_t>& loads) {
-        const auto least = std::ranges::min_element(loads);
-        *least += parameter.element_count();
-        return static_cast<int>(least - loads.begin());
-      };
-      const int owner = parameter.home.owner == kEveryRank ? least_loaded(data_loads) : parameter.home.owner;
-      const int group = owner * mesh.tensor.size();
-      const int of_whole = group + (parameter.split ? 0 : least_loaded(tensor_loads));
-      ranks_[&parameter] = {parameter.split ? group + mesh.tensor.rank() : of_whole, of_whole};
-    }
-  }
-
-  int of_values(const Parameter& parameter) const { return ranks_.at(&parameter).first; }
-  // Of what describes all of its pieces, like a scale.
-  int of_summary(const Parameter& parameter) const { return ranks_.at(&parameter).second; }
-
- private:
-  std::map<const Parameter*, std::pair<int, int>> ranks_;
-};
-
-// `values` is shaped like the parameter.
-void add_parts(SavedTensors& list, const Parameter& parameter, const Tensor& values, const Writers& writers,
-               const std::string& suffix = {}) {
-  if (!parameter.home.here) return;
-  const int64_t row_pieces = parameter.split.count(Axis::outputs);
-  const int64_t cols = parameter.is_vector ? 1 : parameter.cols;
+// `values` is shaped like the parameter's buffers.
+void add_parts(SavedTensors& list, const Parameter& parameter, const Tensor& values,
+               const std::string& suffix, int writer) {
+  // The other ranks' pieces lie between this one's in a tensor that holds several parts.
+  const bool interleaved = parameter.saved_whole && parameter.placement.split.along(Axis::outputs);
   for (const Part& named : parameter.named_tensors()) {
-    std::vector<int64_t> shape = {named.size * row_pieces};
-    if (!parameter.is_vector) shape.push_back(cols * parameter.split.count(Axis::inputs));
-    // The other ranks' pieces lie between this one's in a tensor that holds several parts.
-    for (const Part& part : parameter.saved_whole&& row_pieces > 1 ? parameter.parts : std::vector{named}) {
-      const int64_t first_row = (part.first - named.first) * row_pieces + parameter.first_output(part);
+    for (const Part& part : interleaved ? parameter.parts : std::vector{named}) {
+      const Piece piece = parameter.piece_of(part);
       list.push_back({named.name + suffix,
-                      shape,
+                      parameter.shape_of(named),
                       parameter.slice(values, part),
-                      {first_row, part.size, parameter.first_input(), cols},
-                      writers.of_values(parameter)});
+                      {part.first - named.first + piece.first_row, piece.rows, piece.first_col, piece.cols},
+                      writer});
     }
   }
 }
 
-// One 4-byte member of a struct on the device.
-SavedTensor scalar(std::string name, const Tensor& holder, std::size_t offset, DType dtype, int writer = 0) {
-  return {std::move(name), {}, {holder.data + offset, dtype, 1, 1, 1, holder.owner}, {}, writer};
+SavedTensor scalar(std::string name, const Tensor& number, int writer = 0) {
+  return {std::move(name), {}, number, {}, writer};
+}
+
+// Any of a parameter's tensors: its payload by parts, and if it has a scale, the amax from which that
+// follows.
+void add_state(SavedTensors& list, const Parameter& parameter, const NamedState& state,
+               const Writers& writers) {
+  add_parts(list, parameter, state.tensor.payload(), state.name.empty() ? "" : "." + state.name,
+            writers.of_values(parameter));
+  if (const Tensor& amax = state.tensor.meta().fields().amax)
+    list.push_back(scalar(parameter.name + "." + state.amax_name, amax, writers.of_summary(parameter)));
 }
 
 SavedTensors weight_tensors(const Learner& learner) {
-  const Writers writers(learner);
+  const ParameterStore& parameters = learner.model().parameters();
+  const Writers writers(parameters, learner.mesh());
   SavedTensors list;
-  for (const Parameter& parameter : learner.model().parameters().all())
-    add_parts(list, parameter, parameter.master, writers);
+  for (const Parameter& parameter : parameters.all()) {
+    if (parameter.master) add_state(list, parameter, {.tensor = parameter.master}, writers);
+  }
   return list;
 }
 
 SavedTensors optimizer_tensors(const Learner& learner) {
-  const Writers writers(learner);
-  const Optimizer& optimizer = *learner.optimizer();
-  const Tensor& state = optimizer.state();
-  SavedTensors list = {
-      scalar("step", state, offsetof(StepState, step), DType::i32),
-      scalar("updates", state, offsetof(StepState, updates), DType::i32),
-      scalar("skipped_in_a_row", state, offsetof(StepState, skipped_in_a_row), DType::i32),
-      scalar("steps_at_loss_scale", state, offsetof(StepState, steps_at_loss_scale), DType::i32),
-      scalar("loss_scale", state, offsetof(StepState, loss_scale), DType::f32),
-      scalar("usual_loss", state, offsetof(StepState, usual_loss), DType::f32),
-      scalar("usual_grad_norm", state, offsetof(StepState, usual_grad_norm), DType::f32),
-  };
-  for (const Optimizer::Entry& entry : optimizer.entries()) {
-    add_parts(list, *entry.parameter, entry.first_moment, writers, ".first_moment");
-    add_parts(list, *entry.parameter, entry.second_moment, writers, ".second_moment");
-    if (!entry.moment_scales) continue;
-    const std::string& name = entry.parameter->name;
-    const int writer = writers.of_summary(*entry.parameter);
-    list.push_back(scalar(name + ".first_bound", entry.moment_scales, offsetof(MomentScales, first_bound),
-                          DType::f32, writer));
-    list.push_back(scalar(name + ".second_bound", entry.moment_scales, offsetof(MomentScales, second_bound),
-                          DType::f32, writer));
+  const Writers writers(learner.model().parameters(), learner.mesh());
+  SavedTensors list;
+  for (const auto& [name, number] : learner.optimizer()->control().carried())
+    list.push_back(scalar(name, number));
+  for (const Trained& trained : learner.optimizer()->trained()) {
+    for (const NamedState& state : trained.state) add_state(list, *trained.parameter, state, writers);
   }
   return list;
 }
@@ -119,9 +83,9 @@ SavedTensors scale_tensors(const ScaleTable& scales) {
   SavedTensors list;
   for (int64_t id = 0; scales.delayed() && id < std::ssize(scales.names()); ++id) {
     const std::string& name = scales.names()[id];
-    const Tensor slot = scales.slots().row_range(id, 1);
-    list.push_back(scalar(name + ".scale", slot, offsetof(ScaleSlot, scale), DType::f32));
-    list.push_back(scalar(name + ".scale_inv", slot, offsetof(ScaleSlot, scale_inv), DType::f32));
+    const ScalingMeta meta = scales.meta(id);
+    list.push_back(scalar(name + ".scale", meta.fields().scale));
+    list.push_back(scalar(name + ".scale_inv", meta.fields().scale_inv));
     list.push_back({name + ".amax_history",
                     {scales.history().cols},
                     scales.history().row_range(id, 1),

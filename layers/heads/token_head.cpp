@@ -13,6 +13,7 @@ int64_t default_chunk(int64_t vocab) {
 
 LinearSpec padded(LinearSpec spec) {
   spec.output_multiple = kVocabMultiple;
+  spec.role = Role::head;
   return spec;
 }
 

@@ -10,10 +10,12 @@ namespace quaver {
 
 Parameter& add_table(Builder& builder, const std::string& name, int64_t rows, int64_t cols, float deviation,
                      int64_t multiple, Axis split) {
-  Parameter& table =
-      builder.parameters.add_matrix(name, {{name, rows, deviation}}, cols, multiple, {split, builder.peers});
-  table.forms.wide = true;
-  return table;
+  return builder.declare({.name = name,
+                          .parts = {{name, rows, deviation}},
+                          .cols = cols,
+                          .role = Role::table,
+                          .splits_by = split,
+                          .multiple = multiple});
 }
 
 Stack::Stack(Builder& builder, const ModelSpec& model, const StackSpec& spec, Parameter& token_table)
@@ -113,7 +115,7 @@ AttentionContext Stack::self_context(const Step& step, const StackInputs& inputs
   if (relative_bias_ != nullptr) {
     const int64_t keys = spec_.sequence;
     const Tensor buckets = single ? buckets_.row_range(keys - 1 - inputs.cache->length, keys) : buckets_;
-    context.bias = step.new_tensor(relative_bias_->cols, buckets.rows);
+    context.bias = step.new_tensor(relative_bias_->own_cols(), buckets.rows);
     step.run(RelativeBias{values_of(relative_bias_), buckets, context.bias});
   }
   return context;

@@ -31,7 +31,8 @@ train: {batch: 2}
         const double loss = learner->summed_loss(share);
         for (const Parameter& parameter : learner->model().parameters().all()) {
           // An exchanged gradient is only on its owner.
-          const int poisoned = parameter.home.gradient_exchange != nullptr ? parameter.home.owner : 1;
+          const Cut& cut = parameter.placement.gradient;
+          const int poisoned = cut.sharded() ? cut.owner : 1;
           for (const float poison : {NAN, INFINITY}) {
             if (world.rank() == poisoned)
               learner->device().write_floats(parameter.grad.row_range(0, 1).col_range(0, 1), {poison});

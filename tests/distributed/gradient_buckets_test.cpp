@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include "distributed/policy.h"
 #include "engine/config/config_file.h"
 #include "engine/data/dataset.h"
 #include "engine/training/memory_plan.h"
@@ -32,11 +33,12 @@ parallel: {bucket: 4096}
 void expect_sums_of_six(Device& device, Communicator& communicator, bool scaled, int zero, bool overlap) {
   ParameterStore parameters({"frozen"});
   const ScaleTable scales({});
-  parameters.add_matrix("table", {{"table", 7}}, 16);
-  parameters.add_vector("bias", {{"bias", 5}});
+  parameters.declare({"table", {{"table", 7}}, 16, Role::table});
+  parameters.declare({"bias", {{"bias", 5}}, 1, Role::vector});
   for (const auto& [name, cols] : {std::pair{"small", 16}, {"large", 80}, {"odd", 24}, {"frozen", 16}})
-    parameters.add_matrix(name, {{name, 40}}, cols).gemm_only = true;
-  Sharding sharding(device, communicator, parameters, scales, zero);
+    parameters.declare({name, {{name, 40}}, cols, Role::matrix});
+  place_parameters(parameters, communicator.world(), zero);
+  Sharding sharding(device, communicator, parameters, scales);
   parameters.allocate(device, {.scaled_matrices = scaled}, scales, true);
   sharding.start({.size = 1024, .overlap = overlap});
 
@@ -58,7 +60,7 @@ void expect_sums_of_six(Device& device, Communicator& communicator, bool scaled,
 
   for (const Parameter& parameter : parameters.all()) {
     SCOPED_TRACE(fmt::format("{} at ZeRO {}, scaled {}, overlap {}", parameter.name, zero, scaled, overlap));
-    const bool updated = parameter.trainable && parameter.home.here;
+    const bool updated = parameter.trainable && parameter.placement.updates_here();
     const bool in_e4m3 = updated && scaled && (parameter.name == "small" || parameter.name == "large");
     if (updated) {
       EXPECT_THAT(parameter.final_gradient().values(device), Each(6));
@@ -99,7 +101,7 @@ TEST(GradientBuckets, SendEachGradientOfEveryFamilyOnce) {
     learner.train(data->training(0, 2));
     int64_t bytes = 0;
     for (const Parameter& parameter : learner.model().parameters().all())
-      bytes += parameter.trainable ? 4 * parameter.rows * parameter.cols : 0;
+      bytes += parameter.trainable ? 4 * parameter.own_rows() * parameter.own_cols() : 0;
     const Traffic sent = learner.take_traffic();
     EXPECT_EQ(sent[int(Payload::gradients)] + sent[int(Payload::matrix_gradients)], bytes) << settings[0];
   }

@@ -12,10 +12,10 @@ namespace {
 std::vector<std::vector<uint8_t>> state_of(Learner& learner) {
   std::vector<std::vector<uint8_t>> state = {
       learner.device().fetch<uint8_t>(learner.model().scales().history())};
-  for (const Optimizer::Entry& entry : learner.optimizer()->entries()) {
-    for (const Tensor& tensor : {entry.parameter->master, entry.first_moment, entry.second_moment}) {
-      if (tensor) state.push_back(learner.device().fetch<uint8_t>(tensor));
-    }
+  for (const Trained& trained : learner.optimizer()->trained()) {
+    state.push_back(learner.device().fetch<uint8_t>(trained.parameter->master));
+    for (const NamedState& named : trained.state)
+      state.push_back(learner.device().fetch<uint8_t>(named.tensor.payload()));
   }
   return state;
 }

@@ -50,7 +50,7 @@ TEST(TensorGroup, WholeParametersKeepTheSameBitsOnRanksWhoseGradientsDiffer) {
       const std::vector<char> bytes = learner.device().fetch<char>(parameter.master);
       const std::string own(bytes.begin(), bytes.end());
       const bool same = learner.world().broadcast(own, "the test") == own;
-      EXPECT_EQ(same, !parameter.split || learner.world().leads()) << parameter.name;
+      EXPECT_EQ(same, !parameter.placement.split || learner.world().leads()) << parameter.name;
     }
   });
 }
@@ -61,7 +61,7 @@ TEST(TensorGroup, ANonFiniteGradientInOnePieceSkipsTheStepOnAllRanks) {
     const double loss = learner.summed_loss(batch);
     int pieces = 0;
     for (const Parameter& parameter : learner.model().parameters().all()) {
-      if (!parameter.split) continue;
+      if (!parameter.placement.split) continue;
       set_first_gradient_on_rank_one(learner, parameter, ++pieces % 2 == 0 ? NAN : INFINITY);
       EXPECT_EQ(learner.train(batch).skipped, 1) << parameter.name;
     }

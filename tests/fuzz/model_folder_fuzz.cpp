@@ -35,7 +35,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     const StoredWeights weights(ModelFolder(folder.path()), spec);
     for (const Parameter& parameter : model.parameters().all()) {
       for (const Part& part : parameter.parts) {
-        if (std::ssize(weights.read(part)) != part.size * (parameter.is_vector ? 1 : parameter.cols))
+        if (std::ssize(weights.read(part)) != part.size * (parameter.is_vector() ? 1 : parameter.cols))
           std::abort();
       }
     }

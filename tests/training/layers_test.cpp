@@ -191,7 +191,7 @@ TEST(Shapes, WidthsThatAreNoMultipleOf16AreNamedOnceAndThePaddedVocabularyNeverS
   EXPECT_THAT(log.text(), testing::MatchesRegex("[^\n]*5 linear layers stay in 16 bits[^\n]*\n"));
   const Parameter& table = trial.parameter("embedding.tokens.weight");
   EXPECT_THAT(table.shape_of(table.named_tensors().at(0)), ElementsAre(50257, 72));
-  EXPECT_THAT(trial.device().read_floats(table.master.row_range(50257, table.rows - 50257)), Each(0));
+  EXPECT_THAT(trial.device().read_floats(table.master.row_range(50257, table.own_rows() - 50257)), Each(0));
 }
 
 TEST(Shapes, ARaggedNumberOfTokensRunsInFp8) {

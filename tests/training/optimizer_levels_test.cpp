@@ -123,7 +123,7 @@ TEST(OptimizerLevels, OnlyTrainedMatricesThatNoLookupSharesAreNarrow) {
   const Settings settings = {"optimizer.level=O2", "precision.dtype=bf16", "model.freeze=layers.1.*"};
   const Trial tied(settings);
   for (const Parameter& parameter : tied.parameters()) {
-    const bool narrow = parameter.name.starts_with("layers.0.") && !parameter.is_vector;
+    const bool narrow = parameter.name.starts_with("layers.0.") && !parameter.is_vector();
     EXPECT_EQ(parameter.master.dtype, narrow ? DType::f16 : DType::f32) << parameter.name;
   }
   EXPECT_EQ(Trial(settings + Settings{"model.tied=false"}).parameter("head.weight").master.dtype, DType::f16);

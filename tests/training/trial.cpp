@@ -89,7 +89,7 @@ Trial::Trial(const Settings& settings, std::unique_ptr<Device> device)
     : config_(tiny_config(settings)), learner_(make_learner(config_, std::move(device))) {
   learner_->initialize();
   for (const Parameter& parameter : parameters()) {
-    if (!parameter.is_vector) continue;
+    if (!parameter.is_vector()) continue;
     for (const Part& part : parameter.parts) {
       std::vector<float> values(part.size);
       const uint64_t key = key_for(2, part.name);
@@ -127,7 +127,7 @@ Batch Trial::batch(int64_t index) const {
 void Trial::add_values(Values& values, const Parameter& parameter, const Tensor& whole,
                        const std::string& suffix) const {
   for (const Part& part : parameter.parts) {
-    std::vector<float>& all = values[(parameter.is_vector ? parameter.name : part.name) + suffix];
+    std::vector<float>& all = values[(parameter.is_vector() ? parameter.name : part.name) + suffix];
     const std::vector<float> own = device().read_floats(parameter.slice(whole, part));
     all.insert(all.end(), own.begin(), own.end());
   }
@@ -190,9 +190,9 @@ Values Trial::weights() const {
 
 Values Trial::state() const {
   Values values = weights();
-  for (const Optimizer::Entry& entry : learner_->optimizer()->entries()) {
-    add_values(values, *entry.parameter, entry.first_moment, " first moment");
-    add_values(values, *entry.parameter, entry.second_moment, " second moment");
+  for (const Trained& trained : learner_->optimizer()->trained()) {
+    for (const NamedState& named : trained.state)
+      add_values(values, *trained.parameter, named.tensor.payload(), " " + named.name);
   }
   if (!scales().delayed()) return values;
   const std::vector<ScaleSlot> slots = device().fetch<ScaleSlot>(scales().slots());

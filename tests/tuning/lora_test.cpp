@@ -114,7 +114,7 @@ TEST(Lora, TheFirstStepHasTheLossOfTheBaseModel) {
 TEST(Lora, OnlyTheTargetsHaveGradientsAndOptimizerState) {
   const auto learner = adapted("llama", {"model.layers=1", "lora.targets=[q, v, o, gate]"});
   Settings trained;
-  for (const Optimizer::Entry& entry : learner->optimizer()->entries()) {
+  for (const Trained& entry : learner->optimizer()->trained()) {
     for (const Part& part : entry.parameter->parts)
       trained.push_back(part.name.substr(std::size("layers.0")));
   }

@@ -1,4 +1,4 @@
-#include "fp8/replacer.h"
+#include "params/replacer.h"
 
 #include <array>
 
@@ -11,10 +11,10 @@ std::string_view name_of(Route route) {
 
 Replacement replacement_of(const Parameter& parameter, const Precision& precision) {
   if (!parameter.trainable) return {Route::frozen, "not trained"};
-  if (parameter.is_vector) return {Route::ordinary, "biases and norms"};
+  if (parameter.is_vector()) return {Route::ordinary, "biases and norms"};
   // A lookup's gradient is sparse, and one scale would flush the rows of rare tokens.
-  if (!parameter.gemm_only) return {Route::ordinary, "tables, tied heads and adapters"};
-  if (parameter.cols % kFp8Multiple != 0)
+  if (!parameter.gemm_only()) return {Route::ordinary, "tables, tied heads and adapters"};
+  if (parameter.own_cols() % kFp8Multiple != 0)
     return {Route::ordinary, "matrices whose width is no multiple of 16"};
   if (!precision.scaled_matrices) return {Route::ordinary, "matrices at level O0"};
   return {Route::scaled, "matrices of linear layers"};

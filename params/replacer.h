@@ -1,6 +1,6 @@
 #pragma once
 
-#include "fp8/parameters.h"
+#include "params/store.h"
 
 // The replacer: which parameters become scaled ones. It judges buffers and not names, so the parts of a fused
 // matrix stay in one, and so do a table and the head that is tied to it.

@@ -1,9 +1,9 @@
-#include "fp8/gradient_hooks.h"
+#include "params/gradient_hooks.h"
 
 #include <utility>
 
 #include "core/error.h"
-#include "fp8/parameters.h"
+#include "params/parameter.h"
 
 namespace quaver {
 
@@ -30,7 +30,7 @@ void GradientHooks::writing(const Parameter& matrix) {
   if (!announcing_ || &matrix == open_) return;
   if (announced_.contains(&matrix))
     throw Error("the gradient of {} is written after it was ready", matrix.name);
-  ready(std::exchange(open_, matrix.gemm_only ? &matrix : nullptr));
+  ready(std::exchange(open_, matrix.gemm_only() ? &matrix : nullptr));
 }
 
 void GradientHooks::ready(const Parameter* parameter) {

@@ -1,0 +1,1 @@
+quaver_library(optim PUBLIC quaver_params)

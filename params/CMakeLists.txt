@@ -1,0 +1,1 @@
+quaver_library(params PUBLIC quaver_fp8)

@@ -1,0 +1,51 @@
+#include "params/parameter.h"
+
+#include "params/gradient_hooks.h"
+
+namespace quaver {
+
+int64_t Parameter::own_element_count() const {
+  return element_count() / (placement.split ? placement.split.peers()->count() : 1);
+}
+
+Piece Parameter::piece_of(const Part& part) const {
+  const Split& split = placement.split;
+  const int64_t height = part.size / split.count(Axis::outputs);
+  const int64_t width = cols / split.count(Axis::inputs);
+  return {split.index(Axis::outputs) * height, height, split.index(Axis::inputs) * width, width};
+}
+
+Part Parameter::own_part(Part part) const {
+  part.first /= placement.split.count(Axis::outputs);
+  part.size /= placement.split.count(Axis::outputs);
+  return part;
+}
+
+Tensor Parameter::slice(const Tensor& buffer, const Part& part) const {
+  const Part own = own_part(part);
+  return is_vector() ? buffer.col_range(own.first, own.size) : buffer.row_range(own.first, own.size);
+}
+
+GemmInput Parameter::by_rows(bool fp8) const {
+  if (!placement.forms.sharded()) return compute.by_rows(fp8);
+  return exchange->read(*this, {.wide = !fp8, .rows = fp8});
+}
+
+GemmInput Parameter::by_columns(bool fp8) const {
+  if (fp8 && transposer != nullptr) {
+    GemmInput input = by_rows(true);
+    input.data = ScalingTensor(input.data).transpose(*transposer).payload();
+    return input;
+  }
+  if (!placement.forms.sharded()) return compute.by_columns(fp8);
+  GemmInput input = exchange->read(*this, {.wide = !fp8, .columns = fp8});
+  input.transposed = !fp8;
+  return input;
+}
+
+void Parameter::add_gradient(const std::function<void(const Tensor&)>& add) const {
+  hooks->writing(*this);
+  add(placement.gradient.sharded() ? exchange->gradient_term(*this) : grad);
+}
+
+}  // namespace quaver

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "params/gradient_hooks.h"
+#include "params/parameter.h"
+
+namespace quaver {
+
+struct Precision {
+  DType activations = DType::bf16;
+  DType parameters = DType::f32;
+  // Lets the replacer scale matrices. They get an FP16 master, and beside BF16 activations a BF16 sum over
+  // the micro-batches. All other gradients are FP32.
+  bool scaled_matrices = false;
+  // A scaled matrix keeps one E4M3 weight for its GEMMs, and not its transpose as well.
+  bool one_fp8_form = false;
+};
+
+// All parameters of a model. Layers declare theirs, a policy may place them, and then one call allocates
+// them.
+class ParameterStore {
+ public:
+  // `frozen` holds shell patterns for the names that are not trained.
+  explicit ParameterStore(std::vector<std::string> frozen = {}) : frozen_(std::move(frozen)) {}
+
+  // The reference stays valid. With `peers`, this rank holds only its piece of what the spec lets them split.
+  Parameter& declare(ParameterSpec spec, const Peers* peers = nullptr);
+  // Call it before `allocate` if any placement shards a gradient or the forms.
+  void set_exchange(WeightExchange& exchange) { exchange_ = &exchange; }
+
+  // Throws InputError for a pattern that matches nothing.
+  void allocate(Device& device, Precision precision, const ScaleTable& scales, bool with_gradients);
+  void initialize(Device& device, uint64_t seed) const;
+  // Rewrites every compute form from its master. Call it after changing masters by hand.
+  void refresh(Device& device, bool measure_scales);
+
+  std::deque<Parameter>& all() { return parameters_; }
+  const std::deque<Parameter>& all() const { return parameters_; }
+  const Precision& precision() const { return precision_; }
+  GradientHooks& hooks() const { return *hooks_; }
+
+  // The FP32 gradients of the ordinary parameters that this rank updates, in one dense row with zeros between
+  // them. It may be absent.
+  Tensor own_gradients() const;
+  int64_t gradient_bytes() const;
+  DType gradient_type(bool scaled) const;
+  void clear_gradients(Device& device) const;
+  int64_t element_count() const;  // of the whole model
+
+  // Room for forms of a parameter whose master is on another rank.
+  Operand blank_compute(Device& device, const Parameter& parameter, Forms forms,
+                        const ScaleTable& scales) const;
+
+ private:
+  bool is_frozen(const std::string& name) const;
+  Tensor allocate_gradients(Device& device, bool scaled);
+
+  std::vector<std::string> frozen_;
+  Precision precision_;
+  std::deque<Parameter> parameters_;
+  WeightExchange* exchange_ = nullptr;
+  Tensor gradients_;
+  Tensor scaled_gradients_;
+  std::unique_ptr<GradientHooks> hooks_ = std::make_unique<GradientHooks>();
+};
+
+}  // namespace quaver

@@ -1,0 +1,1 @@
+quaver_test(optim quaver_optim quaver_devices)
