@@ -7,6 +7,7 @@ option(QUAVER_WERROR "Treat compiler warnings as errors" OFF)
 
 include(cmake/compiler.cmake)
 include(cmake/targets.cmake)
+include(cmake/downloads.cmake)
 include(cmake/cuda.cmake)
 
 add_subdirectory(core)

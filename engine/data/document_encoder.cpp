@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "engine/config/spelling.h"
 #include "engine/data/token_view.h"
 
@@ -9,7 +11,8 @@ namespace quaver::data {
 namespace {
 
 void append(std::span<const int32_t> ids, bool is_prompt, EncodedDocuments& out) {
-  for (const int32_t id : ids) out.tokens.push_back(static_cast<uint32_t>(id) | (is_prompt ? kPromptBit : 0));
+  const auto added = out.tokens.insert(out.tokens.end(), ids.begin(), ids.end());
+  if (is_prompt) std::for_each(added, out.tokens.end(), [](uint32_t& token) { token |= kPromptBit; });
 }
 
 ChatFormat guess_format(const Tokenizer& tokenizer) {

@@ -50,7 +50,7 @@ std::optional<TextPiece> TextPieces::next() {
   if (!cut) cut = TextCut{pending_.size(), pending_.size()};
   TextPiece piece{pending_.substr(0, cut->end), line_, !has_begun_, cut->resume == pending_.size()};
   pending_.erase(0, cut->resume);
-  line_ += std::count(piece.text.begin(), piece.text.end(), '\n');
+  line_ = reader_.line() - std::count(pending_.begin(), pending_.end(), '\n');
   has_begun_ = true;
   return piece;
 }

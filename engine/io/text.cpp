@@ -1,8 +1,9 @@
 #include "engine/io/text.h"
 
+#include <rapidjson/encodedstream.h>
+
 #include <array>
-#include <cerrno>
-#include <system_error>
+#include <vector>
 
 #include "core/error.h"
 #include "core/units.h"
@@ -12,7 +13,6 @@ namespace {
 
 using namespace std::string_view_literals;
 
-constexpr std::size_t kSniffedBytes = 8;
 constexpr std::size_t kPieceBytes = 1 << 16;
 
 struct Signature {
@@ -27,147 +27,130 @@ constexpr std::array kNotText = {
     Signature{"PAR1\x15"sv, "a Parquet file: convert it to JSON Lines first"},
 };
 
-bool is_surrogate(char32_t code) { return code >= 0xD800 && code <= 0xDFFF; }
-bool is_character(char32_t code) { return code <= 0x10FFFF && !is_surrogate(code); }
-// A byte that is a whole character and needs no attention.
-bool is_plain(char byte) { return static_cast<signed char>(byte) > '\r'; }
+// NOLINTBEGIN(readability-identifier-naming): RapidJSON's streams have these names.
+
+// A source as RapidJSON reads it. Past its end it gives zeros, and counts them.
+class ByteStream {
+ public:
+  using Ch = unsigned char;
+
+  explicit ByteStream(ByteSource& source) : source_(source) { refill(); }
+
+  Ch Take() { return next_ != end_ ? *next_++ : take_after_refill(); }
+  // The spaces after a very short text say nothing about its encoding, as zeros would.
+  const Ch* Peek4() const { return reinterpret_cast<const Ch*>(buffer_.data()); }
+
+  std::string_view start() const { return {buffer_.data(), buffer_.size()}; }
+  int bytes_past_end() const { return past_end_; }
+
+ private:
+  void refill() {
+    std::size_t size = 0;
+    for (std::size_t count = 1; count > 0 && size < buffer_.size(); size += count)
+      count = source_.read(std::span(buffer_).subspan(size));
+    next_ = Peek4();
+    end_ = next_ + size;
+  }
+
+  [[gnu::noinline]] Ch take_after_refill() {
+    if (past_end_ == 0) refill();
+    if (next_ != end_) return *next_++;
+    ++past_end_;
+    return 0;
+  }
+
+  ByteSource& source_;
+  std::vector<char> buffer_ = std::vector<char>(kPieceBytes, ' ');
+  const Ch* next_ = nullptr;
+  const Ch* end_ = nullptr;
+  int past_end_ = 0;
+};
+
+struct Utf8Sink {
+  using Ch = char;
+  void Put(char byte) { *next++ = byte; }
+
+  char* next;
+};
+
+// NOLINTEND(readability-identifier-naming)
 
 }  // namespace
 
-// Returns the length of the byte order mark.
-std::size_t TextDecoder::detect_encoding() {
-  const std::string_view start = pending_;
-  for (const Signature& signature : kNotText) {
-    if (start.starts_with(signature.magic)) throw InputError("{}: this is {}", name_, signature.what);
-  }
-  const auto use = [this](std::size_t unit_bytes, bool big_endian, std::size_t mark_bytes) {
-    unit_bytes_ = unit_bytes;
-    big_endian_ = big_endian;
-    return mark_bytes;
-  };
-  if (start.starts_with("\xFF\xFE\0\0"sv)) return use(4, false, 4);
-  if (start.starts_with("\0\0\xFE\xFF"sv)) return use(4, true, 4);
-  if (start.starts_with("\xFF\xFE"sv)) return use(2, false, 2);
-  if (start.starts_with("\xFE\xFF"sv)) return use(2, true, 2);
-  // UTF-16 with no mark shows in the zero half of its first characters.
-  const auto is_ascii_utf16 = [&](std::size_t zero_half) {
-    for (std::size_t i = 0; i < kSniffedBytes; ++i) {
-      if (i >= start.size() || (start[i] == 0) != (i % 2 == zero_half)) return false;
+class TextReader::Decoder {
+ public:
+  Decoder(std::unique_ptr<ByteSource> bytes, std::string input_name)
+      : source(std::move(bytes)), name(std::move(input_name)), bytes_(*source), units_(bytes_) {
+    for (const Signature& signature : kNotText) {
+      if (bytes_.start().starts_with(signature.magic))
+        throw InputError("{}: this is {}", name, signature.what);
     }
-    return true;
-  };
-  if (is_ascii_utf16(1)) return use(2, false, 0);
-  if (is_ascii_utf16(0)) return use(2, true, 0);
-  return use(1, false, start.starts_with("\xEF\xBB\xBF"sv) ? 3 : 0);
-}
+  }
 
-void TextDecoder::append(char32_t code, std::string& text) {
-  if (code == 0) throw InputError("{}:{}: a zero byte: this is binary data, not text", name_, line_);
-  const bool ends_crlf = after_cr_ && code == '\n';
-  after_cr_ = code == '\r';
-  if (ends_crlf) return;
-  if (code == '\r' || code == '\n') {
-    text += '\n';
-    ++line_;
-    return;
-  }
-  constexpr std::array<char32_t, 4> kLead = {0x00, 0xC0, 0xE0, 0xF0};
-  const int tail = int{code >= 0x80} + int{code >= 0x800} + int{code >= 0x10000};
-  text += static_cast<char>(kLead[tail] | code >> (6 * tail));
-  for (int i = tail - 1; i >= 0; --i) text += static_cast<char>(0x80 | (code >> (6 * i) & 0x3F));
-}
-
-std::size_t TextDecoder::take_utf8(std::string_view bytes, std::string& text) {
-  std::size_t plain = 0;
-  while (plain < bytes.size() && is_plain(bytes[plain])) ++plain;
-  if (plain > 0) {
-    text.append(bytes.substr(0, plain));
-    after_cr_ = false;
-    return plain;
-  }
-  const auto lead = static_cast<unsigned char>(bytes[0]);
-  const std::size_t tail = std::size_t{lead >= 0xC0} + std::size_t{lead >= 0xE0} + std::size_t{lead >= 0xF0};
-  bool valid = lead < 0x80 || (lead >= 0xC0 && lead < 0xF8);
-  char32_t code = tail == 0 ? lead : lead & (0x3FU >> tail);
-  for (std::size_t i = 1; valid && i <= tail; ++i) {
-    if (i == bytes.size()) return 0;
-    const auto next = static_cast<unsigned char>(bytes[i]);
-    valid = (next & 0xC0) == 0x80;
-    code = code << 6 | (next & 0x3FU);
-  }
-  constexpr std::array<char32_t, 4> kLeast = {0, 0x80, 0x800, 0x10000};
-  if (!valid || code < kLeast[tail] || !is_character(code)) {
-    throw InputError("{}:{}: byte 0x{:02X} is not valid UTF-8: save the file as UTF-8", name_, line_, lead);
-  }
-  append(code, text);
-  return tail + 1;
-}
-
-std::size_t TextDecoder::take_wide(std::string_view bytes, std::string& text) {
-  const auto unit = [&](std::size_t offset) {
-    char32_t value = 0;
-    for (std::size_t i = 0; i < unit_bytes_; ++i) {
-      value =
-          value << 8 | static_cast<unsigned char>(bytes[offset + (big_endian_ ? i : unit_bytes_ - 1 - i)]);
+  bool read(std::string& text) {
+    std::array<char, kPieceBytes + 4> piece;  // the last character may take four bytes
+    char* next = piece.data();
+    while (next < piece.data() + kPieceBytes) {
+      // Most characters are one unit in every encoding, and no line end.
+      if (const unsigned unit = units_.Peek(); unit > '\r' && unit < 0x80) {
+        *next++ = static_cast<char>(units_.Take());
+        continue;
+      }
+      if (bytes_.bytes_past_end() == unit_bytes()) break;
+      Utf8Sink sink{next};
+      rapidjson::UTF8<>::Encode(sink, take_character());
+      next = sink.next;
     }
-    return value;
-  };
-  std::size_t length = unit_bytes_;
-  if (bytes.size() < length) return 0;
-  char32_t code = unit(0);
-  if (unit_bytes_ == 2 && code >> 10 == 0xD800 >> 10) {
-    length = 4;
-    if (bytes.size() < length) return 0;
-    const char32_t low = unit(2);
-    if (low >> 10 == 0xDC00 >> 10) code = 0x10000 + ((code & 0x3FF) << 10 | (low & 0x3FF));
+    text.append(piece.data(), next);
+    return next != piece.data();
   }
-  if (!is_character(code)) {
-    throw InputError("{}:{}: 0x{:X} is not valid UTF-{}", name_, line_, std::uint32_t{code}, 8 * unit_bytes_);
-  }
-  append(code, text);
-  return length;
-}
 
-void TextDecoder::feed(std::string_view bytes, bool last, std::string& text) {
-  pending_.append(bytes);
-  std::size_t used = 0;
-  if (unit_bytes_ == 0) {
-    if (pending_.size() < kSniffedBytes && !last) return;
-    used = detect_encoding();
-  }
-  while (used < pending_.size()) {
-    const std::string_view rest = std::string_view(pending_).substr(used);
-    const std::size_t length = unit_bytes_ == 1 ? take_utf8(rest, text) : take_wide(rest, text);
-    if (length == 0) break;
-    used += length;
-  }
-  pending_.erase(0, used);
-  if (last && !pending_.empty()) {
-    throw InputError("{}:{}: the file ends inside a UTF-{} character", name_, line_, 8 * unit_bytes_);
-  }
-}
+  std::unique_ptr<ByteSource> source;
+  std::string name;
+  std::int64_t line = 1;
 
-TextReader::TextReader(const std::filesystem::path& path)
-    : path_(path), stream_(path, std::ios::binary), decoder_(path.string()) {
-  if (!stream_) throw InputError("{}: {}", path.string(), std::generic_category().message(errno));
-  if (std::filesystem::is_directory(path))
-    throw InputError("{}: this is a folder, not a file", path.string());
-}
+ private:
+  int unit_bytes() const {
+    return units_.GetType() == rapidjson::kUTF8 ? 1 : (units_.GetType() <= rapidjson::kUTF16BE ? 2 : 4);
+  }
 
-bool TextReader::read(std::string& text) {
-  if (stream_.eof()) return false;
-  std::string piece(kPieceBytes, '\0');
-  stream_.read(piece.data(), kPieceBytes);
-  if (stream_.bad()) throw Error("{}: reading failed at byte {}", path_.string(), bytes_read_);
-  piece.resize(stream_.gcount());
-  bytes_read_ += stream_.gcount();
-  decoder_.feed(piece, stream_.eof(), text);
-  return true;
-}
+  unsigned take_character() {
+    const unsigned first = units_.Peek();
+    unsigned code = 0;
+    const bool is_valid = rapidjson::AutoUTF<unsigned>::Decode(units_, &code);
+    // The stream is always one unit ahead.
+    if (bytes_.bytes_past_end() > unit_bytes())
+      throw InputError("{}:{}: the file ends inside a UTF-{} character{}", name, line, 8 * unit_bytes(),
+                       unit_bytes() == 1 ? ", or has another encoding: save it as UTF-8" : "");
+    if (!is_valid && unit_bytes() == 1)
+      throw InputError("{}:{}: byte 0x{:02X} is not valid UTF-8: save the file as UTF-8", name, line, first);
+    // The library lets a surrogate through in UTF-32.
+    if (!is_valid || (code >= 0xD800 && code <= 0xDFFF))
+      throw InputError("{}:{}: 0x{:X} is not valid UTF-{}", name, line, first, 8 * unit_bytes());
+    if (code == 0) throw InputError("{}:{}: a zero byte: this is binary data, not text", name, line);
+    if (code != '\r' && code != '\n') return code;
+    if (code == '\r' && units_.Peek() == '\n') units_.Take();
+    ++line;
+    return '\n';
+  }
+
+  ByteStream bytes_;
+  rapidjson::AutoUTFInputStream<unsigned, ByteStream> units_;
+};
+
+TextReader::TextReader(std::unique_ptr<ByteSource> source, std::string name)
+    : decoder_(std::make_unique<Decoder>(std::move(source), std::move(name))) {}
+TextReader::TextReader(TextReader&&) noexcept = default;
+TextReader::~TextReader() = default;
+
+bool TextReader::read(std::string& text) { return decoder_->read(text); }
+std::int64_t TextReader::bytes_read() const { return decoder_->source->position(); }
+std::int64_t TextReader::line() const { return decoder_->line; }
+const std::string& TextReader::name() const { return decoder_->name; }
 
 std::string decode_text(std::string_view bytes, const std::string& name) {
   std::string text;
-  TextDecoder(name).feed(bytes, true, text);
+  for (TextReader reader(memory_source(bytes), name); reader.read(text);) continue;
   return text;
 }
 

@@ -29,6 +29,11 @@ class ByteTokenizer final : public Tokenizer {
   }
 
   void encode(std::string_view text, std::vector<std::int32_t>& ids) const override {
+    if (names_.empty()) {
+      const auto* bytes = reinterpret_cast<const unsigned char*>(text.data());
+      ids.insert(ids.end(), bytes, bytes + text.size());
+      return;
+    }
     while (!text.empty()) {
       const std::optional<std::size_t> name = name_at(text);
       ids.push_back(name ? kByteCount + static_cast<std::int32_t>(*name)

@@ -7,6 +7,7 @@
 
 #include <charconv>
 
+#include "engine/io/json_tree.h"
 #include "engine/tokenizers/unicode.h"
 
 namespace quaver::tokenizers {

@@ -3,6 +3,7 @@
 #include <cstring>
 #include <optional>
 
+#include "engine/io/json_tree.h"
 #include "engine/tokenizers/stages.h"
 #include "engine/tokenizers/unicode.h"
 

@@ -1,6 +1,7 @@
 #include <sentencepiece_processor.h>
 
 #include "core/error.h"
+#include "engine/io/json_tree.h"
 #include "engine/tokenizers/file_tokenizer.h"
 #include "engine/tokenizers/special_tokens.h"
 #include "engine/tokenizers/unicode.h"

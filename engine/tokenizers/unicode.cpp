@@ -91,15 +91,6 @@ std::string library_normal_form(std::string_view text, NormalForm form) {
 
 }  // namespace
 
-bool is_valid_utf8(std::string_view text) {
-  while (!text.empty()) {
-    const Sequence sequence = first_sequence(text);
-    if (!sequence.well_formed) return false;
-    text.remove_prefix(sequence.size);
-  }
-  return true;
-}
-
 std::string repaired_utf8(std::string_view text) {
   std::string repaired;
   while (!text.empty()) {

@@ -5,14 +5,13 @@
 #include <string>
 #include <string_view>
 
-// UTF-8, and the character classes as the `tokenizers` package draws them. Only repaired_utf8 and
-// is_valid_utf8 take arbitrary bytes; everything else needs valid UTF-8.
+// UTF-8, and the character classes as the `tokenizers` package draws them. Only repaired_utf8
+// takes arbitrary bytes; everything else needs valid UTF-8.
 namespace quaver::tokenizers {
 
 // U+2581, which stands for a space in SentencePiece vocabularies.
 inline constexpr std::string_view kSpaceMarker = "\xE2\x96\x81";
 
-bool is_valid_utf8(std::string_view text);
 // Each longest ill-formed sequence becomes U+FFFD, as in Python's errors="replace".
 std::string repaired_utf8(std::string_view text);
 

@@ -27,6 +27,20 @@ std::string converted(std::u32string text, const char* encoding) {
   return bytes.substr(0, bytes.size() - to_left);
 }
 
+// Gives a few bytes at a time, as a pipe may.
+class Trickle final : public ByteSource {
+ public:
+  Trickle(std::string_view bytes, int seed) : source_(memory_source(bytes)), random_(seed) {}
+  std::size_t read(std::span<char> buffer) override {
+    return source_->read(buffer.first(std::min<std::size_t>(buffer.size(), 1 + random_() % 5)));
+  }
+  std::int64_t position() const override { return source_->position(); }
+
+ private:
+  std::unique_ptr<ByteSource> source_;
+  std::mt19937 random_;
+};
+
 TEST(Text, EveryEncodingAndLineEndGivesTheSameTextInAnyPieces) {
   std::mt19937 random(1);
   for (int round = 0; round < 60; ++round) {
@@ -42,13 +56,8 @@ TEST(Text, EveryEncodingAndLineEndGivesTheSameTextInAnyPieces) {
     }
     for (const char* encoding : {"UTF-8", "UTF-16LE", "UTF-16BE", "UTF-32LE", "UTF-32BE"}) {
       const std::string bytes = converted(saved, encoding);
-      TextDecoder decoder("a.txt");
       std::string text;
-      for (std::size_t first = 0, size = 0; first < bytes.size(); first += size) {
-        size = random() % 6;
-        decoder.feed(bytes.substr(first, size), false, text);
-      }
-      decoder.feed("", true, text);
+      for (TextReader reader(std::make_unique<Trickle>(bytes, round), "a.txt"); reader.read(text);) continue;
       EXPECT_EQ(text, converted(clean, "UTF-8")) << encoding;
     }
   }
@@ -60,6 +69,25 @@ TEST(Text, Utf16NeedsNoMark) {
   }
 }
 
+TEST(Text, TheShortestFilesAreRead) {
+  for (const char* encoding : {"UTF-8", "UTF-16LE", "UTF-16BE", "UTF-32LE", "UTF-32BE"}) {
+    EXPECT_EQ(decode_text(converted(U"\uFEFF", encoding), "a.txt"), "") << encoding;
+    EXPECT_EQ(decode_text(converted(U"\uFEFFa", encoding), "a.txt"), "a") << encoding;
+  }
+  for (const char* text : {"", "a", "ab", "é", "abc"}) EXPECT_EQ(decode_text(text, "a.txt"), text);
+}
+
+TEST(Text, CharactersAndLineEndsMayStraddleTheBuffers) {
+  std::u32string saved = U"\uFEFF";
+  std::string clean;
+  for (int i = 0; i < 40'000; ++i) {
+    saved += U"\U0001F600é\r\nx";
+    clean += "\U0001F600é\nx";
+  }
+  for (const char* encoding : {"UTF-8", "UTF-16LE"})
+    EXPECT_TRUE(decode_text(converted(saved, encoding), "a.txt") == clean) << encoding;
+}
+
 TEST(Text, WhatIsNotTextIsNamedWithItsLine) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"one\r\ncaf\xE9 au lait", "a.txt:2: byte 0xE9 is not valid UTF-8"},
@@ -67,6 +95,11 @@ TEST(Text, WhatIsNotTextIsNamedWithItsLine) {
       {"\xED\xA0\x80", "a.txt:1: byte 0xED"},
       {"\n\n\xE2\x82", "a.txt:3: the file ends inside a UTF-8 character"},
       {"\xFF\xFE\x00\xD8x\0"s, "a.txt:1: 0xD800 is not valid UTF-16"},
+      {"\xFF\xFE\0\0\0\xD8\0\0"s, "a.txt:1: 0xD800 is not valid UTF-32"},
+      {"\xFF\xFE"
+       "a\0b"s,
+       "a.txt:1: the file ends inside a UTF-16 character"},
+      {"one\0"s, "a.txt:1: a zero byte"},
       {"one\ntwo\0three"s, "a.txt:2: a zero byte"},
       {"\x1F\x8B\x08", "a.txt: this is a gzip file"},
   };

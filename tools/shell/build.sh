@@ -3,6 +3,8 @@
 root=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
 build_dir=$(realpath -m "${QUAVER_BUILD_DIR:-$root/build}")
 read -ra cmake_args <<< "${QUAVER_CMAKE_ARGS:-}"
+# The sanitizers' build shares them.
+export QUAVER_DOWNLOADS=${QUAVER_DOWNLOADS:-$build_dir/deps}
 source "$root/tools/shell/packages.sh"
 
 has_cuda_toolkit() {
@@ -14,8 +16,6 @@ is_cached() { grep -qsx -- "$1" "$build_dir/CMakeCache.txt"; }
 
 is_configured() { [[ -f $build_dir/build.ninja || -f $build_dir/Makefile ]]; }
 
-wants_cuda() { [[ ${cmake_args[*]} != *-DQUAVER_CUDA=OFF* ]] && ! is_cached 'QUAVER_CUDA:BOOL=OFF'; }
-
 need_build_packages() {
   [[ -n ${CXX:-} ]] || need_program g++ g++
   need_program cmake cmake
@@ -25,6 +25,7 @@ need_build_packages() {
   need_header nlohmann/json.hpp nlohmann-json3-dev
   has_header 'openblas*/openblas_config.h' || need_header openblas_config.h libopenblas-dev
   need_header pcre2.h libpcre2-dev
+  need_header rapidjson/encodedstream.h rapidjson-dev
   need_header sentencepiece_processor.h libsentencepiece-dev
   need_header spdlog/spdlog.h libspdlog-dev
   need_header utf8proc.h libutf8proc-dev
@@ -32,10 +33,8 @@ need_build_packages() {
   need_header yaml-cpp/yaml.h libyaml-cpp-dev
   need_program mpirun openmpi-bin
   compgen -G '/usr/lib/*/openmpi/include/mpi.h' > /dev/null || need_header mpi.h libopenmpi-dev
-  # pip fetches the cudnn-frontend headers, once.
-  if ! is_configured && wants_cuda && has_cuda_toolkit && [[ ${cmake_args[*]} != *CUDNN_FRONTEND_INCLUDE_DIR* ]]; then
-    python3 -m pip --version &> /dev/null || missing_packages+=(python3-pip)
-  fi
+  # pip fetches simdjson and the other libraries of cmake/downloads.cmake, once.
+  is_configured || python3 -m pip --version &> /dev/null || missing_packages+=(python3-pip)
 }
 
 need_test_packages() {
