@@ -52,19 +52,20 @@ void GradientBuckets::allocate_reduced() {
 }
 
 Tensor GradientBuckets::term_of(const Parameter& matrix) {
+  Tensor& term = open_terms_[&matrix];
   // The owner's sum so far must not pass through FP8, but it can take part in an FP32 reduction.
-  if (!open_term_) {
-    open_term_ =
+  if (!term) {
+    term =
         matrix.placement.updates_here() && !matrix.scaled
             ? matrix.grad
             : device_.zeros(parameters_.gradient_type(matrix.scaled), matrix.own_rows(), matrix.own_cols());
   }
-  return open_term_;
+  return term;
 }
 
 void GradientBuckets::join(const Parameter& parameter) {
   bucket_.push_back({&parameter, is_exchanged(parameter) ? term_of(parameter) : parameter.grad});
-  open_term_ = {};
+  open_terms_.erase(&parameter);
   bucket_size_ += parameter.own_rows() * parameter.own_cols();
   if (bucket_size_ >= rules_.size) send();
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 
 #include "distributed/scaled_reducer.h"
@@ -50,7 +51,7 @@ class GradientBuckets {
   BucketRules rules_;
   MetaTable metas_;
   std::optional<ScaledReducer> reducer_;
-  Tensor open_term_;
+  std::map<const Parameter*, Tensor> open_terms_;  // of the matrices that are not ready yet
   Bucket bucket_;
   int64_t bucket_size_ = 0;
   bool holds_terms_ = false;  // whether the buckets in flight hold memory of their own

@@ -57,19 +57,12 @@ class ProjectionGrad {
   Cast cast_;
 };
 
-LayerSpec with_own_heads(LayerSpec spec, const Peers* peers) {
-  if (peers == nullptr) return spec;
-  spec.heads /= peers->count();
-  spec.kv_heads /= peers->count();
-  return spec;
-}
-
 }  // namespace
 
 AttentionBlock::AttentionBlock(Builder& builder, const std::string& name, const LayerSpec& spec,
                                AttentionKind kind, float output_std)
-    : spec_(with_own_heads(spec, builder.peers)),
-      first_head_(builder.peers != nullptr ? builder.peers->index() * spec_.heads : 0),
+    : spec_(spec),
+      heads_(builder.own_heads(spec.heads, spec.kv_heads)),
       input_(builder, entry_norm_spec(name, spec, kind),
              projection_spec(name, spec, kind == AttentionKind::self ? "qkv" : "q"), spec.residual_post_norm),
       memory_(memory_projection(builder, name, spec, kind)),
@@ -80,8 +73,8 @@ AttentionBlock::AttentionBlock(Builder& builder, const std::string& name, const 
                       builder.new_dropout_site()} {}
 
 AttentionBlock::Qkv AttentionBlock::split(const Tensor& projected, const Tensor& projected_memory) const {
-  const int64_t q_width = spec_.heads * spec_.head_dim;
-  const int64_t kv_width = spec_.kv_heads * spec_.head_dim;
+  const int64_t q_width = heads_.queries * spec_.head_dim;
+  const int64_t kv_width = heads_.keys * spec_.head_dim;
   const Tensor kv = projected_memory ? projected_memory : projected.col_range(q_width, 2 * kv_width);
   return {projected.col_range(0, q_width), kv.col_range(0, kv_width), kv.col_range(kv_width, kv_width)};
 }
@@ -89,18 +82,22 @@ AttentionBlock::Qkv AttentionBlock::split(const Tensor& projected, const Tensor&
 AttentionInputs AttentionBlock::inputs(const Step& step, const AttentionContext& context,
                                        const Saved& saved) const {
   const auto [q, k, v] = split(saved.projected, saved.projected_memory);
-  Dropout dropout = attention_dropout_.over(step, q.rows * spec_.heads);
-  dropout.first_row = first_head_ * q.rows / step.samples;
+  const Sequences& queries = step.sequences;
+  const Sequences& keys = memory_ ? context.memory_sequences : queries;
+  // Each sample has a row of probabilities for each head and query.
+  Dropout dropout = attention_dropout_.in(step);
+  dropout.rows_per_sample = heads_.queries * queries.length;
+  dropout.first_row = heads_.first * queries.length;
   const int64_t width = spec_.score_width > 0 ? spec_.score_width : spec_.head_dim;
   return {.q = q,
           .k = k,
           .v = v,
-          .batch = step.samples,
-          .heads = spec_.heads,
+          .batch = queries.samples,
+          .heads = heads_.queries,
           .scale = spec_.scale_attention ? 1 / std::sqrt(static_cast<float>(width)) : 1,
           .causal = context.causal,
-          .key_lengths = context.key_lengths,
-          .segments = context.segments,
+          .key_lengths = keys.lengths,
+          .segments = memory_ ? Tensor{} : queries.segments,
           .hidden_keys = context.hidden_keys,
           .bias = context.bias,
           .dropout = dropout};
@@ -108,10 +105,10 @@ AttentionInputs AttentionBlock::inputs(const Step& step, const AttentionContext&
 
 Rotate AttentionBlock::rotation(const Step& step, const AttentionContext& context, const Tensor& projected,
                                 bool inverse) const {
-  return {.x = projected.col_range(0, (spec_.heads + spec_.kv_heads) * spec_.head_dim),
+  return {.x = projected.col_range(0, (heads_.queries + heads_.keys) * spec_.head_dim),
           .angles = context.angles,
-          .positions = context.positions,
-          .sequence = projected.rows / step.samples,
+          .positions = step.sequences.positions,
+          .sequence = step.sequences.length,
           .inverse = inverse};
 }
 
@@ -120,9 +117,9 @@ void AttentionBlock::attend(const Step& step, const AttentionContext& context, S
   if (context.angles) step.run(rotation(step, context, saved.projected, false));
   if (context.memory) {
     saved.memory = memory_->input_from(step, context.memory);
-    saved.projected_memory = memory_->forward(step, saved.memory);
+    saved.projected_memory = memory_->forward(step.over(context.memory_sequences), saved.memory);
   }
-  const int64_t q_width = spec_.heads * spec_.head_dim;
+  const int64_t q_width = heads_.queries * spec_.head_dim;
   if (context.cache != nullptr) {
     const Tensor fresh =
         memory_ ? saved.projected_memory : saved.projected.col_range(q_width, saved.projected.cols - q_width);
@@ -131,7 +128,8 @@ void AttentionBlock::attend(const Step& step, const AttentionContext& context, S
   const int64_t tokens = saved.projected.rows;
   saved.out_operand = out_.new_input(step, tokens, true);
   saved.out = saved.out_operand.wide();
-  saved.stats = step.device.allocate(DType::f32, step.samples * spec_.heads, tokens / step.samples);
+  saved.stats =
+      step.device.allocate(DType::f32, step.sequences.samples * heads_.queries, step.sequences.length);
   step.run(Attention{inputs(step, context, saved), saved.out_operand.target(), saved.stats});
 }
 
@@ -141,7 +139,7 @@ Residual AttentionBlock::forward(const Step& step, Residual in, const AttentionC
   attend(step, context, saved);
   Tensor branch = out_.forward_without_bias(step, saved.out_operand);
   if (step.recompute == Recompute::full) saved = {.input = {.norm = saved.input.norm}};
-  return {stream, std::move(branch), &out_, branch_dropout_.over(step, stream.rows)};
+  return {stream, std::move(branch), &out_, branch_dropout_.in(step)};
 }
 
 ResidualGrad AttentionBlock::backward(const Step& step, ResidualGrad grad, const AttentionContext& context,
@@ -177,7 +175,10 @@ ResidualGrad AttentionBlock::backward(const Step& step, ResidualGrad grad, const
   }
   saved.projected = saved.projected_memory = saved.out = {};
 
-  if (dmemory) memory_->backward(step, dmemory->finish(step), std::move(saved.memory), context.dmemory);
+  if (dmemory) {
+    memory_->backward(step.over(context.memory_sequences), dmemory->finish(step), std::move(saved.memory),
+                      {.into = context.dmemory, .add = true});
+  }
   return input_.backward(step, dprojected.finish(step), grad.stream, std::move(saved.input));
 }
 

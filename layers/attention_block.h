@@ -7,18 +7,16 @@
 
 namespace quaver {
 
-// What all layers of a stack share for one kind of attention. Every tensor is optional; the masks and
+// What all layers of a stack share for one kind of attention. Every tensor is optional; the mask and
 // the bias are those of AttentionInputs.
 struct AttentionContext {
   bool causal = false;
-  Tensor key_lengths;
-  Tensor segments;
   Tensor hidden_keys;
   Tensor bias;
   Tensor dbias;
   Tensor angles;  // rotary embedding; see Rotate
-  Tensor positions;
-  Tensor memory;   // cross attention: the encoder's output [B * K, D]
+  Tensor memory;  // cross attention: the encoder's output [B * K, D]
+  Sequences memory_sequences;
   Tensor dmemory;  // added to by backward; its rows are rounded up to 16, as block scales need
   KeyCache* cache = nullptr;
 };
@@ -45,6 +43,8 @@ class AttentionBlock {
   Residual forward(const Step& step, Residual in, const AttentionContext& context, Saved& saved) const;
   ResidualGrad backward(const Step& step, ResidualGrad grad, const AttentionContext& context,
                         Saved saved) const;
+  // Call it once, on any cross attention, when all have added to the memory's gradient.
+  void complete(const Tensor& dmemory) const { memory_->complete(dmemory); }
 
  private:
   struct Qkv {
@@ -58,8 +58,8 @@ class AttentionBlock {
   Rotate rotation(const Step& step, const AttentionContext& context, const Tensor& projected,
                   bool inverse) const;
 
-  LayerSpec spec_;  // with this rank's heads
-  int64_t first_head_;
+  LayerSpec spec_;
+  OwnHeads heads_;
   LayerNormLinear input_;
   std::optional<Linear> memory_;
   Linear out_;

@@ -29,19 +29,14 @@ LayerNormMLP::LayerNormMLP(Builder& builder, const std::string& name, const Laye
                           .first_col = down_.first_input()},
       branch_dropout_{spec.dropout, spec.drop_path, builder.new_dropout_site()} {}
 
-// The activation joins the GEMM before it, unless an adapter has to add to the product in between.
 void LayerNormMLP::expand(const Step& step, Saved& saved) const {
-  const Linear& up = up_.linear();
-  const Gemm gemm = up.adapted() ? Gemm{} : up.fprop(step, saved.up.x);
-  saved.pre = up.adapted() ? up.forward_without_bias(step, saved.up.x) : Linear::unpadded(gemm, saved.up.x);
-  saved.hidden = down_.new_input(step, saved.pre.rows);
-  const Activate activate{.x = saved.pre,
-                          .bias = up.bias(),
-                          .y = saved.hidden.target(),
-                          .kind = activation_,
-                          .gated = gated_,
-                          .dropout = activation_dropout_.over(step, saved.pre.rows)};
-  up.adapted() ? step.run(activate) : step.run(GemmActivate{gemm, activate});
+  saved.pre = up_.linear().forward(step, saved.up.x, [&] {
+    saved.hidden = down_.new_input(step, saved.up.x.rows());
+    return Activate{.y = saved.hidden.target(),
+                    .kind = activation_,
+                    .gated = gated_,
+                    .dropout = activation_dropout_.in(step)};
+  });
 }
 
 Residual LayerNormMLP::forward(const Step& step, Residual in, Saved& saved) const {
@@ -49,7 +44,7 @@ Residual LayerNormMLP::forward(const Step& step, Residual in, Saved& saved) cons
   expand(step, saved);
   Tensor branch = down_.forward_without_bias(step, saved.hidden);
   if (step.recompute != Recompute::none) saved = {.up = {.norm = saved.up.norm}};
-  return {stream, std::move(branch), &down_, branch_dropout_.over(step, stream.rows)};
+  return {stream, std::move(branch), &down_, branch_dropout_.in(step)};
 }
 
 ResidualGrad LayerNormMLP::backward(const Step& step, ResidualGrad grad, Saved saved) const {
@@ -57,25 +52,16 @@ ResidualGrad LayerNormMLP::backward(const Step& step, ResidualGrad grad, Saved s
     up_.renormalize(step, saved.up);
     expand(step, saved);
   }
-  down_.wgrad(step, grad.branch, saved.hidden);
-  if (!down_.adapted()) saved.hidden = {};
-  Operand dpre = up_.linear().new_output_grad(step, saved.pre.rows);
-  const auto activate_grad = [&](const Tensor& dhidden) {
-    return ActivateGrad{.dy = dhidden,
-                        .x = std::exchange(saved.pre, {}),
+  Operand dpre;
+  down_.backward(step, std::move(grad.branch), std::move(saved.hidden), [&] {
+    dpre = up_.linear().new_output_grad(step, saved.pre.rows);
+    return ActivateGrad{.x = std::exchange(saved.pre, {}),
                         .bias = up_.linear().bias(),
                         .dx = dpre.target(),
                         .kind = activation_,
                         .gated = gated_,
-                        .dropout = activation_dropout_.over(step, dpre.rows())};
-  };
-  if (down_.adapted()) {
-    step.run(activate_grad(down_.backward(step, std::move(grad.branch), std::move(saved.hidden))));
-  } else {
-    const Gemm gemm = down_.dgrad(step, grad.branch);
-    step.run(GemmActivateGrad{gemm, activate_grad(Linear::unpadded(gemm, grad.branch))});
-    grad.branch = {};
-  }
+                        .dropout = activation_dropout_.in(step)};
+  });
   return up_.backward(step, std::move(dpre), grad.stream, std::move(saved.up));
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "core/error.h"
 #include "core/parallel.h"
@@ -70,7 +71,7 @@ Tensor Adapter::columns_of(const Tensor& outputs, const Part& target) const {
 // stream + dropout(x), through a norm that does not normalise, in pieces no wider than a norm may be.
 // Those are cut from the whole input, and each has a site of its own.
 Tensor Adapter::dropped(const Step& step, const Tensor& x, const Tensor& stream) const {
-  Dropout dropout = dropout_.over(step, x.rows);
+  Dropout dropout = dropout_.in(step);
   if (!dropout.active()) return x;
   Tensor sum = step.new_tensor(x.rows, x.cols);
   const Tensor stats = step.device.allocate(DType::f32, x.rows, 2);
@@ -105,7 +106,23 @@ Tensor Adapter::reduced(const Step& step, const Tensor& x) const {
   return scaled(step, product);
 }
 
-void Adapter::forward(const Step& step, const Tensor& x, const Tensor& y) const {
+Tensor Adapter::forward(const Step& step, const LinearGemms& gemms, Operand& x, const Tensor& bias) const {
+  const Tensor wide = x.wide();
+  Tensor y = LinearForm::forward(step, gemms, x, bias);
+  add_pairs(step, wide, y);
+  return y;
+}
+
+Tensor Adapter::backward(const Step& step, const LinearGemms& gemms, Operand dy, Operand x,
+                         const InputGradTarget& dx) const {
+  const Tensor wide_dy = dy.wide();
+  const Tensor wide_x = x.wide();
+  Tensor result = LinearForm::backward(step, gemms, std::move(dy), std::move(x), dx);
+  add_pair_grads(step, wide_dy, wide_x, result);
+  return result;
+}
+
+void Adapter::add_pairs(const Step& step, const Tensor& x, const Tensor& y) const {
   if (fused() && step.training()) throw Error("{} cannot train while its adapter is fused", weight_->name);
   if (fused()) return;
   const Tensor low = reduced(step, dropped(step, x));
@@ -117,7 +134,7 @@ void Adapter::forward(const Step& step, const Tensor& x, const Tensor& y) const 
   }
 }
 
-void Adapter::backward(const Step& step, const Tensor& dy, const Tensor& x, const Tensor& dx) const {
+void Adapter::add_pair_grads(const Step& step, const Tensor& dy, const Tensor& x, const Tensor& dx) const {
   const Tensor input = dropped(step, x);
   const Tensor low = reduced(step, input);
   const Tensor dlow = step.new_tensor(low.rows, low.cols);

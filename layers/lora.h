@@ -2,7 +2,8 @@
 
 #include <span>
 
-#include "layers/step.h"
+#include "layers/builder.h"
+#include "layers/linear_form.h"
 
 namespace quaver {
 
@@ -16,20 +17,23 @@ inline bool is_lora(std::string_view name) { return name.ends_with(kLoraA) || na
 void add_low_rank(std::span<float> weight, std::span<const float> a, std::span<const float> b, int64_t rank,
                   float scale);
 
-// The LoRA pairs of one frozen weight: for each part that is a target, y += scale * (dropout(x) A^T) B^T.
+// The LoRA form of a frozen weight: for each part that is a target, y += scale * (dropout(x) A^T) B^T.
 // The As lie one below the other, so that one GEMM reads x for all of them. Nothing here is FP8.
 // Of a split weight's pair, the matrix on the split side is split too, and the other is whole.
-class Adapter {
+class Adapter final : public LinearForm {
  public:
   // The parts of `weight` that `spec` names.
   static std::vector<Part> targets_in(const Parameter& weight, const LoraSpec& spec);
 
   Adapter(Builder& builder, const std::string& name, Parameter& weight, const LoraSpec& spec);
 
-  // Adds to `y`, the weight's product.
-  void forward(const Step& step, const Tensor& x, const Tensor& y) const;
-  // Adds to the pairs' gradients and to `dx`.
-  void backward(const Step& step, const Tensor& dy, const Tensor& x, const Tensor& dx) const;
+  Tensor forward(const Step& step, const LinearGemms& gemms, Operand& x, const Tensor& bias) const override;
+  Tensor backward(const Step& step, const LinearGemms& gemms, Operand dy, Operand x,
+                  const InputGradTarget& dx) const override;
+  std::string_view obstacle(GemmRole /*role*/) const override {
+    return "a LoRA pair adds to the product first";
+  }
+  bool reads_wide_operands() const override { return true; }
 
   // Folds the pairs into the weight, which then serves alone, for evaluation only. The base weight waits
   // in host memory, so that `unfuse` brings back its very bits.
@@ -38,6 +42,10 @@ class Adapter {
 
  private:
   bool fused() const { return !base_.empty(); }
+  // Adds to `y`, the weight's product.
+  void add_pairs(const Step& step, const Tensor& x, const Tensor& y) const;
+  // Adds to the pairs' gradients and to `dx`.
+  void add_pair_grads(const Step& step, const Tensor& dy, const Tensor& x, const Tensor& dx) const;
   // A target's share of y or dy.
   Tensor columns_of(const Tensor& outputs, const Part& target) const;
   Tensor dropped(const Step& step, const Tensor& x, const Tensor& stream = {}) const;

@@ -26,7 +26,7 @@ NormSettings Norm::settings(const Step& step, const Saved& saved) const {
           .eps = spec_.eps,
           .gamma = values_of(gamma_),
           .branch_dropout = saved.branch_dropout,
-          .output_dropout = output_dropout_.over(step, saved.sum.rows),
+          .output_dropout = output_dropout_.in(step),
           .output_scale = spec_.output_scale};
 }
 

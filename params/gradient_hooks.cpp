@@ -2,7 +2,6 @@
 
 #include <utility>
 
-#include "core/error.h"
 #include "params/parameter.h"
 
 namespace quaver {
@@ -18,25 +17,17 @@ void GradientHooks::remove(Handle handle) {
 
 void GradientHooks::announce(const std::function<void()>& pass) {
   announced_.clear();
-  open_ = nullptr;
   announcing_ = true;
   pass();
+  for (const Entry& entry : entries_) ready(*entry.parameter);
   announcing_ = false;
-  ready(open_);
-  for (const Entry& entry : entries_) ready(entry.parameter);
+  announced_.clear();
 }
 
-void GradientHooks::writing(const Parameter& matrix) {
-  if (!announcing_ || &matrix == open_) return;
-  if (announced_.contains(&matrix))
-    throw Error("the gradient of {} is written after it was ready", matrix.name);
-  ready(std::exchange(open_, matrix.gemm_only() ? &matrix : nullptr));
-}
-
-void GradientHooks::ready(const Parameter* parameter) {
-  if (parameter == nullptr || !parameter->trainable || !announced_.insert(parameter).second) return;
+void GradientHooks::ready(const Parameter& parameter) {
+  if (!announcing_ || !parameter.trainable || !announced_.insert(&parameter).second) return;
   for (const Entry& entry : entries_) {
-    if (entry.parameter == parameter) entry.hook(*parameter);
+    if (entry.parameter == &parameter) entry.hook(parameter);
   }
 }
 

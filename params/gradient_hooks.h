@@ -11,8 +11,8 @@ struct Parameter;
 
 // Functions that run on the host once a backward pass has queued the last op that writes a gradient.
 //
-// A matrix that only GEMMs read belongs to one linear layer, whose writes follow one another, so it is ready
-// when the next matrix's begin. Any op may add to the other gradients, and they are ready when the pass ends.
+// A linear layer says so of its own weight, and a unit of all its members. What nobody has spoken for is
+// ready when the pass ends.
 class GradientHooks {
  public:
   using Hook = std::function<void(const Parameter&)>;
@@ -26,8 +26,9 @@ class GradientHooks {
 
   // Runs `pass`, and each hook once. Other passes run none.
   void announce(const std::function<void()>& pass);
-  // Called before each write to a matrix's gradient.
-  void writing(const Parameter& matrix);
+  void ready(const Parameter& parameter);
+  // In the pass that is being announced.
+  bool has_run(const Parameter& parameter) const { return announced_.contains(&parameter); }
 
  private:
   struct Entry {
@@ -36,12 +37,9 @@ class GradientHooks {
     Hook hook;
   };
 
-  void ready(const Parameter* parameter);
-
   std::list<Entry> entries_;
   Handle next_handle_ = 0;
   bool announcing_ = false;
-  const Parameter* open_ = nullptr;  // the matrix that was written last
   std::unordered_set<const Parameter*> announced_;
 };
 

@@ -1,6 +1,8 @@
 #include "params/parameter.h"
 
+#include "core/error.h"
 #include "params/gradient_hooks.h"
+#include "params/unit.h"
 
 namespace quaver {
 
@@ -26,12 +28,18 @@ Tensor Parameter::slice(const Tensor& buffer, const Part& part) const {
   return is_vector() ? buffer.col_range(own.first, own.size) : buffer.row_range(own.first, own.size);
 }
 
+void Parameter::require_acquired() const {
+  if (unit != nullptr && !unit->acquired()) throw Error("{} is read while its unit is not acquired", name);
+}
+
 GemmInput Parameter::by_rows(bool fp8) const {
+  require_acquired();
   if (!placement.forms.sharded()) return compute.by_rows(fp8);
   return exchange->read(*this, {.wide = !fp8, .rows = fp8});
 }
 
 GemmInput Parameter::by_columns(bool fp8) const {
+  require_acquired();
   if (fp8 && transposer != nullptr) {
     GemmInput input = by_rows(true);
     input.data = ScalingTensor(input.data).transpose(*transposer).payload();
@@ -44,8 +52,10 @@ GemmInput Parameter::by_columns(bool fp8) const {
 }
 
 void Parameter::add_gradient(const std::function<void(const Tensor&)>& add) const {
-  hooks->writing(*this);
+  if (hooks->has_run(*this)) throw Error("the gradient of {} is written after it was ready", name);
   add(placement.gradient.sharded() ? exchange->gradient_term(*this) : grad);
 }
+
+void Parameter::gradient_ready() const { hooks->ready(*this); }
 
 }  // namespace quaver

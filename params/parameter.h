@@ -65,8 +65,11 @@ struct Parameter : ParameterSpec, Stored {
   GemmInput by_rows(bool fp8) const;
   GemmInput by_columns(bool fp8) const;
   void add_gradient(const std::function<void(const Tensor&)>& add) const;
+  // Says that this pass has queued the last write to its gradient, which runs its hooks.
+  void gradient_ready() const;
 
  private:
+  void require_acquired() const;
   int64_t own_outputs() const { return round_up(outputs() / placement.split.count(Axis::outputs), multiple); }
 };
 

@@ -9,6 +9,8 @@
 
 namespace quaver {
 
+class Unit;
+
 // A run of a parameter's rows, or of a vector's elements, with a name of its own: q within QKV. Its
 // first values depend only on the seed, its name and their place in it.
 struct Part {
@@ -43,6 +45,7 @@ struct ParameterSpec {
   int64_t multiple = 1;           // the buffer is padded with zeros to a multiple of so many outputs
   bool saved_whole = false;       // files hold one tensor called `name` instead of the parts
   bool trainable = true;          // cleared by the store for what is frozen
+  Unit* unit = nullptr;
 
   // Each reader adds what it needs.
   Forms forms;

@@ -48,7 +48,9 @@ Parameter& ParameterStore::declare(ParameterSpec spec, const Peers* peers) {
   // An adapter is what trains beside a frozen model.
   spec.trainable = spec.trainable && (frozen_parts == 0 || spec.role == Role::adapter);
   spec.forms.wide = spec.forms.wide || !spec.gemm_only();
-  return parameters_.emplace_back(Parameter{std::move(spec), {}, {.split = split}});
+  Parameter& parameter = parameters_.emplace_back(Parameter{std::move(spec), {}, {.split = split}});
+  if (parameter.unit != nullptr) parameter.unit->add(parameter);
+  return parameter;
 }
 
 bool ParameterStore::is_frozen(const std::string& name) const {

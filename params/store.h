@@ -7,6 +7,7 @@
 
 #include "params/gradient_hooks.h"
 #include "params/parameter.h"
+#include "params/unit.h"
 
 namespace quaver {
 
@@ -27,7 +28,9 @@ class ParameterStore {
   // `frozen` holds shell patterns for the names that are not trained.
   explicit ParameterStore(std::vector<std::string> frozen = {}) : frozen_(std::move(frozen)) {}
 
-  // The reference stays valid. With `peers`, this rank holds only its piece of what the spec lets them split.
+  // The references stay valid.
+  Unit& add_unit() { return units_.emplace_back(); }
+  // With `peers`, this rank holds only its piece of what the spec lets them split.
   Parameter& declare(ParameterSpec spec, const Peers* peers = nullptr);
   // Call it before `allocate` if any placement shards a gradient or the forms.
   void set_exchange(WeightExchange& exchange) { exchange_ = &exchange; }
@@ -62,6 +65,7 @@ class ParameterStore {
   std::vector<std::string> frozen_;
   Precision precision_;
   std::deque<Parameter> parameters_;
+  std::deque<Unit> units_;
   WeightExchange* exchange_ = nullptr;
   Tensor gradients_;
   Tensor scaled_gradients_;

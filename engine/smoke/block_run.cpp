@@ -65,7 +65,7 @@ class Runner {
       pass = forward_backward(
           {.device = device_,
            .dtype = subject_.dtype,
-           .samples = subject_.samples,
+           .sequences = sequences_,
            .batch = device_.place(MicroBatchState{.dropout_key = static_cast<uint64_t>(index)})});
     }
     const bool residual = settle_.has_value() && !scales_.delayed();
@@ -106,8 +106,8 @@ class Runner {
     if (subject_.block == Block::bert_layer) {
       const std::vector<int32_t> lengths = {static_cast<int32_t>(sequence * 3 / 4 + 1),
                                             static_cast<int32_t>(sequence)};
-      self.key_lengths = device_.allocate(DType::i32, subject_.samples, 1);
-      device_.upload(self.key_lengths, lengths.data());
+      sequences_.lengths = device_.allocate(DType::i32, subject_.samples, 1);
+      device_.upload(sequences_.lengths, lengths.data());
     } else if (subject_.block == Block::amp_layer) {
       // Each row is one random pattern, shifted by its index.
       std::vector<uint8_t> pattern(2 * sequence);
@@ -120,7 +120,8 @@ class Runner {
     } else {
       self.causal = true;
     }
-    if (subject_.block == Block::decoder_layer) context_.cross.memory = x_;
+    if (subject_.block == Block::decoder_layer)
+      context_.cross = {.memory = x_, .memory_sequences = sequences_};
   }
 
   // The first update is repeated until the window is full, as the rule `min` does nothing before that.
@@ -182,6 +183,7 @@ class Runner {
   std::optional<LayerNormMLP> mlp_;
   std::optional<TransformerLayer> layer_;
   std::optional<Norm> settle_;  // turns a Residual into a tensor
+  Sequences sequences_{subject_.samples, subject_.size.sequence};
   LayerContext context_;
   Tensor x_;
   Tensor dy_;

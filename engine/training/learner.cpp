@@ -82,7 +82,6 @@ Step Learner::step_for(Phase phase, const Tensor& state) const {
           .phase = phase,
           .recompute = recompute_,
           .recompute_layers = recompute_layers_,
-          .samples = micro_batch_.samples,
           .batch = batch_state_,
           .state = state};
 }

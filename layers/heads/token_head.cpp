@@ -1,6 +1,7 @@
 #include "layers/heads/token_head.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace quaver {
 namespace {
@@ -31,34 +32,25 @@ Tensor TokenHead::loss(const Step& step, Tensor hidden, const HeadInputs& inputs
   for (int64_t first = 0; first < hidden.rows; first += chunk_) {
     const int64_t count = std::min(chunk_, hidden.rows - first);
     chunk_loss(step, hidden.row_range(first, count), inputs.targets.row_range(first, count),
-               dhidden.row_range(first, round_up(count, kFp8Multiple)));
+               dhidden.row_range(first, round_up(count, kFp8Multiple)), first + count < hidden.rows);
   }
   return dhidden.row_range(0, hidden.rows);
 }
 
 void TokenHead::chunk_loss(const Step& step, const Tensor& hidden, const Tensor& targets,
-                           const Tensor& dhidden) const {
+                           const Tensor& dhidden, bool more) const {
   Operand x = projection_.input_from(step, hidden);
   Operand dlogits;
   if (step.training()) dlogits = projection_.new_output_grad(step, hidden.rows);
-  {
-    Gemm gemm = projection_.fprop(step, x);
-    gemm.bias = projection_.bias();
-    const Tensor logits = Linear::unpadded(gemm, x);
-    step.run(GemmCrossEntropy{gemm,
-                              {.logits = logits,
-                               .vocab = vocab_,
-                               .targets = targets,
-                               .losses = step.device.allocate(DType::f32, hidden.rows, 2),
-                               .dlogits = dlogits.target(),
-                               .batch = step.batch,
-                               .state = step.state}});
-  }
-  if (!step.training()) return;
-  projection_.wgrad(step, dlogits, x);
-  Gemm gemm = projection_.dgrad(step, dlogits);
-  gemm.out = dhidden.row_range(0, gemm.out.rows);
-  step.run(gemm);
+  projection_.forward(step, x, [&] {
+    return CrossEntropy{.vocab = vocab_,
+                        .targets = targets,
+                        .losses = step.device.allocate(DType::f32, hidden.rows, 2),
+                        .dlogits = dlogits.target(),
+                        .batch = step.batch,
+                        .state = step.state};
+  });
+  if (step.training()) projection_.backward(step, std::move(dlogits), std::move(x), {.into = dhidden}, more);
 }
 
 Tensor TokenHead::logits(const Step& step, Tensor hidden, const HeadInputs& /*inputs*/, int64_t first,

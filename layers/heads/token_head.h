@@ -20,7 +20,8 @@ class TokenHead final : public Head {
                 int64_t count) const override;
 
  private:
-  void chunk_loss(const Step& step, const Tensor& hidden, const Tensor& targets, const Tensor& dhidden) const;
+  void chunk_loss(const Step& step, const Tensor& hidden, const Tensor& targets, const Tensor& dhidden,
+                  bool more) const;
 
   int64_t vocab_;
   Linear projection_;

@@ -17,6 +17,10 @@ std::unique_ptr<Head> make_head(Builder& builder, const ModelSpec& spec, Paramet
   return std::make_unique<TokenHead>(builder, projection, chunk);
 }
 
+Sequences sequences_of(const DeviceBatch& batch) {
+  return {batch.samples, batch.tokens.rows / batch.samples, batch.lengths, batch.segments, batch.positions};
+}
+
 HeadInputs head_inputs(const DeviceBatch& batch) { return {batch.targets, batch.predicted_rows}; }
 
 }  // namespace
@@ -24,10 +28,9 @@ HeadInputs head_inputs(const DeviceBatch& batch) { return {batch.targets, batch.
 Model::Model(const ModelSpec& spec, const BatchLayout& layout, const Recipe& recipe, int64_t head_chunk,
              const Peers* peers)
     : spec_(spec),
-      peers_(peers),
       parameters_(spec.lora.rank > 0 ? std::vector<std::string>{"*"} : spec.frozen),
       scales_(recipe) {
-  Builder builder{.parameters = parameters_, .scales = scales_, .lora = spec.lora, .peers = peers};
+  Builder builder(parameters_, scales_, spec.lora, peers);
   const LayerSpec& layer = spec.layer;
   const bool rescaled = spec.tied && spec.shrinks_tied_output;
   Parameter& tokens = add_table(builder, "embedding.tokens.weight", spec.vocab, layer.hidden,
@@ -47,10 +50,11 @@ Model::Model(const ModelSpec& spec, const BatchLayout& layout, const Recipe& rec
     stack_.emplace(builder, spec, decoder, tokens);
   }
 
-  builder.fp8 = recipe.head;
-  head_ = make_head(builder, spec, tokens, head_chunk);
-  unaligned_ = std::move(builder.unaligned);
-  adapters_ = std::move(builder.adapters);
+  Builder head = builder.for_head();
+  head_unit_ = head.unit();
+  head_ = make_head(head, spec, tokens, head_chunk);
+  unaligned_ = builder.unaligned();
+  adapters_ = builder.adapters();
 }
 
 void Model::allocate(Device& device, Precision precision, bool with_gradients) {
@@ -69,12 +73,14 @@ void Model::unfuse_adapters(Device& device) {
 }
 
 Tensor Model::features(const Step& step, const DeviceBatch& batch, Saved& saved, KeyCache* cache) const {
-  saved.stack_inputs = {batch.tokens, batch.token_types, batch.lengths, batch.segments, batch.positions};
+  saved.stack_inputs = {batch.tokens, batch.token_types, sequences_of(batch)};
   if (encoder_) {
     saved.encoder_inputs = std::move(saved.stack_inputs);
     const Tensor memory = encoder_->forward(step, saved.encoder_inputs, saved.encoder);
-    saved.stack_inputs = {.tokens = batch.decoder_tokens,
-                          .cross = {.key_lengths = batch.lengths, .memory = memory, .cache = cache}};
+    saved.stack_inputs = {
+        .tokens = batch.decoder_tokens,
+        .sequences = {batch.samples, batch.decoder_tokens.rows / batch.samples},
+        .cross = {.memory = memory, .memory_sequences = sequences_of(batch), .cache = cache}};
   }
   saved.stack_inputs.cache = cache;
   return stack_->forward(step, saved.stack_inputs, saved.stack);
@@ -82,14 +88,19 @@ Tensor Model::features(const Step& step, const DeviceBatch& batch, Saved& saved,
 
 void Model::run(const Step& step, const DeviceBatch& batch) const {
   Saved saved;
-  Tensor grad = head_->loss(step, features(step, batch, saved), head_inputs(batch));
+  Tensor hidden = features(step, batch, saved);
+  Tensor grad;
+  {
+    const Acquired head(*head_unit_);
+    grad = head_->loss(step, std::move(hidden), head_inputs(batch));
+  }
   if (!step.training()) return;
+  head_unit_->ready();
   const int64_t tokens = batch.tokens.rows;
   const Tensor dmemory =
       encoder_ ? step.device.zeros(step.dtype, round_up(tokens, kFp8Multiple), grad.cols) : Tensor{};
   stack_->backward(step, std::move(grad), saved.stack_inputs, std::move(saved.stack), dmemory);
   if (!encoder_) return;
-  if (peers_ != nullptr) peers_->sum(dmemory);  // once for all of the decoder's layers
   encoder_->backward(step, dmemory.row_range(0, tokens), saved.encoder_inputs, std::move(saved.encoder));
 }
 
@@ -99,6 +110,7 @@ Tensor Model::logits(const Step& step, const DeviceBatch& batch, int64_t first, 
   Saved saved;
   Tensor hidden = features(step, batch, saved, cache);
   if (cache != nullptr) cache->length = first + count;
+  const Acquired head(*head_unit_);
   return head_->logits(step, std::move(hidden), head_inputs(batch), first, count);
 }
 
@@ -106,14 +118,15 @@ Tensor Model::next_logits(const Step& step, const DeviceBatch& batch, KeyCache& 
   const auto position = static_cast<int32_t>(cache.length);
   const Tensor numbers = step.device.allocate(DType::i32, 3, 1);
   step.device.upload(numbers, std::array{token, position, position + 1}.data());
-  const StackInputs inputs{.tokens = numbers.row_range(0, 1),
-                           .lengths = numbers.row_range(2, 1),
-                           .positions = numbers.row_range(1, 1),
-                           .cross = {.key_lengths = batch.lengths, .cache = &cache},
-                           .cache = &cache};
+  const StackInputs inputs{
+      .tokens = numbers.row_range(0, 1),
+      .sequences = {.lengths = numbers.row_range(2, 1), .positions = numbers.row_range(1, 1)},
+      .cross = {.memory_sequences = sequences_of(batch), .cache = &cache},
+      .cache = &cache};
   Stack::Saved saved;
   const Tensor hidden = stack_->forward(step, inputs, saved);
   ++cache.length;
+  const Acquired head(*head_unit_);
   return head_->logits(step, hidden, {}, 0, 1);
 }
 

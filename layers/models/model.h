@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "layers/heads/head.h"
+#include "layers/lora.h"
 #include "layers/models/device_batch.h"
 #include "layers/models/stack.h"
 
@@ -54,12 +55,12 @@ class Model {
   Tensor features(const Step& step, const DeviceBatch& batch, Saved& saved, KeyCache* cache = nullptr) const;
 
   ModelSpec spec_;
-  const Peers* peers_;
   ParameterStore parameters_;
   ScaleTable scales_;
   std::optional<Stack> encoder_;  // only beside a decoder
   std::optional<Stack> stack_;    // the one that feeds the head
   std::unique_ptr<Head> head_;
+  Unit* head_unit_ = nullptr;
   std::vector<std::string> unaligned_;
   std::vector<std::shared_ptr<Adapter>> adapters_;
 };

@@ -39,15 +39,12 @@ Stack::Stack(Builder& builder, const ModelSpec& model, const StackSpec& spec, Pa
     embedding_dropout_.rate = layer.dropout;
   }
 
-  const Recipe& recipe = builder.scales.recipe();
   for (int64_t index = 0; index < spec.layers; ++index) {
-    builder.fp8 = index >= recipe.first_wide_layers && index < spec.layers - recipe.last_wide_layers;
-    builder.stores_transposes = index >= spec.layers - recipe.stored_transposes;
-    layers_.emplace_back(builder, fmt::format("{}layers.{}", spec.prefix, index), model.layer_at(index).spec,
+    Builder own = builder.for_layer(index, spec.layers);
+    units_.push_back(own.unit());
+    layers_.emplace_back(own, fmt::format("{}layers.{}", spec.prefix, index), model.layer_at(index).spec,
                          spec.type, spec.layers);
   }
-  builder.fp8 = true;
-  builder.stores_transposes = false;
 
   // If each layer ends in a norm, the last of those takes this one's place.
   NormSpec last = norm_spec(spec.prefix + "norm", layer, !layer.output_norm);
@@ -89,28 +86,31 @@ void Stack::allocate(Device& device, const ModelSpec& model) {
 std::array<Lookup, 3> Stack::lookups(const StackInputs& inputs, Tensor (*table_of)(const Parameter*)) const {
   // With no ids, positions count along each sample, and every token has type 0.
   return {Lookup{table_of(tokens_), inputs.tokens},
-          Lookup{table_of(positions_), inputs.positions, spec_.sequence},
+          Lookup{table_of(positions_), inputs.sequences.positions, spec_.sequence},
           Lookup{table_of(token_types_), inputs.token_types}};
+}
+
+Step Stack::own_step(const Step& step, const StackInputs& inputs) const {
+  Sequences sequences = inputs.sequences;
+  // To a single query, the rows of a cache that come after it are padding.
+  const bool hides_padding =
+      extends(inputs.cache) || spec_.mask == MaskType::padding || spec_.mask == MaskType::arbitrary;
+  if (!hides_padding) sequences.lengths = {};
+  return step.over(std::move(sequences));
 }
 
 Residual Stack::embed(const Step& step, const StackInputs& inputs) const {
   const Tensor embedded = step.new_tensor(inputs.tokens.rows, tokens_->cols);
   step.run(Embed{lookups(inputs, values_of), embedded});
-  const Dropout dropout = embedding_dropout_.over(step, embedded.rows);
+  const Dropout dropout = embedding_dropout_.in(step);
   if (dropout.active()) return {.branch = embedded, .dropout = dropout};
   return {.stream = embedded, .closing_norm = embedding_norm_ ? &*embedding_norm_ : nullptr};
 }
 
 AttentionContext Stack::self_context(const Step& step, const StackInputs& inputs) const {
-  // To a single query, the rows of a cache that come after it are padding.
   const bool single = extends(inputs.cache);
-  const bool hides_padding = single || spec_.mask == MaskType::padding || spec_.mask == MaskType::arbitrary;
   AttentionContext context{.causal = !single && spec_.mask == MaskType::causal,
-                           .key_lengths = hides_padding ? inputs.lengths : Tensor{},
-                           .segments = inputs.segments,
                            .hidden_keys = hidden_keys_,
-
-                           .positions = inputs.positions,
                            .cache = inputs.cache};
   if (relative_bias_ != nullptr) {
     const int64_t keys = spec_.sequence;
@@ -126,12 +126,14 @@ LayerContext Stack::context_at(std::size_t index, LayerContext shared) const {
   return shared;
 }
 
-Tensor Stack::forward(const Step& step, const StackInputs& inputs, Saved& saved) const {
+Tensor Stack::forward(const Step& pass, const StackInputs& inputs, Saved& saved) const {
+  const Step step = own_step(pass, inputs);
   saved.context = {self_context(step, inputs), inputs.cross};
   Residual residual = embed(step, inputs);
   Step layer_step = step;
   for (std::size_t index = 0; index < layers_.size(); ++index) {
     if (std::ssize(saved.layers) == step.recompute_layers) layer_step.recompute = Recompute::none;
+    const Acquired layer(*units_[index]);
     residual = layers_[index].forward(layer_step, std::move(residual), context_at(index, saved.context),
                                       saved.layers.emplace_back());
     if (!step.training()) saved.layers.clear();
@@ -141,19 +143,22 @@ Tensor Stack::forward(const Step& step, const StackInputs& inputs, Saved& saved)
   return hidden;
 }
 
-void Stack::backward(const Step& step, Tensor dhidden, const StackInputs& inputs, Saved saved,
-                     Tensor dmemory) const {
+void Stack::backward(const Step& pass, Tensor dhidden, const StackInputs& inputs, Saved saved,
+                     const Tensor& dmemory) const {
+  const Step step = own_step(pass, inputs);
   AttentionContext& self = saved.context.self;
   if (grad_of(relative_bias_)) self.dbias = step.device.zeros(DType::f32, self.bias.rows, self.bias.cols);
-  saved.context.cross.dmemory = std::move(dmemory);
+  saved.context.cross.dmemory = dmemory;
 
   ResidualGrad grad =
       Norm::backward(step, std::exchange(dhidden, {}), {}, std::exchange(saved.last_norm, {}));
   while (!saved.layers.empty()) {
     const std::size_t index = saved.layers.size() - 1;
+    const Acquired layer(*units_[index]);
     grad = layers_[index].backward(step, std::move(grad), context_at(index, saved.context),
                                    std::move(saved.layers.back()));
     saved.layers.pop_back();
+    units_[index]->ready();
   }
 
   if (self.dbias) step.run(RelativeBiasGrad{self.dbias, buckets_, relative_bias_->grad});
@@ -161,6 +166,7 @@ void Stack::backward(const Step& step, Tensor dhidden, const StackInputs& inputs
   for (const Lookup& lookup : lookups(inputs, grad_of)) {
     if (lookup.table) step.run(EmbedGrad{dembedded, lookup});
   }
+  if (dmemory) layers_.front().complete(dmemory);
 }
 
 }  // namespace quaver

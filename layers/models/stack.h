@@ -20,9 +20,7 @@ struct StackSpec {
 struct StackInputs {
   Tensor tokens;
   Tensor token_types;
-  Tensor lengths;
-  Tensor segments;
-  Tensor positions;
+  Sequences sequences;
   AttentionContext cross;
   KeyCache* cache = nullptr;
 };
@@ -43,13 +41,15 @@ class Stack {
   // Puts its constant tables on the device.
   void allocate(Device& device, const ModelSpec& model);
 
-  Tensor forward(const Step& step, const StackInputs& inputs, Saved& saved) const;
+  Tensor forward(const Step& pass, const StackInputs& inputs, Saved& saved) const;
   // `dmemory` receives the gradient of a decoder's memory.
-  void backward(const Step& step, Tensor dhidden, const StackInputs& inputs, Saved saved,
-                Tensor dmemory = {}) const;
+  void backward(const Step& pass, Tensor dhidden, const StackInputs& inputs, Saved saved,
+                const Tensor& dmemory = {}) const;
 
  private:
   std::array<Lookup, 3> lookups(const StackInputs& inputs, Tensor (*table_of)(const Parameter*)) const;
+  // The pass over its own rows, whose padding only some masks hide.
+  Step own_step(const Step& step, const StackInputs& inputs) const;
   Residual embed(const Step& step, const StackInputs& inputs) const;
   AttentionContext self_context(const Step& step, const StackInputs& inputs) const;
   // With what is that layer's own.
@@ -63,6 +63,7 @@ class Stack {
   std::optional<Norm> embedding_norm_;
   DropoutSite embedding_dropout_;
   std::deque<TransformerLayer> layers_;
+  std::vector<Unit*> units_;  // of each layer
   std::optional<Norm> last_norm_;
   std::vector<Tensor> angles_;  // of each layer; those that rotate alike share a table
   Tensor buckets_;

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <string_view>
+
+#include "layers/linear_gemms.h"
+
+namespace quaver {
+
+// What a linear layer does around its GEMMs. This is the plain form, which does nothing more. The others are
+// SplitForm and Adapter.
+class LinearForm {
+ public:
+  virtual ~LinearForm() = default;
+
+  // Returns y. `bias` may be absent.
+  virtual Tensor forward(const Step& step, const LinearGemms& gemms, Operand& x, const Tensor& bias) const;
+  // Adds to the gradients, and returns dx.
+  virtual Tensor backward(const Step& step, const LinearGemms& gemms, Operand dy, Operand x,
+                          const InputGradTarget& dx) const;
+  // Finishes a tensor to which `backward` has added.
+  virtual void complete(const Tensor& /*sum*/) const {}
+
+  // Why the result of fprop or dgrad is not yet y or dx, so that the next op cannot join that GEMM. Empty if
+  // it is.
+  virtual std::string_view obstacle(GemmRole /*role*/) const { return {}; }
+  virtual bool reads_wide_operands() const { return false; }
+};
+
+}  // namespace quaver

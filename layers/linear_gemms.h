@@ -1,0 +1,56 @@
+#pragma once
+
+#include <string>
+
+#include "fp8/gemm_plan.h"
+#include "layers/step.h"
+#include "params/parameter.h"
+
+namespace quaver {
+
+// Where a linear layer's dx goes. With no `into`, to a new tensor.
+struct InputGradTarget {
+  Tensor into;  // its rows are rounded up to 16, as block scales need
+  bool add = false;
+};
+
+// The three GEMMs of one weight, each in FP8 or wide, and the operands that they read.
+class LinearGemms {
+ public:
+  // Adds its needs to the weight's, and tracks its scales under `name`. `keeps_wide` keeps x and dy wide as
+  // well, for a second reader.
+  LinearGemms(const std::string& name, Parameter& weight, ScaleTable& scales, const GemmPlan& plan,
+              bool keeps_wide);
+
+  Forms input_forms(const Step& step) const;
+  Forms grad_forms() const;
+  CastPlan input_plan(const Step& step) const { return plan(input_scale_, Axis::inputs, step); }
+  CastPlan grad_plan(const Step& step) const { return plan(grad_scale_, Axis::outputs, step); }
+
+  // These two leave in their operand only what is read later, and the GEMM for the caller to run. With block
+  // scales its `out` has padding rows, which `unpadded` drops.
+  Gemm fprop(const Step& step, Operand& x, const Tensor& bias = {}) const;
+  Gemm dgrad(const Step& step, Operand& dy, const InputGradTarget& dx = {}) const;
+  static Tensor unpadded(const Gemm& gemm, const Operand& input) {
+    return gemm.out.row_range(0, input.rows());
+  }
+  // Adds to the weight's gradient, if it has one. It goes before `dgrad`, so that dx is still in cache for
+  // the op that reads it.
+  void wgrad(const Step& step, Operand& dy, Operand& x) const;
+
+ private:
+  Forms wgrad_forms() const;
+  // For an operand that is a piece if the weight is split along `axis`.
+  CastPlan plan(ScaleTable::Id id, Axis axis, const Step& step) const;
+  Gemm product(GemmRole role, const GemmInput& a, const GemmInput& b, Tensor out, bool accumulate) const;
+
+  const Parameter* weight_;
+  const ScaleTable* scales_;
+  PerGemm fp8_;
+  PerGemm fast_accumulation_;
+  bool keeps_wide_;
+  ScaleTable::Id input_scale_ = -1;
+  ScaleTable::Id grad_scale_ = -1;
+};
+
+}  // namespace quaver

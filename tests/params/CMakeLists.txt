@@ -1,0 +1,1 @@
+quaver_test(params quaver_params quaver_devices)
