@@ -3,8 +3,8 @@
 
 #include <cstdlib>
 
-#include "kernels/devices/devices.h"
 #include "tests/cli/ranks.h"
+#include "tests/support/gpu.h"
 
 namespace quaver::test {
 namespace {
@@ -22,7 +22,7 @@ Words on_gpu() {
 class GpuRanks : public Ranks {
  protected:
   void SetUp() override {
-    if (const std::optional<std::string> obstacle = cuda_unavailable()) GTEST_SKIP() << *obstacle;
+    QUAVER_NEED_GPU();
     std::string corpus;
     for (int number = 0; corpus.size() < 100000; ++number) corpus += fmt::format("{} ", number * number);
     folder.write("long.txt", corpus);

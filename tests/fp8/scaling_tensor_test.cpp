@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "kernels/devices/devices.h"
+#include "tests/support/gpu.h"
 
 namespace quaver::test {
 namespace {
@@ -20,7 +21,9 @@ using testing::ThrowsMessage;
 class ScalingTensors : public testing::TestWithParam<bool> {
  protected:
   void SetUp() override {
-    if (GetParam() && cuda_unavailable()) GTEST_SKIP();
+    if (GetParam()) {
+      QUAVER_NEED_GPU();
+    }
     device_ = GetParam() ? make_cuda_device({}) : make_cpu_device();
     device_->reserve(1 << 20);
   }

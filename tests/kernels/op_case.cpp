@@ -8,6 +8,7 @@
 
 #include "core/random.h"
 #include "kernels/devices/devices.h"
+#include "tests/support/gpu.h"
 
 namespace quaver::test {
 namespace {
@@ -24,7 +25,7 @@ std::unique_ptr<Device> with_arena(std::unique_ptr<Device> device) {
 // They are never destroyed, since the CUDA runtime may shut down first.
 Device* gpu_device(const DeviceOptions& options) {
   static Device* devices[2] = {};
-  if (cuda_unavailable()) return nullptr;
+  if (!has_gpu()) return nullptr;
   Device*& device = devices[options.deterministic ? 1 : 0];
   if (device == nullptr) device = with_arena(make_cuda_device(options)).release();
   return device;
@@ -187,9 +188,8 @@ void compare_devices(const std::string& what, const OpTest& test, const DeviceOp
   OpCase reference(cpu_device());
   test(reference);
   reference.check_guards();
-  Device* gpu = gpu_device(options);
-  if (gpu == nullptr) GTEST_SKIP();
-  OpCase candidate(*gpu);
+  QUAVER_NEED_GPU();
+  OpCase candidate(*gpu_device(options));
   try {
     test(candidate);
   } catch (const std::exception& error) {

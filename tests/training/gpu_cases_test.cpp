@@ -8,6 +8,7 @@
 #include "engine/training/scale_monitor.h"
 #include "engine/training/trainer.h"
 #include "kernels/devices/devices.h"
+#include "tests/support/gpu.h"
 #include "tests/support/support.h"
 #include "tests/training/bad_days.h"
 #include "tests/training/guest_device.h"
@@ -31,7 +32,7 @@ Settings in_fp8(const Settings& settings) {
 class GpuCases : public testing::Test {
  protected:
   void SetUp() override {
-    if (const std::optional<std::string> obstacle = cuda_unavailable()) GTEST_SKIP() << *obstacle;
+    QUAVER_NEED_GPU();
     gpu_ = make_cuda_device();
     gpu_->reserve(512 << 20);
   }

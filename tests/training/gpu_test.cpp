@@ -1,4 +1,6 @@
 // Whole models on the GPU: against the CPU, and against themselves.
+#include "tests/support/gpu.h"
+
 #include "kernels/devices/devices.h"
 #include "tests/training/guest_device.h"
 #include "tests/training/tolerances.h"
@@ -22,9 +24,7 @@ Settings sized(const Variant& family, const Settings& settings) {
 
 class Gpu : public testing::Test {
  protected:
-  void SetUp() override {
-    if (const std::optional<std::string> obstacle = cuda_unavailable()) GTEST_SKIP() << *obstacle;
-  }
+  void SetUp() override { QUAVER_NEED_GPU(); }
 
   void open(bool deterministic) {
     gpu_ = make_cuda_device({.deterministic = deterministic});
