@@ -33,6 +33,9 @@ struct Batch {
   std::vector<int32_t> lengths;         // [B] tokens before the padding, at least 1
   std::vector<int32_t> segments;        // [B, S] a token sees only tokens of its own segment
   std::vector<int32_t> positions;       // [B, S] counted from the start of the segment
+  int64_t padding = 0;                  // how many of `tokens` and `decoder_tokens` only fill a sample up
+
+  int64_t unpadded_tokens() const { return std::ssize(tokens) + std::ssize(decoder_tokens) - padding; }
 };
 
 }  // namespace quaver

@@ -73,6 +73,7 @@ class HiddenSpans final : public Objective {
     std::copy(input.begin(), input.end(), row.tokens.begin());
     set_length(row, std::ssize(input));
     std::copy(target.begin(), target.end(), row.targets.begin());
+    row.padding += std::ssize(row.decoder_tokens) - std::ssize(target);
     row.decoder_tokens[0] = start_;
     std::copy(target.begin(), target.end() - 1, row.decoder_tokens.begin() + 1);
   }

@@ -32,6 +32,7 @@ int64_t size_without(int32_t closing, const Passage& passage, int64_t window) {
 
 void set_length(const Row& row, int64_t length) {
   if (!row.length.empty()) row.length[0] = static_cast<int32_t>(length);
+  row.padding += std::ssize(row.tokens) - length;
 }
 
 Row::Row(Batch& batch, int64_t sample)
@@ -42,7 +43,8 @@ Row::Row(Batch& batch, int64_t sample)
       token_types(row_of(batch.token_types, batch.samples, sample)),
       length(row_of(batch.lengths, batch.samples, sample)),
       segments(row_of(batch.segments, batch.samples, sample)),
-      positions(row_of(batch.positions, batch.samples, sample)) {}
+      positions(row_of(batch.positions, batch.samples, sample)),
+      padding(batch.padding) {}
 
 Batch blank_batch(const BatchLayout& layout, int64_t samples, int32_t pad) {
   const int64_t tokens = samples * layout.sequence;

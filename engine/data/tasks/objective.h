@@ -14,6 +14,7 @@ struct Row {
   Row(Batch& batch, int64_t sample);
 
   std::span<int32_t> tokens, targets, decoder_tokens, predicted, token_types, length, segments, positions;
+  int64_t& padding;  // of the whole batch
 };
 
 // `samples` full-length samples of `pad`, with no targets.
