@@ -9,7 +9,8 @@ if(NOT CMAKE_CUDA_COMPILER)
   return()
 endif()
 
-# CMake 3.25 can name neither C++20 for nvcc nor the sm_90a target that wgmma needs, so flags below do.
+# CMake 3.25 can name neither C++20 for nvcc nor the sm_90a target that wgmma needs, so flags do: here, and in
+# kernels/cuda.
 set(CMAKE_CUDA_ARCHITECTURES OFF)
 enable_language(CUDA)
 unset(CMAKE_CUDA_STANDARD_DEFAULT)
@@ -19,7 +20,7 @@ if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.9)
 endif()
 find_package(CUDAToolkit REQUIRED)
 add_compile_options(
-  "$<$<COMPILE_LANGUAGE:CUDA>:-std=c++20;-gencode=arch=compute_90a,code=sm_90a;--expt-relaxed-constexpr>"
+  "$<$<COMPILE_LANGUAGE:CUDA>:-std=c++20;--expt-relaxed-constexpr>"
   "$<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<BOOL:${QUAVER_WERROR}>>:-Werror=all-warnings>")
 
 find_path(CUDNN_INCLUDE_DIR cudnn.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ENV CUDNN_PATH PATH_SUFFIXES include)

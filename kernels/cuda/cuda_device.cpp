@@ -3,8 +3,8 @@
 #include <cstring>
 
 #include "core/error.h"
-#include "kernels/cuda/attention_dispatch.h"
-#include "kernels/cuda/gemm_dispatch.h"
+#include "kernels/cuda/attention/attention_dispatch.h"
+#include "kernels/cuda/gemm/gemm_dispatch.h"
 #include "kernels/cuda/ops.h"
 
 namespace quaver::cuda {

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "kernels/cuda/attention/cudnn_attention.h"
+
+namespace quaver::cuda {
+
+// Runs attention in the first that takes it: our own tensor-core kernels, cuDNN, or the plain kernels.
+class AttentionDispatch {
+ public:
+  explicit AttentionDispatch(cudaStream_t stream) : cudnn_(stream) {}
+
+  void run(const Launch& launch, const Attention& op);
+  void run(const Launch& launch, const AttentionGrad& op);
+  void run(const Launch& launch, const AttentionGradCast& op);
+
+ private:
+  CudnnAttention cudnn_;
+};
+
+}  // namespace quaver::cuda

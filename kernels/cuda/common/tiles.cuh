@@ -1,0 +1,220 @@
+#pragma once
+
+#include "kernels/cuda/common/sink.cuh"
+
+// Runs an element-wise producer over tiles of 128 x 128, and writes its values in every form of a
+// CastOut in the same pass. Beside ProducerBase's members, a producer has:
+//   Loaded load(row, col), which only issues loads;
+//   compute(column, loaded, row, col, values[kParts]).
+namespace quaver::cuda {
+
+constexpr int kTile = 128;
+constexpr int kTileThreads = 256;
+constexpr int kTileRuns = kTile / kRun;
+constexpr int kTileBands = kTile / kBand;
+constexpr int kPassBands = kTileThreads / kTileRuns;  // the bands that the threads cover at once
+
+template <typename AccessType>
+struct ProducerBase {
+  using Access = AccessType;
+  // The column ranges that it writes side by side: 2 for the gradients of a gate and its other factor.
+  static constexpr int kParts = 1;
+  static constexpr bool kColumnSums = true;  // whether it may be asked for them
+  static constexpr int kRowsInFlight = kBand;
+  static constexpr int kResidentBlocks = Access::kApproximate ? 3 : 1;
+
+  // The constants of a run of columns.
+  struct NoConstants {};
+  __device__ NoConstants column(int /*col*/) const { return {}; }
+};
+
+// Where the tiles of a matrix go. `cols` is the width of one part.
+struct TileTarget {
+  Sink sink;
+  int rows = 0;
+  int cols = 0;
+  float* partials = nullptr;  // [row tiles, parts * cols] column sums, if they are wanted
+
+  TileTarget() = default;
+  TileTarget(const Launch& launch, const CastOut& out, int64_t height, int64_t width)
+      : sink(out),
+        rows(static_cast<int>(height)),
+        cols(static_cast<int>(width)),
+        partials(out.column_sums ? launch.scratch.as<float>() : nullptr) {}
+
+  int tiles() const { return static_cast<int>(ceil_div(rows, kTile) * ceil_div(cols, kTile)); }
+
+  // Call it after the kernel.
+  void add_column_sums(const Launch& launch, const CastOut& out) const {
+    add_partial_sums(launch, {partials,
+                              static_cast<int>(ceil_div(rows, kTile)),
+                              static_cast<int>(out.column_sums.cols),
+                              {out.column_sums.as<float>()}});
+  }
+};
+
+// FP8 codes on their way to the transposed form: 32 words a column, each a band of rows. The words are
+// permuted by column, so that neither the writes nor the reads conflict in a bank.
+class TransposeStage {
+ public:
+  __device__ void put(int run, int word, const uint2 (&codes)[kBand]) {
+    const uint4 low = transpose_bytes(codes[0].x, codes[1].x, codes[2].x, codes[3].x);
+    const uint4 high = transpose_bytes(codes[0].y, codes[1].y, codes[2].y, codes[3].y);
+    const uint32_t words[] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+#pragma unroll
+    for (int i = 0; i < kRun; ++i) words_[run * kRun + i][word ^ (2 * run)] = words[i];
+  }
+
+  // A thread writes the four words from `first_word(thread)` of several columns, below column `cols`. They
+  // go to rows `first_col` on of the transposed form, as the bytes from `row`.
+  __device__ static int first_word(int thread) { return thread % 8 * 4; }
+  template <bool kWholeTile = false>
+  __device__ void flush(uint32_t thread, const View& columns, int row, int first_col, int cols) const {
+    constexpr int kColsApart = kTileThreads / 8;
+    if (!kWholeTile && row >= columns.cols) return;
+    uint8_t* out = columns.at<uint8_t>(first_col + static_cast<int>(thread / 8), row);
+#pragma unroll
+    for (int i = 0; i < kTile / kColsApart; ++i, out += kColsApart * columns.stride) {
+      const uint32_t col = i * kColsApart + thread / 8;
+      const uint32_t run = col / kRun;
+      uint4 bytes = *reinterpret_cast<const uint4*>(&words_[col][thread % 8 * 4 ^ (2 * run & ~3U)]);
+      if (run % 2 != 0) bytes = {bytes.z, bytes.w, bytes.x, bytes.y};
+      if (kWholeTile || static_cast<int>(col) < cols) *reinterpret_cast<uint4*>(out) = bytes;
+    }
+  }
+
+  // Between tiles its memory serves the column sums.
+  __device__ float* as_floats() { return reinterpret_cast<float*>(words_); }
+
+ private:
+  alignas(16) uint32_t words_[kTile][kTileBands];
+};
+
+// The kTileThreads threads that work on a tile. `sync` is a barrier among them.
+template <typename Sync>
+struct TileTeam {
+  int thread;
+  TransposeStage& stage;
+  Sync sync = {};
+};
+
+struct BlockSync {
+  __device__ void operator()() const { __syncthreads(); }
+};
+
+template <int kParts, typename Team>
+__device__ void write_column_sums(const Team& team, const TileTarget& target, const Values (&sums)[kParts],
+                                  int tile_row, int first_col) {
+  constexpr int kWarps = kTileThreads / kWarp;
+  float* warp_sums = team.stage.as_floats();  // [kWarps, kParts, kTile]
+#pragma unroll
+  for (int part = 0; part < kParts; ++part) {
+    // The two halves of a warp hold the same columns, and each collects half of them.
+    const bool upper = team.thread % kWarp >= kTileRuns;
+    float both[kRun / 2];
+#pragma unroll
+    for (int i = 0; i < kRun / 2; ++i) {
+      both[i] = (upper ? sums[part][4 + i] : sums[part][i]) +
+                __shfl_xor_sync(kWholeWarp, upper ? sums[part][i] : sums[part][4 + i], kTileRuns);
+    }
+    float* own = warp_sums + (team.thread / kWarp * kParts + part) * kTile + team.thread % kTileRuns * kRun +
+                 upper * 4;
+    *reinterpret_cast<float4*>(own) = {both[0], both[1], both[2], both[3]};
+  }
+  team.sync();
+  const int part = team.thread / kTile;
+  const int col = first_col + team.thread % kTile;
+  if (part < kParts && col < target.cols) {
+    float sum = 0;
+#pragma unroll
+    for (int warp = 0; warp < kWarps; ++warp) sum += warp_sums[warp * kParts * kTile + team.thread];
+    target.partials[(int64_t{tile_row} * kParts + part) * target.cols + col] = sum;
+  }
+}
+
+// The stage holds both passes of one part, or one pass of two. These put a pass's codes there, and write
+// them out once the team has met.
+template <int kParts, typename Team>
+__device__ void stage_pass(const Team& team, int first_band, const uint2 (&codes)[kParts][kBand]) {
+#pragma unroll
+  for (int part = 0; part < kParts; ++part) {
+    team.stage.put(team.thread % kTileRuns,
+                   (kParts == 1 ? first_band : part * kPassBands) + team.thread / kTileRuns, codes[part]);
+  }
+}
+
+template <int kParts, bool kWholeTile = false, typename Team>
+__device__ void flush_stage(const Team& team, const TileTarget& target, int tile_row, int first_col,
+                            int first_band) {
+  const int word = TransposeStage::first_word(team.thread);
+  const int part = kParts == 1 ? 0 : word / kPassBands;
+  const int row = tile_row * kTile + (kParts == 1 ? word : first_band + word % kPassBands) * kBand;
+  team.stage.template flush<kWholeTile>(team.thread, target.sink.columns, row, part * target.cols + first_col,
+                                        target.cols - first_col);
+}
+
+// For a block of kTileThreads that takes one tile, by its index in row order.
+template <typename Producer>
+__device__ void produce_tile(const Producer& producer, const TileTarget& target, int index) {
+  __shared__ TransposeStage stage;
+  const TileTeam<BlockSync> team{static_cast<int>(threadIdx.x), stage};
+  const int col_tiles = (target.cols + kTile - 1) / kTile;
+  const int tile_row = index / col_tiles;
+  const int first_col = index % col_tiles * kTile;
+  SinkWriter<typename Producer::Access> writer(target.sink);
+  constexpr int kParts = Producer::kParts;
+  constexpr int kInFlight = Producer::kRowsInFlight;
+  const int run = team.thread % kTileRuns;
+  const bool inside = first_col + run * kRun < target.cols;
+  const int col = first_col + (inside ? run * kRun : 0);
+  const auto column = producer.column(col);
+  Values sums[kParts] = {};
+
+#pragma unroll 1
+  for (int first_band = 0; first_band < kTileBands; first_band += kPassBands) {
+    const int band = first_band + team.thread / kTileRuns;
+    const int top = tile_row * kTile + band * kBand;
+    typename Producer::Loaded loaded[kInFlight];
+    uint2 codes[kParts][kBand] = {};
+#pragma unroll
+    for (int r = 0; r < kBand; ++r) {
+#pragma unroll
+      for (int i = 0; r % kInFlight == 0 && i < kInFlight; ++i)
+        loaded[i] = producer.load(min(top + r + i, target.rows - 1), col);
+      if (!inside || top + r >= target.rows) continue;
+      Values values[kParts];
+      producer.compute(column, loaded[r % kInFlight], top + r, col, values);
+#pragma unroll
+      for (int part = 0; part < kParts; ++part) {
+#pragma unroll
+        for (int i = 0; Producer::kColumnSums && i < kRun; ++i) sums[part][i] += values[part][i];
+        codes[part][r] = writer.write(top + r, part * target.cols + col, values[part]);
+      }
+    }
+    if (!target.sink.columns) continue;
+    stage_pass(team, first_band, codes);
+    if (kParts == 1 && first_band == 0) continue;
+    team.sync();
+    flush_stage<kParts>(team, target, tile_row, first_col, first_band);
+    team.sync();
+  }
+  writer.finish();
+  if (Producer::kColumnSums && target.partials != nullptr)
+    write_column_sums(team, target, sums, tile_row, first_col);
+}
+
+template <typename Producer>
+__global__ void __launch_bounds__(kTileThreads, Producer::kResidentBlocks)
+    tile_kernel(const __grid_constant__ Producer producer, const __grid_constant__ TileTarget target) {
+  produce_tile(producer, target, block_from_last());
+}
+
+// With two parts, `cols` must be a multiple of kRun.
+template <typename Producer>
+void produce(const Launch& launch, const Producer& producer, const CastOut& out, int64_t rows, int64_t cols) {
+  const TileTarget target(launch, out, rows, cols);
+  tile_kernel<<<target.tiles(), kTileThreads, 0, launch.stream>>>(producer, target);
+  target.add_column_sums(launch, out);
+}
+
+}  // namespace quaver::cuda

@@ -1,0 +1,52 @@
+#include "kernels/cuda/gemm/gemm_dispatch.h"
+
+#include "kernels/cuda/gemm/fastest.h"
+#include "kernels/cuda/ops.h"
+#include "kernels/cuda/sm90/fused_gemm.h"
+
+namespace quaver::cuda {
+namespace {
+
+// The tensors that an op adds to, which its trials must leave alone.
+std::vector<Tensor*> sums_of(GemmActivate& /*op*/) { return {}; }
+std::vector<Tensor*> sums_of(GemmActivateGrad& op) { return {&op.activate.dx.column_sums}; }
+std::vector<Tensor*> sums_of(GemmCrossEntropy& op) { return {&op.loss.dlogits.column_sums, &op.loss.state}; }
+
+}  // namespace
+
+template <typename Op>
+void GemmDispatch::run_apart(const Launch& launch, const Op& op) {
+  const auto& [gemm, rest] = op;
+  cublas_.run(launch, gemm);
+  cuda::run(launch, rest);
+}
+
+template <typename Op>
+bool GemmDispatch::fusing_is_faster(const Launch& launch, const Op& op) {
+  Op trial = op;
+  std::vector<std::shared_ptr<std::byte>> copies;
+  for (Tensor* sum : sums_of(trial)) {
+    if (!*sum) continue;
+    std::byte* copy = copies.emplace_back(allocate(sum->bytes())).get();
+    check(cudaMemcpyAsync(copy, sum->data, sum->bytes(), cudaMemcpyDeviceToDevice, launch.stream),
+          "cudaMemcpy");
+    sum->data = copy;
+  }
+  return fastest(launch.stream, {[&] { fused::run(launch, trial); }, [&] { run_apart(launch, trial); }}) == 0;
+}
+
+template <typename Op>
+void GemmDispatch::dispatch(const Launch& launch, const Op& op) {
+  if (!fused::takes(op)) return run_apart(launch, op);
+  const auto [entry, is_new] = fuses_.try_emplace({op.label(), signature_of(op.gemm)}, true);
+  if (is_new && !launch.deterministic && op.check().flops >= kLeastTimedFlops)
+    entry->second = fusing_is_faster(launch, op);
+  entry->second ? fused::run(launch, op) : run_apart(launch, op);
+}
+
+void GemmDispatch::run(const Launch& launch, const Gemm& op) { cublas_.run(launch, op); }
+void GemmDispatch::run(const Launch& launch, const GemmActivate& op) { dispatch(launch, op); }
+void GemmDispatch::run(const Launch& launch, const GemmActivateGrad& op) { dispatch(launch, op); }
+void GemmDispatch::run(const Launch& launch, const GemmCrossEntropy& op) { dispatch(launch, op); }
+
+}  // namespace quaver::cuda

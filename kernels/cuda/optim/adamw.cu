@@ -1,0 +1,253 @@
+#include <vector>
+
+#include "kernels/cuda/common/codes.cuh"
+#include "kernels/cuda/common/tiles.cuh"
+#include "kernels/cuda/ops.h"
+
+// One launch updates many parameters, so that small ones do not leave the GPU idle.
+namespace quaver::cuda {
+namespace {
+
+// A run of any stored type, loaded without conversion so that several loads are in flight at once.
+struct StoredRun {
+  uint4 low;
+  uint4 high;
+
+  __device__ static StoredRun load(const View& view, int row, int col) {
+    if (view.packed && is_16_bit(view.dtype)) return {Packed<DType::f16>::load(view, row, col)};
+    if (view.dtype == DType::e4m3) {
+      const uint2 codes = Codes::load(view, row, col);
+      return {{codes.x, codes.y}};
+    }
+    const Loose::Raw raw = Loose::load(view, row, col);
+    const auto bits = [&](int i) { return __float_as_uint(raw.values[i]); };
+    return {{bits(0), bits(1), bits(2), bits(3)}, {bits(4), bits(5), bits(6), bits(7)}};
+  }
+
+  __device__ void unpack(const View& view, Values& values) const {
+    if (view.packed && view.dtype == DType::bf16) return Packed<DType::bf16>::unpack(low, values);
+    if (view.packed && view.dtype == DType::f16) return Packed<DType::f16>::unpack(low, values);
+    if (view.dtype == DType::e4m3) return Codes::unpack({low.x, low.y}, values);
+    const uint32_t words[] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+#pragma unroll
+    for (int i = 0; i < kRun; ++i) values[i] = __uint_as_float(words[i]);
+  }
+
+  __device__ static void store(const View& view, int row, int col, Values& v) {
+    if (view.packed && view.dtype == DType::bf16) return Packed<DType::bf16>::store(view, row, col, v);
+    if (view.packed && view.dtype == DType::f16) return Packed<DType::f16>::store(view, row, col, v);
+    if (view.dtype != DType::e4m3) return Loose::store(view, row, col, v);
+    Codes::store(view, row, col, v);
+  }
+};
+
+// One parameter's arguments.
+struct Update {
+  View weight, grad, first_moment, second_moment;
+  const StepState* state;
+  UpdateMetas metas;
+  AdamRules rules;
+  uint64_t rounding_key;
+  TileTarget target;
+};
+
+// For state of any types, which it tells apart at run time.
+struct AnyUpdater : ProducerBase<Loose> {
+  static constexpr bool kColumnSums = false;
+  static constexpr int kRowsInFlight = 1;
+  struct Loaded {
+    StoredRun weight, grad, first_moment, second_moment;
+  };
+  const Update& update;
+
+  __device__ Loaded load(int row, int col) const {
+    return {StoredRun::load(update.weight, row, col), StoredRun::load(update.grad, row, col),
+            StoredRun::load(update.first_moment, row, col), StoredRun::load(update.second_moment, row, col)};
+  }
+
+  __device__ void clear_gradient(int row, int col) const {
+    Values zeros = {};
+    if (update.grad.dtype != DType::e4m3) StoredRun::store(update.grad, row, col, zeros);
+  }
+
+  __device__ void compute(NoConstants, const Loaded& loaded, int row, int col, Values (&out)[1]) const {
+    Values& w = out[0];
+    Values g, m, v;
+    loaded.weight.unpack(update.weight, w);
+    loaded.grad.unpack(update.grad, g);
+    loaded.first_moment.unpack(update.first_moment, m);
+    loaded.second_moment.unpack(update.second_moment, v);
+    const StepState step = *update.state;
+    if (step.skipped != 0) return clear_gradient(row, col);
+    if (update.weight.dtype == DType::f32 && !update.metas.scaled()) {
+#pragma unroll
+      for (int i = 0; i < kRun; ++i) adam_update(update.rules, step, g[i], w[i], m[i], v[i]);
+    } else {
+      const RandomBits noise = rounding_noise(update.rounding_key, step.step, row, col / kRun);
+      const UpdateFactors factors = update.metas.factors();
+      const StoredTypes types{update.weight.dtype, update.first_moment.dtype, update.second_moment.dtype};
+#pragma unroll
+      for (int i = 0; i < kRun; ++i)
+        narrow_adam_update(update.rules, step, factors, types, noise.half_word(i), g[i], w[i], m[i], v[i]);
+    }
+    clear_gradient(row, col);
+    StoredRun::store(update.first_moment, row, col, m);
+    StoredRun::store(update.second_moment, row, col, v);
+    StoredRun::store(update.weight, row, col, w);
+  }
+};
+
+// round_stochastically's result for a finite value, without its floor and its conversion of the noise, which
+// run at an eighth of the rate. That result is the first multiple of the last place at or above value - noise
+// * last place, and adding a number whose own last place is the same, rounding upwards, finds it. `noise` is
+// bits 7 to 22 of `noise_field`.
+template <int kMantissa, int kLeastExponent>
+__device__ float round_by_adding(float value, uint32_t noise_field) {
+  constexpr float kPlace = 1.0F / (1 << kMantissa);
+  constexpr float kAnchor = 1.5F * (1 << (23 - kMantissa));
+  const float power =
+      __uint_as_float(max(__float_as_uint(value) & kInfinityBits, uint32_t{127 + kLeastExponent} << 23));
+  const float places =
+      __uint_as_float((noise_field & 0x7FFF80) | uint32_t{127 - kMantissa} << 23);  // 1 + noise
+  const float lowered = __fmaf_ru(-places, power, value);
+  return __fmaf_rn(-kAnchor, power, __fmaf_ru(kAnchor + kPlace, power, lowered));
+}
+
+// For the packed state of O2 and O3, with types fixed at compile time. It follows narrow_adam_update, but its
+// root and quotient may be off by two last places of FP32, far below FP16's.
+template <typename GradAccess>
+struct NarrowUpdater : ProducerBase<Packed<DType::bf16>> {
+  using Halves = Packed<DType::f16>;
+  static constexpr bool kColumnSums = false;
+  struct Loaded {
+    Halves::Raw weight, second_moment;
+    typename GradAccess::Raw grad;
+    Codes::Raw first_moment;
+  };
+  struct Constants {
+    UpdateFactors factors;
+    float lr, grad_multiplier, first_correction, second_correction;
+    int32_t step, skipped;
+  };
+  const Update& update;
+
+  __device__ Constants column(int /*col*/) const {
+    const StepState& state = *update.state;
+    return {update.metas.factors(),  state.lr,   state.grad_multiplier, state.first_correction,
+            state.second_correction, state.step, state.skipped};
+  }
+
+  __device__ Loaded load(int row, int col) const {
+    return {Halves::load(update.weight, row, col), Halves::load(update.second_moment, row, col),
+            GradAccess::load(update.grad, row, col), Codes::load(update.first_moment, row, col)};
+  }
+
+  __device__ void compute(const Constants& step, const Loaded& loaded, int row, int col,
+                          Values (&out)[1]) const {
+    Values& w = out[0];
+    Values g, m, v, zeros = {};
+    Halves::unpack(loaded.weight, w);
+    if constexpr (!std::is_same_v<GradAccess, Codes>) GradAccess::store(update.grad, row, col, zeros);
+    if (step.skipped != 0) return;
+    GradAccess::unpack(loaded.grad, g);
+    Codes::unpack(loaded.first_moment, m);
+    Halves::unpack(loaded.second_moment, v);
+    const RandomBits noise = rounding_noise(update.rounding_key, step.step, row, col / kRun);
+    const AdamRules& rules = update.rules;
+    const UpdateFactors& factors = step.factors;
+#pragma unroll
+    for (int i = 0; i < kRun; ++i) {
+      const float grad = g[i] * factors.grad * step.grad_multiplier;
+      const float first = rules.beta1 * (m[i] * factors.first_decode) + (1 - rules.beta1) * grad;
+      const float second = rules.beta2 * (v[i] * factors.second_decode) + (1 - rules.beta2) * grad * grad;
+      float root;
+      asm("sqrt.approx.f32 %0, %1;" : "=f"(root) : "f"(second * step.second_correction));
+      const float direction = __fdividef(first * step.first_correction, root + rules.eps);
+      // With the 16 bits twice in a word, turning the word turns them.
+      const uint32_t twice = __byte_perm(noise.word[i / 2], 0, i % 2 == 0 ? 0x1010 : 0x3232);
+      const auto turned = [&](int bits) { return __funnelshift_l(twice, twice, 7 + bits); };
+      w[i] = round_by_adding<10, -14>(w[i] - step.lr * (direction + rules.weight_decay * w[i]), turned(0));
+      m[i] = round_by_adding<3, -6>(first * factors.first_encode, turned(5));
+      v[i] = round_by_adding<10, -14>(second * factors.second_encode, turned(10));
+    }
+    Codes::store(update.first_moment, row, col, m);
+    Halves::store(update.second_moment, row, col, v);
+    Halves::store(update.weight, row, col, w);
+  }
+};
+
+// As many as fit in a kernel's 32 KB of arguments.
+struct Updates {
+  static constexpr int kMost = 96;
+  Update updates[kMost];
+  int first_tile[kMost + 1];
+  int count;
+};
+
+__global__ void begin_kernel(const __grid_constant__ Updates all) {
+  const Update& update = all.updates[threadIdx.x];
+  update.metas.begin(update.rules, *update.state);
+}
+
+__global__ void end_kernel(const __grid_constant__ Updates all) {
+  const Update& update = all.updates[threadIdx.x];
+  update.metas.end(*update.state);
+}
+
+template <typename Updater>
+__global__ void __launch_bounds__(kTileThreads, 2) adamw_kernel(const __grid_constant__ Updates all) {
+  int index = 0;
+  for (int step = 64; step > 0; step /= 2) {
+    if (index + step < all.count && all.first_tile[index + step] <= blockIdx.x) index += step;
+  }
+  const Update& update = all.updates[index];
+  produce_tile(Updater{{}, update}, update.target, blockIdx.x - all.first_tile[index]);
+}
+
+template <typename Updater>
+void launch_updates(const Launch& launch, const std::vector<Update>& updates) {
+  for (std::size_t first = 0; first < updates.size(); first += Updates::kMost) {
+    Updates all{};
+    bool has_metas = false;
+    for (; all.count < Updates::kMost && first + all.count < updates.size(); ++all.count) {
+      const Update& one = all.updates[all.count] = updates[first + all.count];
+      all.first_tile[all.count + 1] = all.first_tile[all.count] + one.target.tiles();
+      has_metas = has_metas || one.metas.grad.amax != nullptr;
+    }
+    if (has_metas) begin_kernel<<<1, all.count, 0, launch.stream>>>(all);
+    adamw_kernel<Updater><<<all.first_tile[all.count], kTileThreads, 0, launch.stream>>>(all);
+    if (has_metas) end_kernel<<<1, all.count, 0, launch.stream>>>(all);
+  }
+}
+
+bool suits_narrow_updater(const Update& update) {
+  const auto packed = [](const View& view, DType dtype) { return view.packed && view.dtype == dtype; };
+  const View& wide = update.target.sink.wide;
+  return packed(update.weight, DType::f16) && packed(update.first_moment, DType::e4m3) &&
+         packed(update.second_moment, DType::f16) && (!wide || packed(wide, DType::bf16)) &&
+         (packed(update.grad, DType::bf16) || packed(update.grad, DType::e4m3));
+}
+
+}  // namespace
+
+void run(const Launch& launch, const AdamW& op) {
+  std::vector<Update> any, summed, reduced;
+  for (const WeightUpdate& one : op.updates) {
+    const Update update{one.weight,
+                        one.grad.payload,
+                        one.first_moment.payload,
+                        one.second_moment.payload,
+                        op.state.as<StepState>(),
+                        one.metas(),
+                        one.rules,
+                        one.rounding_key,
+                        TileTarget(launch, one.compute, one.weight.rows, one.weight.cols)};
+    std::vector<Update>& narrow = update.grad.dtype == DType::bf16 ? summed : reduced;
+    (suits_narrow_updater(update) ? narrow : any).push_back(update);
+  }
+  launch_updates<AnyUpdater>(launch, any);
+  launch_updates<NarrowUpdater<Packed<DType::bf16>>>(launch, summed);
+  launch_updates<NarrowUpdater<Codes>>(launch, reduced);
+}
+
+}  // namespace quaver::cuda

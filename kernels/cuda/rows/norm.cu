@@ -1,0 +1,394 @@
+#include <algorithm>
+
+#include "kernels/cuda/common/sink.cuh"
+#include "kernels/cuda/ops.h"
+
+// A block spans the whole width, each thread keeping one run of columns, and walks down a strip of rows a
+// band at a time. So gamma and the column sums stay in registers, a row's sums take one exchange through
+// shared memory, and every tensor is read once.
+namespace quaver::cuda {
+namespace {
+
+// 32 rows make a whole 32-byte sector of each transposed column. The widest rows have room
+// for only 16, and a short matrix needs the blocks.
+constexpr int kStripRows = 32;
+constexpr int kPackedThreads = 512;
+
+template <typename Access>
+constexpr int kMostThreads = Access::kApproximate ? kPackedThreads : kWidestNorm / kRun;
+
+struct Shape {
+  int rows;
+  int cols;
+  int strip_rows;
+  NormKind kind;
+  float eps;
+  float output_scale;
+  DropoutMask branch_dropout;
+  DropoutMask output_dropout;
+};
+
+// Sums a band's values over the block; every thread gets the results. Two buffers take turns, so one
+// barrier a call is enough.
+template <int kCount>
+class RowSums {
+ public:
+  __device__ void operator()(float (&values)[kCount]) {
+    constexpr int kLanes = kWarp / kCount;  // that end up with the same value
+    __shared__ float buffers[2][kWarp * kCount];
+    float* buffer = buffers[turn_ ^= 1];
+    const int lane = threadIdx.x % kWarp;
+    scatter_sums<kLanes>(values);
+    const float own = warp_sum<kLanes>(values[0]);
+    if (lane % kLanes == 0) buffer[threadIdx.x / kLanes] = own;
+    __syncthreads();
+    // Lane i now collects value i % kCount.
+    float sum = 0;
+#pragma unroll 1
+    for (int i = lane; i < blockDim.x / kLanes; i += kWarp) sum += buffer[i];
+#pragma unroll
+    for (int distance = kCount; distance < kWarp; distance *= 2)
+      sum += __shfl_xor_sync(kWholeWarp, sum, distance);
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) values[i] = __shfl_sync(kWholeWarp, sum, i);
+  }
+
+ private:
+  int turn_ = 0;
+};
+
+// A strip's FP8 codes on their way to the transposed form: a word for each band and column.
+struct StripStage {
+  // The 4 extra words put the two halves of a column in different banks.
+  __host__ __device__ static int pitch(int threads) { return threads * kRun + 4; }
+
+  __device__ static uint32_t* words() {
+    extern __shared__ __align__(16) uint32_t strip_words[];
+    return strip_words;
+  }
+
+  __device__ static void put(int band, const uint2 (&codes)[kBand]) {
+    auto* target = reinterpret_cast<uint4*>(words() + band * pitch(blockDim.x) + threadIdx.x * kRun);
+    target[0] = transpose_bytes(codes[0].x, codes[1].x, codes[2].x, codes[3].x);
+    target[1] = transpose_bytes(codes[0].y, codes[1].y, codes[2].y, codes[3].y);
+  }
+
+  __device__ static void flush(const View& columns, const Shape& shape, int top) {
+    __syncthreads();
+    const int pieces = shape.strip_rows / 16;
+    const int piece = threadIdx.x % pieces;
+    const int step = pitch(blockDim.x);
+    const uint32_t* source = words() + piece * 4 * step;
+    if (top + piece * 16 < columns.cols) {
+#pragma unroll 4
+      for (int col = threadIdx.x / pieces; col < shape.cols; col += blockDim.x / pieces) {
+        *reinterpret_cast<uint4*>(columns.at<uint8_t>(col, top + piece * 16)) = {
+            source[col], source[step + col], source[2 * step + col], source[3 * step + col]};
+      }
+    }
+    __syncthreads();
+  }
+};
+
+// Asks for the next band while this one is summed, which costs no registers. One lane serves 128 bytes.
+__device__ void prefetch_band(const View& view, int top, int rows, int col) {
+  const int row = top + threadIdx.x % 8;
+  if (view && is_16_bit(view.dtype) && threadIdx.x % 8 < kBand && row >= 0 && row < rows) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(view.at<uint16_t>(row, col)));
+  }
+}
+
+struct ForwardArgs {
+  Shape shape;
+  View stream, branch, bias, gamma, beta, sum;
+  float2* stats;
+  Sink y;
+};
+
+template <typename Access, bool kDropout>
+__global__ void __launch_bounds__(kMostThreads<Access>, 1)
+    add_norm_kernel(const __grid_constant__ ForwardArgs args) {
+  const Shape& shape = args.shape;
+  const bool inside = threadIdx.x * kRun < shape.cols;
+  const int col = inside ? threadIdx.x * kRun : 0;
+  const auto counts = [&](int i) { return inside && (Access::kApproximate || col + i < shape.cols); };
+  Values bias, gamma, beta;
+  load_vector<Access>(args.bias, col, bias);
+  load_vector<Access>(args.gamma, col, gamma, 1);
+  load_vector<Access>(args.beta, col, beta);
+  SinkWriter<Access> writer(args.y);
+  RowSums<kBand> row_sums;
+
+  const int first = block_from_last() * shape.strip_rows;
+  for (int top = first; top < first + shape.strip_rows; top += kBand) {
+    typename Access::Raw streams[kBand] = {};
+    typename Access::Raw branches[kBand] = {};
+#pragma unroll
+    for (int r = 0; r < kBand; ++r) {
+      const int row = min(top + r, shape.rows - 1);
+      if (args.stream) streams[r] = Access::template load<Reuse::late>(args.stream, row, col);
+      if (args.branch) branches[r] = Access::template load<Reuse::late>(args.branch, row, col);
+    }
+    const int end = min(first + shape.strip_rows, shape.rows);
+    prefetch_band(args.stream, top + kBand, end, col);
+    prefetch_band(args.branch, top + kBand, end, col);
+
+    Values x[kBand];
+    float means[kBand] = {};
+#pragma unroll
+    for (int r = 0; r < kBand; ++r) {
+      Access::unpack(streams[r], x[r]);
+      if (args.branch && inside && top + r < shape.rows) {
+        Values branch;
+        Access::unpack(branches[r], branch);
+#pragma unroll
+        for (int i = 0; i < kRun; ++i) branch[i] += bias[i];
+        if (kDropout) apply_dropout(shape.branch_dropout, top + r, col, branch);
+#pragma unroll
+        for (int i = 0; i < kRun; ++i) x[r][i] += branch[i];
+        Access::template store<Reuse::late>(args.sum, top + r, col, x[r]);
+      }
+#pragma unroll
+      for (int i = 0; i < kRun; ++i) means[r] += counts(i) && shape.kind == NormKind::layer ? x[r][i] : 0;
+    }
+    if (shape.kind == NormKind::layer) row_sums(means);
+    const float per_column = 1.0F / shape.cols;
+    float squares[kBand] = {};
+#pragma unroll
+    for (int r = 0; r < kBand; ++r) {
+      means[r] *= per_column;
+#pragma unroll
+      for (int i = 0; i < kRun; ++i) {
+        x[r][i] = counts(i) ? x[r][i] - means[r] : 0;
+        squares[r] += x[r][i] * x[r][i];
+      }
+    }
+    row_sums(squares);
+
+    uint2 codes[kBand] = {};
+#pragma unroll
+    for (int r = 0; r < kBand; ++r) {
+      if (!inside || top + r >= shape.rows) continue;
+      const float inverse = shape.kind == NormKind::none ? 1 : rsqrtf(squares[r] * per_column + shape.eps);
+      if (threadIdx.x == 0) args.stats[top + r] = {means[r], inverse};
+#pragma unroll
+      for (int i = 0; i < kRun; ++i) x[r][i] = (x[r][i] * inverse * gamma[i] + beta[i]) * shape.output_scale;
+      if (kDropout) apply_dropout(shape.output_dropout, top + r, col, x[r]);
+      codes[r] = writer.write(top + r, col, x[r]);
+    }
+    if (args.y.columns) StripStage::put((top - first) / kBand, codes);
+  }
+  writer.finish();
+  if (args.y.columns) StripStage::flush(args.y.columns, shape, first);
+}
+
+struct BackwardArgs {
+  Shape shape;
+  View dy, dresidual, sum, gamma, dsum;
+  bool residual_is_y;
+  const float2* stats;
+  Sink dbranch;
+  float* partials;  // [3, blocks, D]: for gamma, beta and the branch's bias
+  bool wanted[3];   // of those
+};
+
+template <typename Access, bool kDropout>
+__global__ void __launch_bounds__(kMostThreads<Access>, 1)
+    add_norm_grad_kernel(const __grid_constant__ BackwardArgs args) {
+  const Shape& shape = args.shape;
+  const bool inside = threadIdx.x * kRun < shape.cols;
+  const int col = inside ? threadIdx.x * kRun : 0;
+  Values gamma;
+  load_vector<Access>(args.gamma, col, gamma, 1);
+  SinkWriter<Access> writer(args.dbranch);
+  RowSums<2 * kBand> row_sums;
+  Values column_sums[3] = {};
+
+  // From the last strip to the first, for the reason given at block_from_last.
+  const int leap = static_cast<int>(gridDim.x) * shape.strip_rows;
+  const int last_strip = (shape.rows - 1) / shape.strip_rows;
+  for (int first = (last_strip - static_cast<int>(blockIdx.x)) * shape.strip_rows; first >= 0;
+       first -= leap) {
+    for (int top = first; top < first + shape.strip_rows; top += kBand) {
+      typename Access::Raw dys[kBand], sums[kBand], dresiduals[kBand] = {};
+      float2 stats[kBand];
+#pragma unroll
+      for (int r = 0; r < kBand; ++r) {
+        const int row = min(top + r, shape.rows - 1);
+        dys[r] = Access::template load<Reuse::late>(args.dy, row, col);
+        sums[r] = Access::template load<Reuse::late>(args.sum, row, col);
+        if (args.dresidual) dresiduals[r] = Access::template load<Reuse::late>(args.dresidual, row, col);
+        stats[r] = args.stats[row];
+      }
+      const int next = top + kBand < first + shape.strip_rows ? top + kBand : first - leap;
+      prefetch_band(args.dy, next, shape.rows, col);
+      prefetch_band(args.sum, next, shape.rows, col);
+      prefetch_band(args.dresidual, next, shape.rows, col);
+
+      // The gradient of the norm's output, and its normalised input. They are unpacked twice, which is
+      // cheaper than the registers to keep them.
+      const auto unpack = [&](int r, Values& grad, Values& unit) {
+        Access::unpack(dys[r], grad);
+        if (args.residual_is_y) {
+          Access::unpack(dresiduals[r], unit);
+#pragma unroll
+          for (int i = 0; i < kRun; ++i) grad[i] += unit[i];
+        }
+        if (kDropout) apply_dropout(shape.output_dropout, top + r, col, grad);
+        Access::unpack(sums[r], unit);
+#pragma unroll
+        for (int i = 0; i < kRun; ++i) unit[i] = (unit[i] - stats[r].x) * stats[r].y;
+      };
+
+      float dots[2 * kBand] = {};
+#pragma unroll
+      for (int r = 0; r < kBand; ++r) {
+        if (!inside || top + r >= shape.rows) continue;
+        Values grad, unit;
+        unpack(r, grad, unit);
+#pragma unroll
+        for (int i = 0; i < kRun; ++i) {
+          column_sums[0][i] += grad[i] * unit[i];
+          column_sums[1][i] += grad[i];
+          dots[2 * r] += grad[i] * gamma[i];
+          dots[2 * r + 1] += grad[i] * gamma[i] * unit[i];
+        }
+      }
+      row_sums(dots);
+
+      uint2 codes[kBand] = {};
+#pragma unroll
+      for (int r = 0; r < kBand; ++r) {
+        if (!inside || top + r >= shape.rows) continue;
+        const float per_column = 1.0F / shape.cols;
+        const float shift = shape.kind == NormKind::layer ? dots[2 * r] * per_column : 0;
+        const float along = shape.kind == NormKind::none ? 0 : dots[2 * r + 1] * per_column;
+        const float scale = stats[r].y * shape.output_scale;
+        Values grad, unit, skip = {};
+        unpack(r, grad, unit);
+        if (!args.residual_is_y) Access::unpack(dresiduals[r], skip);
+#pragma unroll
+        for (int i = 0; i < kRun; ++i)
+          unit[i] = grad[i] = (grad[i] * gamma[i] - shift - along * unit[i]) * scale + skip[i];
+        if (args.dsum) Access::template store<Reuse::late>(args.dsum, top + r, col, unit);
+        if (kDropout) apply_dropout(shape.branch_dropout, top + r, col, grad);
+#pragma unroll
+        for (int i = 0; i < kRun; ++i) column_sums[2][i] += grad[i];
+        codes[r] = writer.write(top + r, col, grad);
+      }
+      if (args.dbranch.columns) StripStage::put((top - first) / kBand, codes);
+    }
+    if (args.dbranch.columns) StripStage::flush(args.dbranch.columns, shape, first);
+  }
+  writer.finish();
+
+#pragma unroll
+  for (int which = 0; which < 3; ++which) {
+    if (!inside || !args.wanted[which]) continue;
+    Values& sums = column_sums[which];
+#pragma unroll
+    for (float& sum : sums) sum *= which < 2 ? shape.output_scale : 1;
+    float* partials = args.partials + (int64_t{which} * gridDim.x + blockIdx.x) * shape.cols + col;
+    if constexpr (Access::kApproximate) {
+      reinterpret_cast<float4*>(partials)[0] = {sums[0], sums[1], sums[2], sums[3]};
+      reinterpret_cast<float4*>(partials)[1] = {sums[4], sums[5], sums[6], sums[7]};
+    } else {
+#pragma unroll
+      for (int i = 0; i < kRun; ++i) {
+        if (col + i < shape.cols) partials[i] = sums[i];
+      }
+    }
+  }
+}
+
+struct Geometry {
+  Shape shape;
+  int threads;
+  int strips;
+  int shared_bytes;
+
+  Geometry(const Launch& launch, const NormSettings& norm, const Tensor& x, const CastOut& out) {
+    threads = static_cast<int>(round_up(ceil_div(x.cols, kRun), kWarp));
+    const bool fills_gpu = ceil_div(x.rows, kStripRows) >= launch.multiprocessors * 3 / 4;
+    const int strip_rows = threads <= kPackedThreads && fills_gpu ? kStripRows : kStripRows / 2;
+    shape = {static_cast<int>(x.rows),
+             static_cast<int>(x.cols),
+             strip_rows,
+             norm.kind,
+             norm.eps,
+             norm.output_scale,
+             norm.branch_dropout.mask(),
+             norm.output_dropout.mask()};
+    strips = static_cast<int>(ceil_div(x.rows, strip_rows));
+    shared_bytes = out.columns ? strip_rows * StripStage::pitch(threads) : 0;
+  }
+
+  // Calls `launch` with the kernel that `pick(access, has_dropout)` gives for these views.
+  template <typename Pick, typename LaunchKernel>
+  void with_kernel(std::initializer_list<View> views, Pick pick, LaunchKernel launch) const {
+    const auto prepare = [&](auto* kernel) {
+      check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, 160 << 10),
+            "cudaFuncSetAttribute");
+      launch(kernel);
+    };
+    if (threads > kPackedThreads) return prepare(pick(Loose{}, std::true_type{}));
+    with_access(views, [&]<typename Access>(Access access) {
+      if constexpr (Access::kApproximate) {
+        if (!shape.branch_dropout.batch && !shape.output_dropout.batch)
+          return prepare(pick(access, std::false_type{}));
+      }
+      prepare(pick(access, std::true_type{}));
+    });
+  }
+};
+
+}  // namespace
+
+void run(const Launch& launch, const AddNorm& op) {
+  const Tensor& x = op.branch ? op.branch : op.stream;
+  const Geometry geometry(launch, op.norm, x, op.y);
+  const ForwardArgs args{geometry.shape,        op.stream, op.branch, op.bias, op.norm.gamma, op.beta, op.sum,
+                         op.stats.as<float2>(), Sink(op.y)};
+  geometry.with_kernel(
+      {x, op.stream, op.bias, op.norm.gamma, op.beta, op.sum, op.y.wide},
+      []<typename Access>(Access, auto dropout) { return add_norm_kernel<Access, dropout.value>; },
+      [&](auto* kernel) {
+        kernel<<<geometry.strips, geometry.threads, geometry.shared_bytes, launch.stream>>>(args);
+      });
+}
+
+void run(const Launch& launch, const AddNormGrad& op) {
+  const Geometry geometry(launch, op.norm, op.sum, op.dbranch);
+  const Tensor dsum = op.dsum.data == op.dbranch.wide.data ? Tensor{} : op.dsum;
+  const BackwardArgs args{geometry.shape,
+                          op.dy,
+                          op.dresidual,
+                          op.sum,
+                          op.norm.gamma,
+                          dsum,
+                          op.dresidual && op.residual_is_y,
+                          op.stats.as<float2>(),
+                          Sink(op.dbranch),
+                          launch.scratch.as<float>(),
+                          {bool{op.dgamma}, bool{op.dbeta}, bool{op.dbranch.column_sums}}};
+  geometry.with_kernel(
+      {op.dy, op.dresidual, op.sum, op.norm.gamma, op.dsum, op.dbranch.wide},
+      []<typename Access>(Access, auto dropout) { return add_norm_grad_kernel<Access, dropout.value>; },
+      [&](auto* kernel) {
+        // As many blocks as run at once, trimmed so that all take the same number of strips.
+        int resident = 0;
+        check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&resident, kernel, geometry.threads,
+                                                            geometry.shared_bytes),
+              "cudaOccupancyMaxActiveBlocksPerMultiprocessor");
+        const int64_t most = std::clamp<int64_t>(resident * launch.multiprocessors, 1, kMostNormGroups);
+        const int blocks = static_cast<int>(ceil_div(geometry.strips, ceil_div(geometry.strips, most)));
+        kernel<<<blocks, geometry.threads, geometry.shared_bytes, launch.stream>>>(args);
+        add_partial_sums(launch,
+                         {args.partials,
+                          blocks,
+                          geometry.shape.cols,
+                          {op.dgamma.as<float>(), op.dbeta.as<float>(), op.dbranch.column_sums.as<float>()}});
+      });
+}
+
+}  // namespace quaver::cuda

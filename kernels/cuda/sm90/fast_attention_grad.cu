@@ -1,0 +1,409 @@
+#include "kernels/cuda/sm90/fast_attention.h"
+#include "kernels/cuda/sm90/fast_attention_helpers.cuh"
+#include "kernels/cuda/sm90/fast_attention_results.cuh"
+
+// Attention's backward pass, as a persistent kernel.
+//
+// A block holds 128 keys, 64 in each of two warpgroups, and streams blocks of queries past them. All
+// products are taken transposed, keys down and queries across, so that P and dS feed the sums for dv and dk
+// straight from registers. dq needs the dS of both warpgroups, so it goes through shared memory and is
+// computed one step late: neither warpgroup then waits for the other, and one's exponentials overlap the
+// other's products. TMA adds each block's share to dq in place, in BF16. Helper warps read the same dS
+// for the bias's gradient, so that no sample's is ever stored.
+namespace quaver::cuda::fast {
+namespace {
+
+using namespace grad;
+
+constexpr int kTurnBarriers = 3;  // the first of two; 1 and 2 are the warpgroups' own
+
+// One warp of the two warpgroups that compute.
+template <typename L, bool kBiased, bool kPadded>
+class Worker {
+  // A thread's share of a step's scores, in pairs, and of a block's dk or dv.
+  static constexpr int kPairs = L::kQueries / 4;
+  static constexpr int kSums = L::kWidth / 2;
+
+ public:
+  __device__ Worker(const Args& args, typename L::Shared& shared, int warp)
+      : args_(args), shared_(shared), warp_(warp), lane_(threadIdx.x % kWarp), writer_(args.dkv) {
+    asm volatile("" : "+r"(lane_));  // or else each step reads the thread's index again, which is slow
+  }
+
+  __device__ void run() {
+    if (group() == 1) pass_turn();
+    for_each_key_block(args_, [&](const Keys& keys) {
+      float dk[kSums] = {}, dv[kSums] = {};
+      if (keys.visible > 0) {
+        shared_.keys_loaded[key_ring_.index].wait(key_ring_.parity);
+        const int last_head = (keys.kv_head + 1) * (args_.heads / args_.kv_heads) - 1;
+        for_each_query_block<L>(args_, keys, [&](int head, int block) {
+          step({args_.causal ? block * L::kQueries - keys.block * kBlock : kBlock, keys.visible,
+                keys.distance(args_, head, block), head == last_head && block == args_.query_blocks - 1},
+               dk, dv);
+        });
+        key_ring_.advance();
+      }
+      if (args_.angles != nullptr) turn_back(keys, dk);
+      write_keys(keys, dk, dv);
+    });
+    float dq[32];
+    await_late_ds();
+    begin_products();
+    start_late_dq(dq);
+    commit_products();
+    await_products<0>();
+    hand_over(dq);
+    writer_.finish();
+  }
+
+ private:
+  // Where a step's scores lie.
+  struct Place {
+    int lead;  // of the first query over the first key; the causal mask matters below kBlock
+    int visible_keys;
+    int distance;
+    bool last;  // of these keys
+  };
+  // The biases of a thread's scores, two queries a word. Its lower row has them one word later.
+  static constexpr int kBiasWords = kBiased ? kBlock / 8 + 1 : 1;
+
+  // One of a step's two terms, for this thread's queries. Loads are slow beside the products, so as many as
+  // the registers allow are made before a wait.
+  template <int kEarly>
+  class OwnTerms {
+   public:
+    __device__ OwnTerms(const float* terms, int lane) : address_(shared_address(terms) + lane % 4 * 16) {
+#pragma unroll
+      for (int i = 0; i < kEarly && i < kPairs / 4; ++i) fours_[i] = load_shared(address_ + i * 64);
+    }
+
+    // Of the i-th pair of scores. They are asked for in order.
+    __device__ float2 of(int i) {
+      const int ahead = i / 4 + kEarly;
+      if (i % 4 == 0 && ahead < kPairs / 4) fours_[ahead] = load_shared(address_ + ahead * 64);
+      const uint4& four = fours_[i / 4];
+      return i % 4 < 2 ? float2{__uint_as_float(four.x), __uint_as_float(four.y)}
+                       : float2{__uint_as_float(four.z), __uint_as_float(four.w)};
+    }
+
+   private:
+    uint32_t address_;
+    uint4 fours_[kPairs / 4];
+  };
+  using Shifts = OwnTerms<kBiased ? 1 : 4>;
+  using Expectations = OwnTerms<4>;
+
+  __device__ int group() const { return warp_ / 4; }
+  __device__ int own_key() const { return warp_ * kWarpRows + lane_ / 4; }
+
+  // The warpgroups take turns at the exponentials, which keeps them out of step.
+  __device__ void take_turn() const { sync_threads(kTurnBarriers + group(), 2 * kWarpgroup); }
+  __device__ void pass_turn() const { arrive_at(kTurnBarriers + 1 - group(), 2 * kWarpgroup); }
+
+  __device__ void step(const Place& place, float (&dk)[kSums], float (&dv)[kSums]) {
+    const int stage = ring_.index;
+    const uint64_t q = tile_descriptor(shared_address(shared_.q_dout[stage]), L::kQueryPanelBytes);
+    const uint64_t dout = q + kTileBytes / 16;
+    float scores[2 * kPairs], dp[2 * kPairs], dq[32];
+    uint32_t p[kPairs], ds[kPairs], bias[kBiasWords];
+
+    if constexpr (kBiased) {
+      const uint32_t* first = args_.bias_pairs + (place.distance + own_key() - lane_ % 4 * 2 - 1);
+#pragma unroll
+      for (int i = 0; i < kBiasWords; ++i) bias[i] = __ldg(first + 8 * (1 - i));
+    }
+    shared_.queries_loaded[stage].wait(ring_.parity);
+    Shifts shifts(shared_.terms[stage].shift, lane_);
+    begin_products();
+    start_scores(scores, shared_.k[key_ring_.index], q);
+    start_scores(dp, shared_.v[key_ring_.index % L::kValueBuffers], dout);
+    await_products<1>();
+    take_turn();
+    pin(scores);
+    probabilities(scores, place, shifts, bias, p);
+    pass_turn();
+
+    Expectations expectations(shared_.terms[stage].expected, lane_);
+    await_late_ds();
+    begin_products();
+    start_late_dq(dq);
+#pragma unroll
+    for (int i = 0; i < kPairs / 4; ++i) multiply_bf16_registers(dv, &p[4 * i], dout + i * kDown);
+    commit_products();
+    await_products<1>();
+    pin(dp);
+    if (L::kValueBuffers == 1 && place.last) signal(shared_.values_free);
+    score_gradients(dp, p, expectations, ds);
+
+    begin_products();
+#pragma unroll
+    for (int i = 0; i < kPairs / 4; ++i) multiply_bf16_registers(dk, &ds[4 * i], q + i * kDown);
+    commit_products();
+    if constexpr (kBiased) await_helpers();
+#pragma unroll
+    for (int i = 0; i < kPairs / 4; ++i) {
+      store_rows(shared_address(shared_.ds[stage][i / 4]) + warp_ * kWarpRows * kSwizzleBytes, i % 4,
+                 &ds[4 * i]);
+    }
+    await_products<1>();
+    hand_over(dq);
+    if (late_keys_ != key_ring_.index) signal(shared_.keys_free[late_keys_]);
+    await_products<0>();
+    pin(dk);
+    pin(dv);
+    // Every lane arrives, as each has read the terms itself: racecheck accepts no arrival on its behalf.
+    shared_.queries_free[stage].arrive();
+    late_keys_ = key_ring_.index;
+    ring_.advance();
+  }
+
+  // The products of this warpgroup's keys with q, or of its values with dout.
+  __device__ void start_scores(float (&scores)[2 * kPairs], const void* block, uint64_t queries) const {
+    // The zero stops the assembler from keeping every descriptor between steps, and spilling for it.
+    const uint64_t own =
+        tile_descriptor(shared_address(block) + group() * kGroupBytes + ring_.index * args_.zero);
+#pragma unroll
+    for (int i = 0; i < L::kWidth / 16; ++i)
+      multiply_bf16(scores, own + along(i, kTileBytes), queries + along(i, L::kQueryPanelBytes), i > 0);
+    commit_products();
+  }
+
+  __device__ void probabilities(float (&scores)[2 * kPairs], const Place& place, Shifts& shifts,
+                                const uint32_t (&bias)[kBiasWords], uint32_t (&p)[kPairs]) const {
+    if (place.lead < kBlock) {
+      const int ahead = own_key() - place.lead - lane_ % 4 * 2;  // its first key, less its first query
+#pragma unroll
+      for (int i = 0; i < 2 * kPairs; ++i) {
+        if (ahead > i / 4 * 8 + i % 2 - i % 4 / 2 * 8) scores[i] = -INFINITY;
+      }
+    }
+    const float scale = args_.scale * kLog2E;
+#pragma unroll
+    for (int i = 0; i < kPairs; ++i) {
+      float2 shift = shifts.of(i);
+      if constexpr (kBiased) {
+        const float2 pair = Bf16::unpack(bias[i / 2 + 1 - i % 2]);  // the later query has the lower entry
+        shift = {shift.x - pair.y * kLog2E, shift.y - pair.x * kLog2E};
+      }
+      p[i] = Bf16::pack(power_of_two(scores[2 * i] * scale - shift.x),
+                        power_of_two(scores[2 * i + 1] * scale - shift.y));
+      if (kPadded && own_key() + i % 2 * 8 >= place.visible_keys) p[i] = 0;
+    }
+  }
+
+  __device__ void score_gradients(const float (&dp)[2 * kPairs], const uint32_t (&p)[kPairs],
+                                  Expectations& expectations, uint32_t (&ds)[kPairs]) const {
+#pragma unroll
+    for (int i = 0; i < kPairs; ++i) {
+      const float2 expected = expectations.of(i);
+      const uint32_t surprise =
+          Bf16::pack(dp[2 * i] * args_.scale - expected.x, dp[2 * i + 1] * args_.scale - expected.y);
+      asm("mul.rn.bf16x2 %0, %1, %2;" : "=r"(ds[i]) : "r"(p[i]), "r"(surprise));
+    }
+  }
+
+  // Before the first step there is no late dq. It is computed all the same, from whatever shared memory
+  // holds, and not sent; a branch around the products would make the compiler serialise them.
+  // The helper publishes a step only once it has sent the one before, so this step's dq buffer is free too.
+  __device__ void await_late_ds() const {
+    shared_.published[ring_.index ^ 1].wait(ring_.parity ^ ring_.index ^ 1);
+  }
+  __device__ void await_helpers() const { shared_.sent[ring_.index].wait(ring_.parity ^ 1); }
+
+  __device__ void start_late_dq(float (&dq)[32]) const {
+    const uint64_t ds = tile_descriptor(shared_address(shared_.ds[ring_.index ^ 1][L::dq_half(group())]));
+    const uint64_t k = tile_descriptor(shared_address(shared_.k[late_keys_][L::dq_panel(group())]));
+#pragma unroll
+    for (int i = 0; i < kBlock / 16; ++i) multiply_bf16_down(dq, ds + i * kDown, k + i * kDown, i > 0);
+  }
+
+  // The signal also says that this warp has read the last step's dS, which the next step overwrites.
+  __device__ void hand_over(float (&dq)[32]) const {
+    pin(dq);
+    store_sums(shared_address(shared_.dq[ring_.index]) + warp_ * kWarpRows * kSwizzleBytes, dq);
+    signal(shared_.written[ring_.index]);
+  }
+
+  // The rotary embedding's gradient. A thread holds both columns of each pair that turns.
+  __device__ void turn_back(const Keys& keys, float (&dk)[kSums]) const {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int row = keys.row(args_) + own_key() + 8 * half;
+      const int position = args_.positions != nullptr ? args_.positions[row] : row % args_.sequence;
+      const auto* cosines =
+          reinterpret_cast<const float2*>(args_.angles + int64_t{position} * L::kWidth) + lane_ % 4;
+      const auto turn = [&](int at, float cosine, float sine) {
+        const float first = dk[at];
+        dk[at] = first * cosine + dk[at + kSums / 2] * sine;
+        dk[at + kSums / 2] = dk[at + kSums / 2] * cosine - first * sine;
+      };
+#pragma unroll
+      for (int i = 0; i < kSums / 2; i += 4) {
+        const float2 cosine = __ldg(cosines + i);
+        const float2 sine = __ldg(cosines + L::kWidth / 4 + i);
+        turn(i + 2 * half, cosine.x, sine.x);
+        turn(i + 2 * half + 1, cosine.y, sine.y);
+      }
+    }
+  }
+
+  // They pass through the next step's dq buffer.
+  __device__ void write_keys(const Keys& keys, const float (&dk)[kSums], const float (&dv)[kSums]) {
+    const uint32_t stage = shared_address(shared_.dq[ring_.index][group()]);
+    const int row = keys.row(args_) + group() * kGroupRows;
+    const int dv_col = args_.kv_heads * L::kWidth;
+    await_helpers();
+#pragma unroll
+    for (int panel = 0; panel < L::kPanels; ++panel) {
+      const int col = keys.kv_head * L::kWidth + panel * kPanel;
+      if (args_.dkv.slot == nullptr) {
+        ResultWriter::write_wide(args_.dk, stage, &dk[32 * panel], row, col);
+        ResultWriter::write_wide(args_.dv, stage, &dv[32 * panel], row, col);
+        continue;
+      }
+      writer_.stage_codes(stage, &dk[32 * panel]);
+      writer_.stage_codes(stage + ResultWriter::kCodeBytes, &dv[32 * panel]);
+      sync_threads(1 + group(), kWarpgroup);
+      writer_.write_codes(stage, row, col);
+      writer_.write_codes(stage + ResultWriter::kCodeBytes, row, dv_col + col);
+      if (args_.dkv_sums != nullptr) {
+        ResultWriter::add_column_sums(&dk[32 * panel], args_.dkv_sums + col);
+        ResultWriter::add_column_sums(&dv[32 * panel], args_.dkv_sums + dv_col + col);
+      }
+      sync_threads(1 + group(), kWarpgroup);
+    }
+  }
+
+  const Args& args_;
+  typename L::Shared& shared_;
+  int warp_;
+  int lane_;
+  ResultWriter writer_;
+  RingPosition<2> key_ring_, ring_;
+  int late_keys_ = 0;  // the buffer that has the last step's keys
+};
+
+template <typename L, bool kBiased, bool kPadded>
+__global__ void __launch_bounds__(3 * kWarpgroup, 1)
+    attention_grad_kernel(const __grid_constant__ Args args) {
+  extern __shared__ __align__(1024) std::byte attention_memory[];
+  auto& shared = *reinterpret_cast<typename L::Shared*>(attention_memory);
+  if (threadIdx.x < 2) {
+    shared.keys_loaded[threadIdx.x].init(1);
+    shared.keys_free[threadIdx.x].init(kWorkerWarps);
+    if (threadIdx.x == 0) shared.values_free.init(kWorkerWarps);
+    shared.queries_loaded[threadIdx.x].init(1);
+    shared.queries_free[threadIdx.x].init(kWorkerWarps * kWarp);
+    shared.written[threadIdx.x].init(kWorkerWarps);
+    shared.published[threadIdx.x].init(1);
+    shared.sent[threadIdx.x].init(kBiased ? kBiasWarps : 1);
+    fence_async_proxy();
+  }
+  __syncthreads();
+  const int warp = __shfl_sync(kWholeWarp, threadIdx.x / kWarp, 0);
+  if (warp < kWorkerWarps) {
+    take_registers<240>();
+    Worker<L, kBiased, kPadded>(args, shared, warp).run();
+  } else {
+    give_up_registers<24>();
+    if (warp == kWorkerWarps) return load_blocks<L>(args, shared);
+    const int helper = warp - kWorkerWarps - 1;
+    if (kBiased || helper == kBiasWarps - 1) follow_steps<L, kBiased>(args, shared, helper);
+  }
+}
+
+// Fills the terms and clears dq. A block takes a step's queries, and a thread a run of one of them.
+template <typename L>
+__global__ void __launch_bounds__(256)
+    prepare_kernel(View out, View dout, View dq, const float* stats, typename L::Terms* terms, int heads,
+                   int query_blocks, float scale) {
+  using Access = Packed<DType::bf16>;
+  constexpr int kPasses = 4;
+  constexpr int kLanes = L::kWidth / kRun;
+  const int head = blockIdx.x % heads;
+  const int row_block = block_from_last() / heads;
+  const int index = (row_block / query_blocks * heads + head) * query_blocks + row_block % query_blocks;
+  const int col = head * L::kWidth + threadIdx.x % kLanes * kRun;
+  const auto query = [](int pass) { return pass * (L::kQueries / kPasses) + threadIdx.x / kLanes; };
+  uint4 outs[kPasses], douts[kPasses];
+#pragma unroll
+  for (int pass = 0; pass < kPasses; ++pass) {
+    outs[pass] = Access::load(out, row_block * L::kQueries + query(pass), col);
+    douts[pass] = Access::load(dout, row_block * L::kQueries + query(pass), col);
+  }
+  if (threadIdx.x < L::kQueries)
+    terms[index].shift[term_index(threadIdx.x)] = stats[int64_t{index} * L::kQueries + threadIdx.x] * kLog2E;
+#pragma unroll
+  for (int pass = 0; pass < kPasses; ++pass) {
+    Values a, b, zeros = {};
+    Access::unpack(outs[pass], a);
+    Access::unpack(douts[pass], b);
+    float dot = 0;
+#pragma unroll
+    for (int i = 0; i < kRun; ++i) dot += a[i] * b[i];
+    dot = warp_sum<kLanes>(dot);
+    if (threadIdx.x % kLanes == 0) terms[index].expected[term_index(query(pass))] = dot * scale;
+    Access::store(dq, row_block * L::kQueries + query(pass), col, zeros);
+  }
+}
+
+template <typename L, bool kBiased>
+void start(const Launch& launch, const AttentionGrad& op, const CastOut& dkv, const Rotate& back) {
+  const AttentionInputs& in = op.in;
+  const auto heads = static_cast<int>(in.heads);
+  const auto query_blocks = static_cast<int>(in.queries() / L::kQueries);
+  const auto key_blocks = static_cast<int>(in.keys() / kBlock);
+  const int units_per_head = in.causal ? (key_blocks + 1) / 2 : key_blocks;
+  auto* terms = launch.scratch.as<typename L::Terms>();
+  auto* bias_pairs = reinterpret_cast<uint32_t*>(terms + op.stats.size() / L::kQueries);
+  if (kBiased) pair_bias(launch, in.bias, bias_pairs);
+  prepare_kernel<L><<<blocks_for(op.stats.size(), L::kQueries), 256, 0, launch.stream>>>(
+      op.out, op.dout, op.dq, op.stats.as<float>(), terms, heads, query_blocks, in.scale);
+  const Args args{tensor_map(in.q, L::kQueries),
+                  tensor_map(in.k, kBlock),
+                  tensor_map(in.v, kBlock),
+                  tensor_map(op.dout, L::kQueries),
+                  tensor_map(op.dq, kGroupRows),
+                  op.dk,
+                  op.dv,
+                  launch.scratch.as<float>(),
+                  Sink(dkv),
+                  dkv.column_sums.as<float>(),
+                  back.angles.as<float>(),
+                  back.positions.as<int32_t>(),
+                  static_cast<int>(back.sequence),
+                  in.key_lengths.as<int32_t>(),
+                  bias_pairs,
+                  op.dbias.as<float>(),
+                  heads,
+                  static_cast<int>(in.kv_heads()),
+                  query_blocks,
+                  key_blocks,
+                  static_cast<int>(in.batch * in.kv_heads()) * units_per_head,
+                  units_per_head,
+                  in.scale,
+                  1 / in.scale,
+                  in.causal};
+  const auto kernel =
+      in.key_lengths ? attention_grad_kernel<L, kBiased, true> : attention_grad_kernel<L, kBiased, false>;
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(typename L::Shared)),
+        "cudaFuncSetAttribute");
+  kernel<<<std::min(launch.multiprocessors, args.units), 3 * kWarpgroup, sizeof(typename L::Shared),
+           launch.stream>>>(args);
+}
+
+}  // namespace
+
+bool takes(const AttentionGrad& op) {
+  return op.coarse_dq && !op.deterministic &&
+         takes_inputs(op.in, kBlock, {op.out, op.dout, op.dq, op.dk, op.dv});
+}
+
+void run(const Launch& launch, const AttentionGrad& op, const CastOut& dkv, const Rotate& back) {
+  if (op.in.head_dim() == 2 * kPanel) return start<Layout<2 * kPanel>, false>(launch, op, dkv, back);
+  op.in.bias ? start<Layout<kPanel>, true>(launch, op, dkv, back)
+             : start<Layout<kPanel>, false>(launch, op, dkv, back);
+}
+
+}  // namespace quaver::cuda::fast

@@ -1,0 +1,113 @@
+#pragma once
+
+#include "kernels/cuda/sm90/fast_attention.cuh"
+
+// The shared memory of attention's backward pass, and the order of its work, which all its warps follow.
+namespace quaver::cuda::fast::grad {
+
+constexpr int kBlock = 128;  // of keys
+constexpr int kTileBytes = kBlock * kSwizzleBytes;
+constexpr int kWorkerWarps = 8;
+constexpr int kBiasWarps = 3;
+
+// A step takes as many queries as make one tile, so it has as many products at either width.
+template <int kHeadWidth>
+struct Layout {
+  static constexpr int kWidth = kHeadWidth;
+  static constexpr int kPanels = kWidth / kPanel;
+  static constexpr int kQueries = kBlock / kPanels;
+  static constexpr int kQueryPanelBytes = kTileBytes / kPanels;
+  static constexpr int kValueBuffers = 2 / kPanels;
+
+  // Of a step's queries, in the order of term_index.
+  struct Terms {
+    float shift[kQueries];     // the softmax's log denominator, in base 2
+    float expected[kQueries];  // scale * dout . out
+  };
+
+  // Steps take turns at the two halves of everything but k and v.
+  struct Shared {
+    std::byte k[2][kPanels][kTileBytes];
+    std::byte v[kValueBuffers][kPanels][kTileBytes];
+    std::byte q_dout[2][2][kTileBytes];
+    std::byte ds[2][kQueries / kPanel][kTileBytes];  // [keys, 64 queries] each, times the scale
+    std::byte dq[2][2][kGroupBytes];                 // each warpgroup's share of the step before
+    Terms terms[2];
+    Barrier keys_loaded[2], keys_free[2], values_free, queries_loaded[2], queries_free[2];
+    // A step's dS and dq: in memory; visible to the tensor cores; no longer read by the helpers.
+    Barrier written[2], published[2], sent[2];
+  };
+
+  // The warpgroups share dq by its queries if a head has one panel, and else by its panels.
+  __device__ static int dq_half(int group) { return kPanels == 1 ? group : 0; }
+  __device__ static int dq_panel(int group) { return kPanels == 1 ? 0 : group; }
+};
+
+// Puts a thread's four queries among 16 side by side.
+__device__ inline int term_index(int query) {
+  return query / 16 * 16 + query % 8 / 2 * 4 + query % 16 / 8 * 2 + query % 2;
+}
+
+struct Args {
+  CUtensorMap q, k, v, dout;  // boxes of a block's rows
+  CUtensorMap dq;             // boxes of a warpgroup's
+  View dk, dv;
+  const float* terms;  // a Layout's Terms for each block of each head's queries
+  Sink dkv;            // if it has a slot, it takes the place of dk and dv
+  float* dkv_sums;
+  const float* angles;  // these three are a Rotate's, for dk; the first is optional
+  const int32_t* positions;
+  int sequence;
+  const int32_t* key_lengths;
+  const uint32_t* bias_pairs;
+  float* dbias;
+  int heads, kv_heads, query_blocks, key_blocks;
+  int units, units_per_head;
+  float scale, inverse_scale;
+  bool causal;
+  int zero = 0;
+};
+
+struct Keys {
+  int sample, kv_head, block;
+  int visible;  // the keys from its first to the sample's length; with none, the block takes no steps
+
+  __device__ int row(const Args& args) const { return (sample * args.key_blocks + block) * kBlock; }
+
+  // The bias entry of its first key and the first query of a block.
+  __device__ int distance(const Args& args, int head, int query_block) const {
+    return head * ((args.query_blocks + args.key_blocks) * kBlock - 1) +
+           (args.query_blocks + block - query_block) * kBlock - 1;
+  }
+};
+
+// Under a causal mask a unit of work is an early and a late block of keys, so that all units are equal.
+template <typename Body>
+__device__ void for_each_key_block(const Args& args, Body body) {
+  for (int unit = blockIdx.x; unit < args.units; unit += gridDim.x) {
+    const int head = unit / args.units_per_head;
+    const int first = unit % args.units_per_head;
+    const int last = args.key_blocks - 1 - first;
+    const int sample = head / args.kv_heads;
+    const int length =
+        args.key_lengths != nullptr ? __shfl_sync(kWholeWarp, args.key_lengths[sample], 0) : INT_MAX;
+#pragma unroll 1
+    for (int i = 0; i < (args.causal && last != first ? 2 : 1); ++i) {
+      const int block = i == 0 ? first : last;
+      body(Keys{sample, head % args.kv_heads, block, length - block * kBlock});
+    }
+  }
+}
+
+template <typename L, typename Body>
+__device__ void for_each_query_block(const Args& args, const Keys& keys, Body body) {
+  const int group = args.heads / args.kv_heads;
+#pragma unroll 1
+  for (int head = keys.kv_head * group; head < (keys.kv_head + 1) * group; ++head) {
+#pragma unroll 1
+    for (int block = args.causal ? keys.block * L::kPanels : 0; block < args.query_blocks; ++block)
+      body(head, block);
+  }
+}
+
+}  // namespace quaver::cuda::fast::grad

@@ -1,0 +1,322 @@
+#include "kernels/cuda/common/gates.cuh"
+#include "kernels/cuda/common/softmax.cuh"
+#include "kernels/cuda/ops.h"
+#include "kernels/cuda/sm90/fused_gemm.cuh"
+#include "kernels/cuda/sm90/fused_gemm.h"
+
+// An epilogue has only two warps on each scheduler, so branches cost it dearly. Those of the activations
+// are compiled for one kind and one type, and for whole tiles alone.
+namespace quaver::cuda::fused {
+namespace {
+
+struct ActivationArguments {
+  TileTarget target;
+  View x;  // what the gradient reads
+  View bias;
+};
+
+// A thread's way through a tile: four passes, each over a band of rows in one run of columns.
+template <DType kType, int kParts>
+class PassWriter {
+ public:
+  __device__ PassWriter(const TileTarget& target, const Team& team)
+      : target_(target), team_(team), scale_(target.sink.slot->scale) {}
+
+  __device__ uint32_t top(int pass) const {
+    return (pass % 2 * kPassBands + static_cast<uint32_t>(team_.thread) / kTileRuns) * kBand;
+  }
+  __device__ uint32_t col(int pass) const {
+    return pass / 2 * kTile + static_cast<uint32_t>(team_.thread) % kTileRuns * kRun;
+  }
+
+  __device__ void begin(const Tile& tile, int pass) {
+    out_ = target_.sink.rows.at<uint8_t>(tile.row() + top(pass), tile.col + col(pass));
+  }
+
+  __device__ void write(int r, int part, Values& values) {
+    codes_[part][r] = quantize_run<kType == DType::e5m2>(values, scale_, amax_);
+    *reinterpret_cast<uint2*>(out_ + (r * static_cast<int>(target_.sink.rows.stride) + part * target_.cols)) =
+        codes_[part][r];
+  }
+
+  // The wait for the last flush comes as late as it can, when it is usually over.
+  __device__ void end(const Tile& tile, int pass) const {
+    if (kParts == 2 || pass % 2 == 0) team_.sync();
+    stage_pass(team_, pass % 2 * kPassBands, codes_);
+    if (kParts == 1 && pass % 2 == 0) return;
+    team_.sync();
+    flush_stage<kParts, true>(team_, target_, tile.row_tile, tile.col + pass / 2 * kTile,
+                              pass % 2 * kPassBands);
+  }
+
+  __device__ void finish() const {
+    if (target_.sink.record_amax) raise_amax(&target_.sink.slot->amax, amax_);
+  }
+
+ private:
+  const TileTarget& target_;
+  const Team& team_;
+  float scale_;
+  float amax_ = 0;
+  uint8_t* out_ = nullptr;
+  uint2 codes_[kParts][kBand];
+};
+
+template <Activation kKind, bool kGated>
+class ActivateEpilogue {
+ public:
+  using Arguments = ActivationArguments;
+  static constexpr bool kStoresProduct = true;
+
+  __device__ ActivateEpilogue(const Arguments& args, const Team& team, const Tile& /*first*/)
+      : args_(args), writer_(args.target, team) {}
+
+  __device__ void run(const Tile& tile, const Tile& /*next*/) {
+#pragma unroll 1
+    for (int pass = 0; pass < (kGated ? 2 : 4); ++pass) {
+      Values other;  // the gate's other factor, or else the bias
+      if (!kGated) load_vector<Bf16>(args_.bias, tile.col + writer_.col(pass), other);
+      writer_.begin(tile, pass);
+      uint4 loaded[kBand][2];
+#pragma unroll
+      for (int r = 0; r < kBand; ++r) {
+        loaded[r][0] = tile.load(writer_.top(pass) + r, writer_.col(pass));
+        if (kGated) loaded[r][1] = tile.load(writer_.top(pass) + r, writer_.col(pass) + kTile);
+      }
+#pragma unroll
+      for (int r = 0; r < kBand; ++r) {
+        Values z;
+        Bf16::unpack(loaded[r][0], z);
+        if (kGated) Bf16::unpack(loaded[r][1], other);
+#pragma unroll
+        for (int i = 0; i < kRun; ++i)
+          z[i] = kGated ? activate<kKind, true>(z[i]).value * other[i]
+                        : activate<kKind, true>(z[i] + other[i]).value;
+        writer_.write(r, 0, z);
+      }
+      writer_.end(tile, pass);
+    }
+  }
+
+  __device__ void finish() const { writer_.finish(); }
+
+ private:
+  const Arguments& args_;
+  PassWriter<DType::e4m3, 1> writer_;
+};
+
+// A tile of x is called into the cache a tile early, and its rows into registers a pass early.
+template <Activation kKind, bool kGated, DType kType>
+class ActivateGradEpilogue {
+ public:
+  using Arguments = ActivationArguments;
+  static constexpr bool kStoresProduct = false;
+
+  __device__ ActivateGradEpilogue(const Arguments& args, const Team& team, const Tile& first)
+      : args_(args), team_(team), writer_(args.target, team) {
+#pragma unroll
+    for (int r = 0; r < kBand; ++r) request(source(first, 0), r);
+    request_bias(first, 0);
+  }
+
+  __device__ void run(const Tile& tile, const Tile& next) {
+    prefetch(next);
+    Values sums[1] = {};
+#pragma unroll 1
+    for (int pass = 0; pass < 4; ++pass) {
+      const Tile& later = pass < 3 ? tile : next;
+      const uint16_t* upcoming = source(later, (pass + 1) % 4);
+      Values other;  // the gate's other factor, or else the bias
+      if (!kGated) Bf16::unpack(bias_, other);
+      request_bias(later, (pass + 1) % 4);
+      writer_.begin(tile, pass);
+#pragma unroll
+      for (int r = 0; r < kBand; ++r) {
+        Values z, grad;
+        Bf16::unpack(x_[r][0], z);
+        if (kGated) Bf16::unpack(x_[r][kParts - 1], other);
+        request(upcoming, r);
+        __syncwarp();  // or else the assembler moves the request down to where its values are needed
+        Bf16::unpack(tile.load(writer_.top(pass) + r, writer_.col(pass)), grad);
+#pragma unroll
+        for (int i = 0; i < kRun; ++i) {
+          const Activated f = activate<kKind, true>(kGated ? z[i] : z[i] + other[i]);
+          z[i] = grad[i] * f.slope * (kGated ? other[i] : 1);
+          grad[i] *= f.value;
+          sums[0][i] += z[i];
+        }
+        writer_.write(r, 0, z);
+        if (kGated) writer_.write(r, kParts - 1, grad);
+      }
+      writer_.end(tile, pass);
+      if (kGated || pass % 2 == 0 || args_.target.partials == nullptr) continue;
+      team_.sync();
+      write_column_sums(team_, args_.target, sums, tile.row_tile, tile.col + pass / 2 * kTile);
+#pragma unroll
+      for (float& sum : sums[0]) sum = 0;
+    }
+  }
+
+  __device__ void finish() const { writer_.finish(); }
+
+ private:
+  static constexpr int kParts = kGated ? 2 : 1;
+
+  __device__ const uint16_t* source(Tile tile, int pass) const {
+    return args_.x.at<uint16_t>(tile.row() + writer_.top(pass), tile.col + writer_.col(pass));
+  }
+
+  __device__ void prefetch(const Tile& tile) const {
+    const uint16_t* half_row =
+        args_.x.at<uint16_t>(tile.row() + team_.thread / 2, tile.col + team_.thread % 2 * kTile);
+#pragma unroll
+    for (int line = 0; line < 2 * kParts; ++line)
+      asm volatile(
+          "prefetch.global.L2 [%0];" ::"l"(half_row + line / 2 * args_.target.cols + line % 2 * kTile / 2));
+  }
+
+  __device__ void request_bias(const Tile& tile, int pass) {
+    if (!kGated && args_.bias) bias_ = Bf16::load(args_.bias, 0, tile.col + writer_.col(pass));
+  }
+
+  __device__ void request(const uint16_t* band, int r) {
+#pragma unroll
+    for (int part = 0; part < kParts; ++part) {
+      x_[r][part] = __ldcs(reinterpret_cast<const uint4*>(
+          band + (r * static_cast<int>(args_.x.stride) + part * args_.target.cols)));
+    }
+  }
+
+  const Arguments& args_;
+  const Team& team_;
+  PassWriter<kType, kParts> writer_;
+  uint4 x_[kBand][kParts];
+  uint4 bias_ = {};
+};
+
+// Leaves each row's softmax denominator over each 128 columns.
+class SoftmaxEpilogue {
+ public:
+  struct Arguments {
+    float2* partial_sums;  // [column tiles of 128, rows]
+    int rows;
+    int vocab;
+  };
+  static constexpr bool kStoresProduct = true;
+
+  __device__ SoftmaxEpilogue(const Arguments& args, const Team& team, const Tile& /*first*/)
+      : args_(args), team_(team) {}
+
+  // A thread takes one row of one half, 32 columns at a time.
+  __device__ void run(const Tile& tile, const Tile& /*next*/) const {
+    const int row = tile.row() + team_.thread % kTile;
+    const int offset = team_.thread / kTile * kTile;
+    const int valid = args_.vocab - tile.col - offset;
+    if (row >= args_.rows || valid <= 0) return;
+    SoftmaxSum total;
+#pragma unroll 1
+    for (int first = 0; first < kTile; first += 4 * kRun) {
+      Values logits[4];
+#pragma unroll
+      for (int i = 0; i < 4; ++i)
+        Bf16::unpack(tile.load(team_.thread % kTile, offset + first + i * kRun), logits[i]);
+      if (valid < kTile) {
+#pragma unroll
+        for (int i = 0; i < 4 * kRun; ++i) {
+          if (first + i >= valid) logits[i / kRun][i % kRun] = -INFINITY;
+        }
+      }
+      float largest = total.largest;
+#pragma unroll
+      for (int i = 0; i < 4 * kRun; ++i) largest = fmaxf(largest, logits[i / kRun][i % kRun]);
+      float sums[4] = {total.sum * power_of_two((total.largest - largest) * kLog2E)};
+#pragma unroll
+      for (int i = 0; i < 4 * kRun; ++i)
+        sums[i % 4] += power_of_two(logits[i / kRun][i % kRun] * kLog2E - largest * kLog2E);
+      total = {largest, sums[0] + sums[1] + sums[2] + sums[3]};
+    }
+    args_.partial_sums[int64_t{(tile.col + offset) / kTile} * args_.rows + row] = {total.largest, total.sum};
+  }
+
+  __device__ void finish() const {}
+
+ private:
+  const Arguments& args_;
+  const Team& team_;
+};
+
+bool is_packed_bf16(const Tensor& tensor) {
+  return !tensor || (tensor.dtype == DType::bf16 && View(tensor).packed);
+}
+
+bool takes_product(const Gemm& op) {
+  return op.fast_accumulation && op.b.data.dtype == DType::e4m3 && op.b.layout == ScaleLayout::tensor &&
+         !op.accumulate && !op.bias && is_packed_bf16(op.out);
+}
+
+// The pairings that the model families use.
+constexpr bool is_compiled(Activation kind, bool gated) {
+  return gated ? kind == Activation::silu || kind == Activation::gelu_tanh : kind != Activation::silu;
+}
+
+template <typename Op>
+bool takes_activation(const Gemm& gemm, const Op& op, const CastOut& out) {
+  const bool whole_tiles =
+      gemm.out.rows % (2 * kTile) == 0 && gemm.out.cols % (2 * kTile) == 0 && op.x.rows == gemm.out.rows;
+  const bool fp8_alone = out.rows && out.columns && !out.wide && out.rows.dtype == gemm.a.data.dtype;
+  return takes_product(gemm) && whole_tiles && fp8_alone && is_compiled(op.kind, op.gated) &&
+         !op.dropout.active() && !(op.gated && (op.bias || out.column_sums)) && is_packed_bf16(op.x) &&
+         is_packed_bf16(op.bias);
+}
+
+// Calls `body<kind, gated>()`.
+template <typename Body>
+void with_compiled(Activation kind, bool gated, Body body) {
+  with_activation(kind, [&]<typename Kind>(Kind) {
+    if constexpr (is_compiled(Kind::value, true)) {
+      if (gated) body.template operator()<Kind::value, true>();
+    }
+    if constexpr (is_compiled(Kind::value, false)) {
+      if (!gated) body.template operator()<Kind::value, false>();
+    }
+  });
+}
+
+}  // namespace
+
+bool takes(const GemmActivate& op) {
+  return takes_activation(op.gemm, op.activate, op.activate.y) && op.gemm.a.data.dtype == DType::e4m3;
+}
+bool takes(const GemmActivateGrad& op) { return takes_activation(op.gemm, op.activate, op.activate.dx); }
+bool takes(const GemmCrossEntropy& op) {
+  return takes_product(op.gemm) && op.gemm.a.data.dtype == DType::e4m3;
+}
+
+void run(const Launch& launch, const GemmActivate& op) {
+  const Activate& rest = op.activate;
+  const ActivationArguments args{{launch, rest.y, rest.y.rows.rows, rest.y.rows.cols}, rest.x, rest.bias};
+  with_compiled(rest.kind, rest.gated, [&]<Activation kKind, bool kGated>() {
+    start<DType::e4m3, ActivateEpilogue<kKind, kGated>>(launch, op.gemm, args, kGated);
+  });
+}
+
+void run(const Launch& launch, const GemmActivateGrad& op) {
+  const ActivateGrad& rest = op.activate;
+  const ActivationArguments args{{launch, rest.dx, rest.dy.rows, rest.dy.cols}, rest.x, rest.bias};
+  with_compiled(rest.kind, rest.gated, [&]<Activation kKind, bool kGated>() {
+    if (args.target.sink.e5m2)
+      return start<DType::e5m2, ActivateGradEpilogue<kKind, kGated, DType::e5m2>>(launch, op.gemm, args);
+    start<DType::e4m3, ActivateGradEpilogue<kKind, kGated, DType::e4m3>>(launch, op.gemm, args);
+  });
+  args.target.add_column_sums(launch, rest.dx);
+}
+
+void run(const Launch& launch, const GemmCrossEntropy& op) {
+  auto* partial_sums = launch.scratch.as<float2>();
+  const auto vocab = static_cast<int>(op.loss.vocab);
+  start<DType::e4m3, SoftmaxEpilogue>(launch, op.gemm,
+                                      {partial_sums, static_cast<int>(op.gemm.out.rows), vocab});
+  finish_cross_entropy(launch, op.loss, partial_sums, static_cast<int>(ceil_div(vocab, kTile)));
+}
+
+}  // namespace quaver::cuda::fused
