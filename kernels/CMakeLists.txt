@@ -1,5 +1,5 @@
 quaver_library(kernels PUBLIC quaver_core)
-file(GLOB op_sources CONFIGURE_DEPENDS ops/*.cpp)
+file(GLOB op_sources CONFIGURE_DEPENDS ops/*.cpp choice/*.cpp)
 target_sources(quaver_kernels PRIVATE ${op_sources})
 
 add_subdirectory(cpu)

@@ -4,10 +4,12 @@
 #include <chrono>
 #include <cstdlib>
 #include <map>
+#include <utility>
 
 #include "core/convert.h"
 #include "core/error.h"
 #include "core/units.h"
+#include "kernels/choice/choice.h"
 
 namespace quaver {
 
@@ -26,11 +28,27 @@ Tensor Device::zeros(DType dtype, int64_t rows, int64_t cols) {
 void Device::run(const Op& op) {
   const Cost cost = std::visit([](const auto& concrete) { return concrete.check(); }, op);
   const Tensor scratch = cost.scratch > 0 ? allocate(DType::u8, 1, cost.scratch) : Tensor{};
+  const auto label = [&] { return std::visit([](const auto& concrete) { return concrete.label(); }, op); };
+  if (slow_paths_) {
+    const Choice choice = choose_any(op, {.deterministic = options_.deterministic});
+    if (!choice.because.empty())
+      note_slow_path({label(), std::string(name_of(choice.kernel)), choice.because});
+  }
   if (!timed_) return launch(op, scratch);
   Timestamp start = timestamp();
   launch(op, scratch);
-  const std::string label = std::visit([](const auto& concrete) { return concrete.label(); }, op);
-  timed_->push_back({{.label = label, .cost = cost}, std::move(start), timestamp()});
+  timed_->push_back({{.label = label(), .cost = cost}, std::move(start), timestamp()});
+}
+
+std::vector<SlowPath> Device::slow_paths(const std::function<void()>& work) {
+  slow_paths_ = std::make_unique<std::vector<SlowPath>>();
+  work();
+  return std::move(*std::exchange(slow_paths_, nullptr));
+}
+
+void Device::note_slow_path(const SlowPath& path) {
+  if (slow_paths_ && std::count(slow_paths_->begin(), slow_paths_->end(), path) == 0)
+    slow_paths_->push_back(path);
 }
 
 std::shared_ptr<std::byte> Device::host_buffer(int64_t bytes) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/arena.h"
+#include "kernels/choice/kernel.h"
 #include "kernels/ops/op.h"
 
 namespace quaver {
@@ -62,6 +63,11 @@ class Device {
   // Times each op that `work` runs. The slowest come first.
   std::vector<OpProfile> profile(const std::function<void()>& work);
 
+  // The ops of `work` that miss their fastest kernel on a Hopper, each once, and what was noted meanwhile.
+  std::vector<SlowPath> slow_paths(const std::function<void()>& work);
+  // For a caller that runs two ops where it could have run them as one. Outside `slow_paths` it does nothing.
+  void note_slow_path(const SlowPath& path);
+
   // A struct that lives on the device.
   template <typename T>
   Tensor place(const T& value) {
@@ -97,6 +103,7 @@ class Device {
   std::shared_ptr<std::byte> memory_;
   std::unique_ptr<Arena> arena_;
   std::unique_ptr<std::vector<TimedOp>> timed_;
+  std::unique_ptr<std::vector<SlowPath>> slow_paths_;
 };
 
 }  // namespace quaver

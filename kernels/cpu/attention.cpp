@@ -5,6 +5,7 @@
 #include <limits>
 #include <numeric>
 
+#include "core/error.h"
 #include "core/parallel.h"
 #include "kernels/cpu/exponential.h"
 #include "kernels/cpu/ops.h"
@@ -37,19 +38,58 @@ void multiply_add(float scale, const Matrix& a, CBLAS_TRANSPOSE a_op, const Matr
               static_cast<int>(out.cols));
 }
 
-// One head of one sample, out of a tensor [B * length, heads * d].
-Tensor head_of(const AttentionInputs& in, const Tensor& tensor, int64_t sample, int64_t head) {
-  const int64_t length = tensor.rows / in.batch;
-  return tensor.row_range(sample * length, length).col_range(head * in.head_dim(), in.head_dim());
+// One sample's rows.
+struct Sample {
+  int64_t index, first_query, queries, first_key, keys;
+
+  // One head of a tensor with a row for each query, or for each key.
+  Tensor of_queries(const AttentionInputs& in, const Tensor& tensor, int64_t head) const {
+    return tensor.row_range(first_query, queries).col_range(head * in.head_dim(), in.head_dim());
+  }
+  Tensor of_keys(const AttentionInputs& in, const Tensor& tensor, int64_t head) const {
+    return tensor.row_range(first_key, keys).col_range(head * in.head_dim(), in.head_dim());
+  }
+};
+
+// Those that have both queries and keys.
+std::vector<Sample> samples_of(const AttentionInputs& in) {
+  std::vector<Sample> samples;
+  if (!in.packing) {
+    for (int64_t index = 0; index < in.batch; ++index)
+      samples.push_back({index, index * in.queries(), in.queries(), index * in.keys(), in.keys()});
+    return samples;
+  }
+  // Unsigned, filler comes last in order too.
+  const auto* queries = in.packing.query_samples.as<uint32_t>();
+  const auto* keys = in.packing.key_samples.as<uint32_t>();
+  for (int64_t first = 0; first < in.q.rows && static_cast<int32_t>(queries[first]) >= 0;) {
+    const int64_t end = std::upper_bound(queries, queries + in.q.rows, queries[first]) - queries;
+    const auto [first_key, end_key] = std::equal_range(keys, keys + in.k.rows, queries[first]);
+    if (end - first > in.longest()) throw Error("attention: a sample is longer than the longest");
+    if (end_key > first_key)
+      samples.push_back({queries[first], first, end - first, first_key - keys, end_key - first_key});
+    first = end;
+  }
+  return samples;
 }
 
-void hide_keys(const AttentionInputs& in, int64_t sample, int64_t query, std::span<float> scores) {
-  int64_t visible = in.causal ? query + 1 : in.keys();
-  if (in.key_lengths) visible = std::min<int64_t>(visible, in.key_lengths.as<int32_t>()[sample]);
+// Rows that belong to no sample are zero.
+void clear_if_packed(const AttentionInputs& in, std::initializer_list<Tensor> results) {
+  for (const Tensor& result : results) {
+    for (int64_t row = 0; in.packing && row < result.rows; ++row) write_row(result, row, Row(result.cols));
+  }
+}
+
+void hide_keys(const AttentionInputs& in, const Sample& sample, int64_t query, std::span<float> scores) {
+  int64_t visible = in.causal ? query + 1 : sample.keys;
+  if (in.key_lengths) visible = std::min<int64_t>(visible, in.key_lengths.as<int32_t>()[sample.index]);
   std::fill(scores.begin() + visible, scores.end(), kHidden);
-  const int64_t row = sample * in.queries() + query;
+  for (int64_t key = 0; in.window > 0 && key < visible; ++key) {
+    if (std::abs(key - query) >= in.window) scores[key] = kHidden;
+  }
+  const int64_t row = sample.first_query + query;
   for (int64_t key = 0; in.segments && key < visible; ++key) {
-    if (in.segments.as<int32_t>()[row] != in.segments.as<int32_t>()[sample * in.keys() + key])
+    if (in.segments.as<int32_t>()[row] != in.segments.as<int32_t>()[sample.first_key + key])
       scores[key] = kHidden;
   }
   for (int64_t key = 0; in.hidden_keys && key < visible; ++key) {
@@ -58,14 +98,14 @@ void hide_keys(const AttentionInputs& in, int64_t sample, int64_t query, std::sp
 }
 
 // The softmax [Q, K] of one head, before dropout. `stats` receives the log denominators, if not null.
-Matrix probabilities(const AttentionInputs& in, int64_t sample, int64_t head, const Matrix& q,
+Matrix probabilities(const AttentionInputs& in, const Sample& sample, int64_t head, const Matrix& q,
                      const Matrix& k, float* stats) {
   Matrix scores(q.rows, k.rows);
   multiply_add(in.scale, q, CblasNoTrans, k, CblasTrans, scores);
   const Row bias = in.bias ? read_row(in.bias, head) : Row{};
   for (int64_t query = 0; query < q.rows; ++query) {
     const std::span<float> row = scores.row(query);
-    if (in.bias) add_to(row, std::span(bias).subspan(q.rows - 1 - query, k.rows));
+    if (in.bias) add_to(row, std::span(bias).subspan(in.longest() - 1 - query, k.rows));
     hide_keys(in, sample, query, row);
     const float largest = *std::max_element(row.begin(), row.end());
     const float shift = largest == kHidden ? 0 : largest;
@@ -78,23 +118,38 @@ Matrix probabilities(const AttentionInputs& in, int64_t sample, int64_t head, co
   return scores;
 }
 
-void drop(const AttentionInputs& in, int64_t sample, int64_t head, Matrix& matrix) {
+void drop_by_factors(const AttentionInputs& in, const Sample& sample, int64_t head, Matrix& matrix) {
+  const DropoutMask mask = in.dropout.mask();
+  std::vector<uint32_t> keys(matrix.cols);
+  for (int64_t key = 0; key < matrix.cols; ++key)
+    keys[key] = FactoredDraws::key_word(mask, sample.index, key);
   for (int64_t query = 0; query < matrix.rows; ++query) {
-    apply_dropout(in.dropout, (sample * in.heads + head) * matrix.rows + query, matrix.row(query));
+    const uint32_t own =
+        FactoredDraws::query_word(FactoredDraws::query_seed(mask, sample.index, query), head * in.longest());
+    for (int64_t key = 0; key < matrix.cols; ++key) {
+      const bool dropped = own * keys[key] * FactoredDraws::kSpread < FactoredDraws::limit(mask);
+      matrix.row(query)[key] *= dropped ? 0 : mask.survivor_scale;
+    }
   }
 }
 
+void drop(const AttentionInputs& in, const Sample& sample, int64_t head, Matrix& matrix) {
+  if (in.dropout.active() && in.factored_draws) return drop_by_factors(in, sample, head, matrix);
+  for (int64_t query = 0; query < matrix.rows; ++query)
+    apply_dropout(in.dropout, (sample.index * in.heads + head) * in.longest() + query, matrix.row(query));
+}
+
 // The gradients of one key head of one sample, and of the query heads that read it.
-void key_head_grads(const AttentionGrad& op, int64_t sample, int64_t kv_head) {
+void key_head_grads(const AttentionGrad& op, const Sample& sample, int64_t kv_head) {
   const AttentionInputs& in = op.in;
-  const Matrix k(head_of(in, in.k, sample, kv_head));
-  const Matrix v(head_of(in, in.v, sample, kv_head));
+  const Matrix k(sample.of_keys(in, in.k, kv_head));
+  const Matrix v(sample.of_keys(in, in.v, kv_head));
   Matrix dk(k.rows, k.cols);
   Matrix dv(k.rows, k.cols);
   const int64_t group = in.heads / in.kv_heads();
   for (int64_t head = kv_head * group; head < (kv_head + 1) * group; ++head) {
-    const Matrix q(head_of(in, in.q, sample, head));
-    const Matrix dout(head_of(in, op.dout, sample, head));
+    const Matrix q(sample.of_queries(in, in.q, head));
+    const Matrix dout(sample.of_queries(in, op.dout, head));
     Matrix weights = probabilities(in, sample, head, q, k, nullptr);
     Matrix dscores(q.rows, k.rows);
     multiply_add(1, dout, CblasNoTrans, v, CblasTrans, dscores);
@@ -104,49 +159,58 @@ void key_head_grads(const AttentionGrad& op, int64_t sample, int64_t kv_head) {
       const std::span<float> grad = dscores.row(query);
       const float expected = std::inner_product(p.begin(), p.end(), grad.begin(), 0.0F);
       for (int64_t key = 0; key < k.rows; ++key) grad[key] = p[key] * (grad[key] - expected);
-      if (op.dbias) add_to({op.dbias.row_range(head, 1).as<float>() + q.rows - 1 - query, grad.size()}, grad);
+      if (op.dbias)
+        add_to({op.dbias.row_range(head, 1).as<float>() + in.longest() - 1 - query, grad.size()}, grad);
     }
     drop(in, sample, head, weights);
     multiply_add(1, weights, CblasTrans, dout, CblasNoTrans, dv);
     multiply_add(in.scale, dscores, CblasTrans, q, CblasNoTrans, dk);
     Matrix dq(q.rows, q.cols);
     multiply_add(in.scale, dscores, CblasNoTrans, k, CblasNoTrans, dq);
-    dq.write_to(head_of(in, op.dq, sample, head));
+    dq.write_to(sample.of_queries(in, op.dq, head));
   }
-  dk.write_to(head_of(in, op.dk, sample, kv_head));
-  dv.write_to(head_of(in, op.dv, sample, kv_head));
+  dk.write_to(sample.of_keys(in, op.dk, kv_head));
+  dv.write_to(sample.of_keys(in, op.dv, kv_head));
 }
 
 }  // namespace
 
 void run(const Attention& op) {
   const AttentionInputs& in = op.in;
-  parallel_for(in.batch * in.heads, 1, [&](int64_t index, int64_t /*last*/) {
-    const int64_t sample = index / in.heads;
+  const std::vector<Sample> samples = samples_of(in);
+  clear_if_packed(in, {op.out.wide});
+  if (in.packing) std::fill_n(op.stats.as<float>(), op.stats.size(), kHidden);
+  parallel_for(std::ssize(samples) * in.heads, 1, [&](int64_t index, int64_t /*last*/) {
+    const Sample& sample = samples[index / in.heads];
     const int64_t head = index % in.heads;
     const int64_t kv_head = head / (in.heads / in.kv_heads());
-    Matrix weights = probabilities(in, sample, head, Matrix(head_of(in, in.q, sample, head)),
-                                   Matrix(head_of(in, in.k, sample, kv_head)),
-                                   op.stats.as<float>() + index * in.queries());
+    float* stats =
+        op.stats.as<float>() + (in.packing ? head * in.queries() + sample.first_query : index * in.queries());
+    Matrix weights = probabilities(in, sample, head, Matrix(sample.of_queries(in, in.q, head)),
+                                   Matrix(sample.of_keys(in, in.k, kv_head)), stats);
     drop(in, sample, head, weights);
-    Matrix out(in.queries(), in.head_dim());
-    multiply_add(1, weights, CblasNoTrans, Matrix(head_of(in, in.v, sample, kv_head)), CblasNoTrans, out);
-    out.write_to(head_of(in, op.out.wide, sample, head));
+    Matrix out(sample.queries, in.head_dim());
+    multiply_add(1, weights, CblasNoTrans, Matrix(sample.of_keys(in, in.v, kv_head)), CblasNoTrans, out);
+    out.write_to(sample.of_queries(in, op.out.wide, head));
   });
   if (op.out.has_fp8()) run(op.cast());
 }
 
 void run(const AttentionGrad& op) {
-  const int64_t batch = op.in.batch;
+  const std::vector<Sample> samples = samples_of(op.in);
+  const int64_t count = std::ssize(samples);
+  clear_if_packed(op.in, {op.dq, op.dk, op.dv});
+  if (count == 0) return;
   // All samples add to one head's dbias, so one thread then takes them all, in order.
-  parallel_for(op.in.kv_heads() * batch, op.dbias ? batch : 1, [&](int64_t first, int64_t last) {
-    for (int64_t index = first; index < last; ++index) key_head_grads(op, index % batch, index / batch);
+  parallel_for(op.in.kv_heads() * count, op.dbias ? count : 1, [&](int64_t first, int64_t last) {
+    for (int64_t index = first; index < last; ++index)
+      key_head_grads(op, samples[index % count], index / count);
   });
 }
 
 void run(const AttentionGradCast& op) {
   run(op.grad);
-  if (op.rotate.x) run(op.rotate);
+  if (op.rotate.x) op.norm.x ? run(NormRotateGrad{op.norm, op.rotate}) : run(op.rotate);
   run(op.cast);
 }
 

@@ -50,6 +50,16 @@ void run(const Cast& op) {
   produce(op.y, op.x.rows, [&](int64_t row) { return read_row(op.x, row); });
 }
 
+void run(const Blend& op) {
+  for_each_row(op.x.rows, [&](int64_t row) {
+    Row values = read_row(op.x, row);
+    const Row before = read_row(op.share == 1 ? op.x : op.into, row);
+    for (std::size_t i = 0; i < values.size(); ++i)
+      values[i] = before[i] + op.share * (values[i] - before[i]);
+    write_row(op.into, row, values);
+  });
+}
+
 void run(const MeasureScale& op) {
   Row amaxes(op.x.rows);
   for_each_row(op.x.rows, [&](int64_t row) { amaxes[row] = amax_of(read_row(op.x, row)); });

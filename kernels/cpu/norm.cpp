@@ -26,6 +26,12 @@ Row add_branch(const AddNorm& op, int64_t row, const Row& bias) {
   return sum;
 }
 
+Row gamma_of(const NormSettings& norm, int64_t width) {
+  Row gamma = read_row(norm.gamma, 0, width, 1);
+  for (float& value : gamma) value += norm.gamma_offset;
+  return gamma;
+}
+
 }  // namespace
 
 void run(const AddNorm& op) {
@@ -33,7 +39,7 @@ void run(const AddNorm& op) {
   const Tensor& input = op.branch ? op.branch : op.stream;
   const int64_t width = input.cols;
   const Row bias = read_row(op.bias, 0, width);
-  const Row gamma = read_row(norm.gamma, 0, width, 1);
+  const Row gamma = gamma_of(norm, width);
   const Row beta = read_row(op.beta, 0, width);
   produce(op.y, input.rows, [&](int64_t row) {
     Row x = add_branch(op, row, bias);
@@ -52,7 +58,7 @@ void run(const AddNorm& op) {
 void run(const AddNormGrad& op) {
   const NormSettings& norm = op.norm;
   const int64_t width = op.sum.cols;
-  const Row gamma = read_row(norm.gamma, 0, width, 1);
+  const Row gamma = gamma_of(norm, width);
   ColumnSums dgamma(op.dgamma, op.sum.rows);
   ColumnSums dbeta(op.dbeta, op.sum.rows);
   produce(op.dbranch, op.sum.rows, [&](int64_t row) {

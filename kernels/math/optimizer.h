@@ -84,6 +84,7 @@ struct AdamRules {
   float beta2 = 0.95F;
   float eps = 1e-8F;
   float weight_decay = 0;
+  float rate = 1;  // as a multiple of the schedule's
 };
 
 QUAVER_SHARED void adam_update(const AdamRules& rules, const StepState& state, float grad, float& weight,
@@ -92,7 +93,7 @@ QUAVER_SHARED void adam_update(const AdamRules& rules, const StepState& state, f
   m = rules.beta1 * m + (1 - rules.beta1) * grad;
   v = rules.beta2 * v + (1 - rules.beta2) * grad * grad;
   const float direction = m * state.first_correction / (std::sqrt(v * state.second_correction) + rules.eps);
-  weight -= state.lr * (direction + rules.weight_decay * weight);
+  weight -= state.lr * rules.rate * (direction + rules.weight_decay * weight);
 }
 
 // The largest payload of a second moment, which leaves FP16 room to round up.

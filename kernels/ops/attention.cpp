@@ -11,6 +11,18 @@ namespace {
 
 constexpr int64_t kLibrarySlack = 1 << 20;
 
+void check_packing(Checker& check, const AttentionInputs& in) {
+  const Packing& packing = in.packing;
+  check.require(in.batch == 1 && !in.key_lengths && !in.segments && !in.hidden_keys,
+                "packed samples make one run of rows, with no other lengths or masks");
+  check.list("query_samples", packing.query_samples, DType::i32, in.q.rows);
+  check.list("key_samples", packing.key_samples, DType::i32, in.k.rows);
+  check.require(packing.longest > 0, "packed samples need a longest length");
+  check.require(
+      packing.query_samples.data == packing.key_samples.data || !(in.causal || in.window > 0 || in.bias),
+      "only self-attention can have a causal mask, a window or a bias");
+}
+
 void check_inputs(Checker& check, const AttentionInputs& in, const Tensor& stats) {
   check.wide("q", in.q, in.q.rows, in.q.cols);
   check.require(in.batch > 0 && in.q.rows % in.batch == 0 && in.k.rows % in.batch == 0,
@@ -20,27 +32,37 @@ void check_inputs(Checker& check, const AttentionInputs& in, const Tensor& stats
   check.require(in.kv_heads() > 0 && in.heads % in.kv_heads() == 0, "key heads must divide query heads");
   check.tensor("k", in.k, in.q.dtype, in.k.rows, in.kv_heads() * in.head_dim());
   check.tensor("v", in.v, in.q.dtype, in.k.rows, in.k.cols);
-  check.require(in.queries() == in.keys() || (!in.causal && !in.segments),
+  check.require(in.queries() == in.keys() || (!in.causal && !in.segments && in.window == 0),
                 "the mask needs as many keys as queries");
   if (in.key_lengths) check.list("key_lengths", in.key_lengths, DType::i32, in.batch);
   if (in.segments) check.list("segments", in.segments, DType::i32, in.q.rows);
   check.optional("hidden_keys", in.hidden_keys, DType::u8,
                  in.hidden_keys.rows == in.queries() ? in.queries() : in.q.rows, in.keys());
-  if (in.bias) check.list("bias", in.bias, in.q.dtype, in.heads * (in.queries() + in.keys() - 1));
-  check.dropout(in.dropout, in.heads * in.q.rows);
+  if (in.packing) check_packing(check, in);
+  const int64_t distances = in.packing ? 2 * in.longest() - 1 : in.queries() + in.keys() - 1;
+  if (in.bias) check.list("bias", in.bias, in.q.dtype, in.heads * distances);
+  check.require(!in.dropout.samples, "attention's dropout takes its samples from the packing");
+  check.dropout(in.dropout, in.packing ? in.dropout.rows_per_sample : in.heads * in.q.rows);
   check.list("stats", stats, DType::f32, in.heads * in.q.rows);
 }
 
 double product_flops(const AttentionInputs& in) {
-  return (in.causal ? 1.0 : 2.0) * static_cast<double>(in.q.size()) * static_cast<double>(in.keys());
+  const double keys = in.packing ? in.packing.mean_keys : static_cast<double>(in.keys());
+  const auto window = static_cast<double>(in.window);
+  const double seen = in.window > 0 && window < keys ? window * (2 - window / keys) : keys;
+  return (in.causal ? 1.0 : 2.0) * static_cast<double>(in.q.size()) * seen;
 }
 
 int64_t scores_per_sample(const AttentionInputs& in) { return in.heads * in.queries() * in.keys(); }
 
-// Room for the library's bookkeeping, and for the bias or a mask written out for every score.
+// Room for the library's bookkeeping, and for the bias or a mask written out for every score; or for each
+// row's bounds and the bias in pairs. The library takes no packed samples.
 int64_t forward_scratch(const AttentionInputs& in) {
-  return kLibrarySlack + (in.segments || in.hidden_keys ? in.q.rows * in.keys() * 2 : 0) +
-         (in.bias ? scores_per_sample(in) * 2 + in.bias.size() * 4 : 0);
+  const int64_t own = (in.q.rows + in.k.rows) * 16 + in.bias.size() * 4;
+  if (in.packing) return kLibrarySlack + own;
+  return kLibrarySlack + own +
+         (in.segments || in.hidden_keys || in.window > 0 ? in.q.rows * in.keys() * 2 : 0) +
+         (in.bias ? scores_per_sample(in) * 2 : 0);
 }
 
 std::string shape_of(const AttentionInputs& in) {
@@ -54,25 +76,6 @@ void check_relative(Checker& check, const Tensor& table, const Tensor& buckets, 
 }
 
 }  // namespace
-
-Cost Rotate::check() const {
-  Checker check("rotate");
-  check.wide("x", x, x.rows, x.cols);
-  check.list("angles", angles, DType::f32, angles.size());
-  check.require(angles.cols % 2 == 0 && x.cols % angles.cols == 0, "heads must be whole, and of even width");
-  check.require(sequence > 0 && sequence <= angles.rows, "the sequence is longer than the table of angles");
-  if (positions) check.list("positions", positions, DType::i32, x.rows);
-  return check.cost() + Cost{.bytes = x.bytes()};
-}
-std::string Rotate::label() const { return fmt::format("rotate {}x{}", x.rows, x.cols); }
-
-Cost RotateCast::check() const {
-  Checker("rotate").require(rotate.x.data == cast.x.data && rotate.x.stride == cast.x.stride &&
-                                rotate.x.rows == cast.x.rows && !cast.y.wide,
-                            "x must be the first columns of what is cast, and its only wide form");
-  return rotate.check() + cast.check();
-}
-std::string RotateCast::label() const { return rotate.label() + " +cast"; }
 
 Cost Attention::check() const {
   Checker check("attention");
@@ -101,6 +104,7 @@ Cost AttentionGrad::check() const {
   // FP32 sums of dq and of each row; dk and dv by query head; the score gradients of every sample.
   const int64_t rows = in.batch * in.heads * round_up(in.queries(), 128);
   int64_t scratch = forward_scratch(in) + rows * (round_up(in.head_dim(), 64) + 2) * 4;
+  if (in.packing) return check.cost(4 * product_flops(in), scratch);
   if (in.kv_heads() != in.heads) scratch += 2 * in.k.rows * in.q.cols * 2;
   if (dbias || deterministic) scratch += rows * round_up(in.keys(), 128) * 2;
   if (dbias) scratch += scores_per_sample(in) * 4;
@@ -120,7 +124,11 @@ Cost AttentionGradCast::check() const {
                    rotate.x.cols == grad.dq.cols + grad.dk.cols &&
                    rotate.x.cols + grad.dv.cols == cast.x.cols && rotate.angles.cols == grad.in.head_dim(),
                "the rotation must turn the heads of dq and dk back");
-  return grad.check() + RotateCast{rotate, cast}.check();
+  if (!norm.x) return grad.check() + RotateCast{rotate, cast}.check();
+  // The two sets of partial sums lie side by side.
+  Cost finish = NormRotateGrad{norm, rotate}.check();
+  finish.scratch = round_up(finish.scratch, 256) + cast.check().scratch;
+  return grad.check() + finish + cast.check();
 }
 std::string AttentionGradCast::label() const { return grad.label() + " +cast"; }
 

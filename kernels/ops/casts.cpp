@@ -29,6 +29,14 @@ Cost Cast::check() const {
 }
 std::string Cast::label() const { return fmt::format("cast {}x{}", x.rows, x.cols); }
 
+Cost Blend::check() const {
+  Checker check("blend");
+  check.wide("x", x, x.rows, x.cols);
+  check.wide("into", into, x.rows, x.cols);
+  return check.cost() + Cost{.bytes = into.bytes()};
+}
+std::string Blend::label() const { return "blend"; }
+
 Cost MeasureScale::check() const {
   Checker check("measure_scale");
   check.wide("x", x, x.rows, x.cols);

@@ -34,6 +34,16 @@ struct Cast {
   std::string label() const;
 };
 
+// into += share * (x - into). At a share of 1, what `into` held is not read.
+struct Blend {
+  Tensor x;
+  Tensor into;
+  float share = 1;
+
+  Cost check() const;
+  std::string label() const;
+};
+
 // Raises the slot's amax by x, then sets its scale from that amax; zero or non-finite gives scale 1.
 struct MeasureScale {
   Tensor x;

@@ -25,7 +25,9 @@ DropoutMask Dropout::mask() const {
           .path_threshold = threshold(path_rate),
           .survivor_scale = kept > 0 ? 1 / kept : 0,
           .first_row = static_cast<uint32_t>(first_row),
-          .first_run = static_cast<uint32_t>(first_col / DropoutMask::kRun)};
+          .first_run = static_cast<uint32_t>(first_col / DropoutMask::kRun),
+          .samples = samples.as<int32_t>(),
+          .positions = positions.as<int32_t>()};
 }
 
 void Checker::require(bool holds, std::string_view rule) const {
@@ -86,7 +88,14 @@ void Checker::cast_out(std::string_view name, const CastOut& out, int64_t rows, 
 void Checker::dropout(const Dropout& dropout, int64_t rows) const {
   if (!dropout.active()) return;
   require(dropout.rate <= 1 && dropout.path_rate <= 1, "a dropout rate is above 1");
-  require(dropout.rows_per_sample > 0 && rows % dropout.rows_per_sample == 0, "dropout needs whole samples");
+  if (dropout.samples) {
+    Checker lists(op_);
+    lists.list("dropout's samples", dropout.samples, DType::i32, rows);
+    lists.list("dropout's positions", dropout.positions, DType::i32, rows);
+  } else {
+    require(dropout.rows_per_sample > 0 && rows % dropout.rows_per_sample == 0,
+            "dropout needs whole samples");
+  }
   require(dropout.first_col % DropoutMask::kRun == 0, "dropout's first column must start a run");
   holds<MicroBatchState>("the dropout's batch state", dropout.batch);
 }

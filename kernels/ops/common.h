@@ -47,6 +47,10 @@ struct Dropout {
   // Where this rank's piece of a sample starts, if the sample is split among ranks.
   int64_t first_row = 0;
   int64_t first_col = 0;  // a multiple of DropoutMask::kRun
+  // Where samples of any length lie end to end: [N] int32 each, a row's sample in the micro-batch and its
+  // place in that sample. They take the place of rows_per_sample.
+  Tensor samples;
+  Tensor positions;
 
   bool active() const { return rate > 0 || path_rate > 0; }
   DropoutMask mask() const;

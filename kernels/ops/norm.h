@@ -6,6 +6,7 @@
 namespace quaver {
 
 constexpr int64_t kWidestNorm = 8192;
+constexpr int64_t kWidestPackedNorm = 4096;  // that the GPU's fast kernels take
 // The backward pass sums columns over at most this many groups of rows, then over the groups.
 constexpr int64_t kMostNormGroups = 1056;
 
@@ -17,6 +18,7 @@ struct NormSettings {
   Dropout branch_dropout;
   Dropout output_dropout;
   float output_scale = 1;
+  float gamma_offset = 0;  // added to gamma, in FP32
 };
 
 // Folds a pending branch into the residual stream and normalises the result:

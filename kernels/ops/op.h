@@ -5,6 +5,7 @@
 #include "kernels/ops/attention.h"
 #include "kernels/ops/casts.h"
 #include "kernels/ops/gemm.h"
+#include "kernels/ops/muon.h"
 #include "kernels/ops/norm.h"
 #include "kernels/ops/optimizer.h"
 #include "kernels/ops/scaled.h"
@@ -13,10 +14,11 @@
 namespace quaver {
 
 // Every op. Each backend has one `run` overload for each.
-using Op = std::variant<Zero, Initialize, Cast, MeasureScale, BlockCast, UpdateScales, Gemm, Activate,
+using Op = std::variant<Zero, Initialize, Cast, Blend, MeasureScale, BlockCast, UpdateScales, Gemm, Activate,
                         ActivateGrad, GemmActivate, GemmActivateGrad, AddNorm, AddNormGrad, Rotate,
-                        RotateCast, Attention, AttentionGrad, AttentionGradCast, RelativeBias,
-                        RelativeBiasGrad, Embed, EmbedGrad, CrossEntropy, GemmCrossEntropy, SumSquares,
-                        FinishStep, AdamW, Recast, ChangeMeta, Transpose, Pack, AddPackets>;
+                        RotateCast, NormRotate, NormRotateGrad, Attention, AttentionGrad, AttentionGradCast,
+                        RelativeBias, RelativeBiasGrad, Embed, EmbedGrad, CrossEntropy, GemmCrossEntropy,
+                        SumSquares, FinishStep, AdamW, MuonMomentum, NormalizeStack, StackedGemm, MuonDescent,
+                        Recast, ChangeMeta, Transpose, Pack, AddPackets>;
 
 }  // namespace quaver

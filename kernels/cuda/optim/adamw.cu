@@ -133,8 +133,9 @@ struct NarrowUpdater : ProducerBase<Packed<DType::bf16>> {
 
   __device__ Constants column(int /*col*/) const {
     const StepState& state = *update.state;
-    return {update.metas.factors(),  state.lr,   state.grad_multiplier, state.first_correction,
-            state.second_correction, state.step, state.skipped};
+    return {update.metas.factors(), state.lr * update.rules.rate, state.grad_multiplier,
+            state.first_correction, state.second_correction,      state.step,
+            state.skipped};
   }
 
   __device__ Loaded load(int row, int col) const {

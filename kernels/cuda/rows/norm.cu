@@ -12,7 +12,7 @@ namespace {
 // 32 rows make a whole 32-byte sector of each transposed column. The widest rows have room
 // for only 16, and a short matrix needs the blocks.
 constexpr int kStripRows = 32;
-constexpr int kPackedThreads = 512;
+constexpr int kPackedThreads = kWidestPackedNorm / kRun;
 
 template <typename Access>
 constexpr int kMostThreads = Access::kApproximate ? kPackedThreads : kWidestNorm / kRun;
@@ -24,6 +24,7 @@ struct Shape {
   NormKind kind;
   float eps;
   float output_scale;
+  float gamma_offset;
   DropoutMask branch_dropout;
   DropoutMask output_dropout;
 };
@@ -98,6 +99,13 @@ __device__ void prefetch_band(const View& view, int top, int rows, int col) {
   }
 }
 
+template <typename Access>
+__device__ void load_gamma(const View& view, const Shape& shape, int col, Values& gamma) {
+  load_vector<Access>(view, col, gamma, 1);
+#pragma unroll
+  for (float& value : gamma) value += shape.gamma_offset;
+}
+
 struct ForwardArgs {
   Shape shape;
   View stream, branch, bias, gamma, beta, sum;
@@ -114,7 +122,7 @@ __global__ void __launch_bounds__(kMostThreads<Access>, 1)
   const auto counts = [&](int i) { return inside && (Access::kApproximate || col + i < shape.cols); };
   Values bias, gamma, beta;
   load_vector<Access>(args.bias, col, bias);
-  load_vector<Access>(args.gamma, col, gamma, 1);
+  load_gamma<Access>(args.gamma, args.shape, col, gamma);
   load_vector<Access>(args.beta, col, beta);
   SinkWriter<Access> writer(args.y);
   RowSums<kBand> row_sums;
@@ -199,7 +207,7 @@ __global__ void __launch_bounds__(kMostThreads<Access>, 1)
   const bool inside = threadIdx.x * kRun < shape.cols;
   const int col = inside ? threadIdx.x * kRun : 0;
   Values gamma;
-  load_vector<Access>(args.gamma, col, gamma, 1);
+  load_gamma<Access>(args.gamma, args.shape, col, gamma);
   SinkWriter<Access> writer(args.dbranch);
   RowSums<2 * kBand> row_sums;
   Values column_sums[3] = {};
@@ -317,6 +325,7 @@ struct Geometry {
              norm.kind,
              norm.eps,
              norm.output_scale,
+             norm.gamma_offset,
              norm.branch_dropout.mask(),
              norm.output_dropout.mask()};
     strips = static_cast<int>(ceil_div(x.rows, strip_rows));

@@ -1,0 +1,77 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "kernels/choice/choice.h"
+
+namespace quaver {
+namespace {
+
+// Below this a tile of queries is nearly empty, as it is while generating.
+constexpr int64_t kFewestBoundedQueries = 16;
+
+bool cudnn_takes(const AttentionInputs& in) {
+  const bool masked = in.segments || in.hidden_keys || in.window > 0;
+  const int64_t width = in.head_dim();
+  return is_16_bit(in.q.dtype) && width % 8 == 0 && (width <= 128 || width == 256) && in.keys() > 1 &&
+         is_packed(in.q) && is_packed(in.k) && is_packed(in.v) && !in.packing && !(in.bias && masked) &&
+         (!(in.bias || masked) || in.keys() % 8 == 0);
+}
+
+std::string head_obstacle(DType dtype, int64_t head_dim, bool biased, const Card& card) {
+  if (!card.sm90) return "the card is not a Hopper";
+  if (dtype != DType::bf16) return "precision.dtype is not bf16";
+  if (head_dim != 64 && head_dim != 128) return fmt::format("heads are {} wide, and not 64 or 128", head_dim);
+  return head_dim == 128 && biased ? "heads of width 128 have a relative bias" : "";
+}
+
+// With such masks cuDNN is slow or of no use, and both passes must agree on dropout.
+bool is_irregular(const AttentionInputs& in) {
+  return in.segments || in.packing || in.window > 0 || in.dropout.active();
+}
+
+// `tile` is the length that the kernel for regular samples needs multiples of.
+Choice choose_pass(const AttentionInputs& in, const Target& target, int64_t tile,
+                   std::initializer_list<Tensor> others, const char* pass_obstacle) {
+  const bool regular = !is_irregular(in) && in.queries() % tile == 0 && in.keys() % tile == 0;
+  const auto obstacle = [&]() -> std::string {
+    std::string heads = head_obstacle(in.q.dtype, in.head_dim(), bool{in.bias}, target.card);
+    if (!heads.empty()) return heads;
+    if (in.hidden_keys) return "the attention mask is arbitrary";
+    if (in.scale <= 0 || !is_packed(in.q) || !is_packed(in.k) || !is_packed(in.v) ||
+        !std::all_of(others.begin(), others.end(), is_packed))
+      return "a tensor is not aligned";
+    if (!regular && in.queries() < kFewestBoundedQueries) return "a sample has fewer than 16 queries";
+    if (!regular && in.bias && in.queries() != in.keys()) return "a bias joins unequal lengths";
+    return pass_obstacle;
+  }();
+  if (obstacle.empty()) return {regular ? Kernel::sm90_attention : Kernel::sm90_bounded_attention};
+  return {cudnn_takes(in) ? Kernel::cudnn_attention : Kernel::plain_attention, obstacle};
+}
+
+constexpr const char* kUnordered = "run.deterministic is set";
+
+}  // namespace
+
+// Where the backward pass has to be another kernel's, so has a forward pass that drops anything or may leave
+// a query with no keys.
+Choice choose(const Attention& op, const Target& target) {
+  return choose_pass(op.in, target, 64, {op.out.wide},
+                     target.deterministic && is_irregular(op.in) ? kUnordered : "");
+}
+
+// Our backward pass sums dq in BF16, in no fixed order. Regular samples take cuDNN's FP32 sums unless dq is
+// rounded to FP8 next.
+Choice choose(const AttentionGrad& op, const Target& target) {
+  const char* obstacle = op.coarse_dq || is_irregular(op.in) ? "" : "the QKV gradient is not rounded to FP8";
+  return choose_pass(op.in, target, 128, {op.out, op.dout, op.dq, op.dk, op.dv},
+                     target.deterministic || op.deterministic ? kUnordered : obstacle);
+}
+
+Choice choose(const AttentionGradCast& op, const Target& target) { return choose(op.grad, target); }
+
+std::string packing_obstacle(DType dtype, int64_t head_dim, bool biased, const Target& target) {
+  return target.deterministic ? kUnordered : head_obstacle(dtype, head_dim, biased, target.card);
+}
+
+}  // namespace quaver

@@ -1,0 +1,46 @@
+#pragma once
+
+#include "kernels/choice/kernel.h"
+#include "kernels/ops/op.h"
+
+// Which kernel serves an op on a card. These functions read shapes, types and alignment, and never data. The
+// GPU launches what they say, and the dry device lists what they say is slow.
+namespace quaver {
+
+struct Target {
+  Card card = kHopper;
+  bool deterministic = false;
+};
+
+Choice choose(const Attention& op, const Target& target);
+Choice choose(const AttentionGrad& op, const Target& target);
+Choice choose(const AttentionGradCast& op, const Target& target);
+
+// Where the fused kernel is possible, timing may still prefer the pair.
+Choice choose(const GemmActivate& op, const Target& target);
+Choice choose(const GemmActivateGrad& op, const Target& target);
+Choice choose(const GemmCrossEntropy& op, const Target& target);
+Choice choose(const StackedGemm& op, const Target& target);
+
+Choice choose(const AddNorm& op, const Target& target);
+Choice choose(const AddNormGrad& op, const Target& target);
+Choice choose(const NormRotate& op, const Target& target);
+Choice choose(const NormRotateGrad& op, const Target& target);
+
+Choice choose_any(const Op& op, const Target& target);
+
+// What keeps packed samples from the tensor cores, or nothing. Such samples are faster padded.
+std::string packing_obstacle(DType dtype, int64_t head_dim, bool biased, const Target& target);
+
+// The pairings that the fused GEMM is compiled for, which are those that the model families use.
+constexpr bool is_fusable(Activation kind, bool gated) {
+  return gated ? kind != Activation::relu : kind != Activation::silu;
+}
+
+// Whether it is absent, or each run of 8 columns is whole and aligned to 16 bytes.
+inline bool is_packed(const Tensor& x) {
+  return !x || (reinterpret_cast<uintptr_t>(x.data) % 16 == 0 && x.cols % 8 == 0 &&
+                (x.stride % 8 == 0 || x.rows == 1));
+}
+
+}  // namespace quaver

@@ -1,0 +1,70 @@
+#include <fmt/core.h>
+
+#include "kernels/choice/choice.h"
+
+namespace quaver {
+namespace {
+
+constexpr int64_t kFusedTile = 256;
+
+bool is_packed_bf16(const Tensor& x) { return !x || (x.dtype == DType::bf16 && is_packed(x)); }
+
+std::string product_obstacle(const Gemm& op, const Card& card) {
+  if (!card.sm90) return "the card is not a Hopper";
+  if (op.b.data.dtype != DType::e4m3) return "this GEMM is not in FP8";
+  if (op.b.layout != ScaleLayout::tensor) return "fp8.recipe is blockwise";
+  if (!op.fast_accumulation) return "fast accumulation is off";
+  if (op.bias) return "the head has a bias";
+  if (op.accumulate) return "the product is added to a sum";
+  return is_packed_bf16(op.out) ? "" : "precision.dtype is not bf16";
+}
+
+template <typename Activating>
+std::string activation_obstacle(const Gemm& gemm, const Activating& op, const CastOut& out,
+                                const Card& card) {
+  std::string product = product_obstacle(gemm, card);
+  if (!product.empty()) return product;
+  if (!out.has_fp8()) return "its result is measured before it is cast, or not read in FP8";
+  if (out.wide) return "its result is also read in 16 bits";
+  if (!out.rows || out.rows.dtype != gemm.a.data.dtype) return "the next GEMM is not in FP8";
+  if (gemm.out.rows % kFusedTile != 0 || op.x.rows != gemm.out.rows)
+    return fmt::format("a pass has {} tokens, which is no multiple of {}", op.x.rows, kFusedTile);
+  if (gemm.out.cols % kFusedTile != 0)
+    return fmt::format("the MLP's width, {}, is no multiple of {}", gemm.out.cols, kFusedTile);
+  if (!is_fusable(op.kind, op.gated)) return "no fused kernel has this activation";
+  if (op.dropout.active()) return "activation dropout is on";
+  if (op.gated && (op.bias || out.column_sums)) return "a gated MLP has a bias";
+  return is_packed_bf16(op.x) && is_packed_bf16(op.bias) ? "" : "a tensor is not aligned";
+}
+
+Choice fused_unless(std::string obstacle, bool input_fits = true) {
+  if (obstacle.empty() && !input_fits) obstacle = "its input is not E4M3";
+  const Kernel kernel = obstacle.empty() ? Kernel::sm90_fused_gemm : Kernel::gemm_then_rest;
+  return {kernel, std::move(obstacle)};
+}
+
+}  // namespace
+
+Choice choose(const GemmActivate& op, const Target& target) {
+  return fused_unless(activation_obstacle(op.gemm, op.activate, op.activate.y, target.card),
+                      op.gemm.a.data.dtype == DType::e4m3);
+}
+
+Choice choose(const GemmActivateGrad& op, const Target& target) {
+  return fused_unless(activation_obstacle(op.gemm, op.activate, op.activate.dx, target.card));
+}
+
+Choice choose(const GemmCrossEntropy& op, const Target& target) {
+  return fused_unless(product_obstacle(op.gemm, target.card), op.gemm.a.data.dtype == DType::e4m3);
+}
+
+// The two kernels store symmetric results differently, so every product of one iteration must get the same.
+// optim/muon.cpp sees to that, by taking FP32 for matrices whose sides are not both multiples of 8.
+Choice choose(const StackedGemm& op, const Target& target) {
+  if (!target.card.sm90) return {Kernel::plain_stacked_gemm, "the card is not a Hopper"};
+  if (op.out.dtype != DType::f16)
+    return {Kernel::plain_stacked_gemm, "precision.dtype is fp32, or a matrix's side is no multiple of 8"};
+  return {Kernel::sm90_stacked_gemm};
+}
+
+}  // namespace quaver
