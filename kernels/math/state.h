@@ -13,19 +13,6 @@ struct alignas(16) ScaleSlot {
   float range_used = 0;  // at the last update, amax * scale over the type's maximum; above 1 it clipped
 };
 
-// The scales of one parameter's narrow Adam moments. A moment is a running mean, so the same mean of the
-// gradient's amax bounds it. That gives the new scales before the update, which then takes a single pass.
-struct MomentScales {
-  float grad_amax = 0;  // of the step in progress
-  float first_bound = 0;
-  float second_bound = 0;
-  // For the update in progress: what the stored moments are multiplied by, and then the new ones.
-  float first_decode = 1;
-  float second_decode = 1;
-  float first_encode = 1;
-  float second_encode = 1;
-};
-
 // What differs between micro-batches, besides their tokens.
 struct MicroBatchState {
   uint64_t dropout_key = 0;   // from the seed and the step
