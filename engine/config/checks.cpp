@@ -33,6 +33,41 @@ void check_heads(const ModelSpec& model, const Given& given) {
   }
 }
 
+void check_rotation(const ModelSpec& model, const Given& given) {
+  if (model.positions != Positions::rotary) return;
+  const int64_t width = model.rotary_width();
+  if (width % 2 != 0 || width == 0) {
+    given.fail({"model.rotary_share", "model.head_dim", "model.heads", "model.hidden"},
+               fmt::format("a rotary_share of {} leaves {} of a head's {} elements, and they rotate in pairs",
+                           model.rotary_share, width, model.layer.head_dim));
+  }
+  const RopeSpec& rope = model.rope;
+  if (rope.scaling == RopeScaling::yarn && rope.theta <= 1)
+    given.fail({"model.rope_theta"}, "yarn needs a base above 1");
+  if (rope.scaling != RopeScaling::longrope) return;
+  if (rope.original_positions < 2)
+    given.fail({"model.rope_original_positions", "model.rope_scaling"},
+               "longrope needs an original length above 1");
+  for (const auto& [key, count] : {std::pair{"model.rope_short_factors", std::ssize(rope.short_factors)},
+                                   {"model.rope_long_factors", std::ssize(rope.long_factors)}}) {
+    if (count != width / 2)
+      given.fail({key, "model.rope_scaling"},
+                 fmt::format("{} has {} factors, and {} pairs rotate", key, count, width / 2));
+  }
+}
+
+void check_options(const ModelSpec& model, const Given& given) {
+  if (model.zero_head && model.tied)
+    given.fail({"model.zero_head"}, "a tied head is the token embedding; set model.tied to false");
+  if (model.layer.parallel_branches && model.layer.residual_post_norm) {
+    given.fail({"model.parallel_branches", "model.residual_post_norm"},
+               "parallel branches share one residual, which cannot leave after both norms");
+  }
+  if (model.window > 0 && model.layer.mask == MaskType::arbitrary)
+    given.fail({"model.window", "model.mask"},
+               "an arbitrary mask takes no window; put it into model.mask_file, and set model.window to 0");
+}
+
 void check_positions(const ModelSpec& model, const DataConfig& data, const Given& given) {
   const int64_t longest = std::max(data.sequence, data.target_sequence);
   if (model.positions == Positions::learned && model.max_positions < longest) {
@@ -57,7 +92,8 @@ void check_data(const Config& config, const Given& given) {
   const bool hides_tokens = config.model.task != Task::next_token;
   constexpr int64_t kLeastMaskedSequence = 5;  // [CLS] a [SEP] b [SEP]
   if (hides_tokens && data.sequence < kLeastMaskedSequence) {
-    given.fail({"data.sequence"}, fmt::format("bert and t5 need at least {} tokens", kLeastMaskedSequence));
+    given.fail({"data.sequence"},
+               fmt::format("{} needs at least {} tokens", config.model.family, kLeastMaskedSequence));
   }
   if (data.predictions > data.sequence) {
     given.fail({"data.predictions"},
@@ -163,6 +199,8 @@ void check_split(const Config& config, const Given& given) {
 
 void check_combinations(const Config& config, const Given& given) {
   check_heads(config.model, given);
+  check_rotation(config.model, given);
+  check_options(config.model, given);
   check_positions(config.model, config.data, given);
   check_data(config, given);
   check_training(config, given);

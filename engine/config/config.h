@@ -32,11 +32,11 @@ struct DataConfig {
   double validation_fraction = 0.1;
   std::string tokenizer = "bytes";  // or an absolute path
   int64_t sequence = 1024;
-  int64_t target_sequence = 0;  // above 0 exactly for t5
-  int64_t predictions = 0;      // above 0 exactly for bert
-  double mask_rate = 0.15;      // bert and t5
-  double mean_span = 3;         // t5
-  std::optional<bool> pack;     // empty packs text, but not prompts with answers
+  int64_t target_sequence = 0;  // above 0 exactly for hidden spans
+  int64_t predictions = 0;      // above 0 exactly for masked tokens
+  double mask_rate = 0.15;      // both of those
+  double mean_span = 3;
+  std::optional<bool> pack;  // empty packs text, but not prompts with answers
   bool isolate = false;
   std::optional<int64_t> delimiter;  // empty is the tokenizer's end of text
   ChatFormat chat_format = ChatFormat::automatic;

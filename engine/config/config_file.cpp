@@ -5,6 +5,7 @@
 #include "engine/config/mask_file.h"
 #include "engine/config/model_source.h"
 #include "engine/config/spelling.h"
+#include "engine/families/family.h"
 
 namespace quaver {
 namespace {

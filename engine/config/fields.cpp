@@ -114,7 +114,7 @@ template <typename List, typename T>
 std::string print_list(const List& values, std::string (*print)(const T&)) {
   std::vector<std::string> items;
   items.reserve(values.size());
-  for (const T& value : values) items.push_back(print(value));
+  for (auto&& value : values) items.push_back(print(value));
   return '[' + join(items, ", ") + ']';
 }
 
@@ -166,6 +166,8 @@ Field reals(std::vector<double>& values, Interval interval) {
 Field flag(bool& value) { return single(value, flag_codec()); }
 Field flag_or_auto(std::optional<bool>& value) { return single_or("auto", value, flag_codec()); }
 Field flags(std::array<bool, 3>& values) { return fixed_list(values, flag_codec()); }
+
+Field flags(std::vector<bool>& values) { return list(values, flag_codec()); }
 
 Field text(std::string& value) { return single(value, text_codec()); }
 Field texts(std::vector<std::string>& values) { return list(values, text_codec()); }

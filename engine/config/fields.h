@@ -46,6 +46,7 @@ Field reals(std::vector<double>& values, Interval interval);
 Field flag(bool& value);
 Field flag_or_auto(std::optional<bool>& value);
 Field flags(std::array<bool, 3>& values);
+Field flags(std::vector<bool>& values);
 
 Field text(std::string& value);
 Field texts(std::vector<std::string>& values);

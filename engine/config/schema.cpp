@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "engine/config/model_keys.h"
+#include "engine/families/family.h"
 
 namespace quaver::config {
 namespace {
@@ -40,18 +41,18 @@ void add_data(Schema& s, DataConfig& data, const Task& task) {
   add(s, "data.sequence", whole(data.sequence, 1, kMostWidth), "Tokens a sample.").fixed();
   add(s, "data.mask_rate", real(data.mask_rate, {.least = 0, .most = 0.5, .excludes_least = true}),
       "The share of tokens that are hidden and predicted.")
-      .only_with("family bert or t5", [=] { return masks_tokens() || hides_spans(); });
+      .only_with(describe_families({Task::masked_tokens, Task::hidden_spans}).c_str(), [=] { return masks_tokens() || hides_spans(); });
   add(s, "data.mean_span", real(data.mean_span, {.least = 1}), "The mean length of a hidden span.")
-      .only_with("family t5", hides_spans);
+      .only_with(describe_families({Task::hidden_spans}).c_str(), hides_spans);
   add(s, "data.target_sequence", whole(data.target_sequence, 3, kMostWidth), "Decoder tokens a sample.")
       .otherwise("5/3 of `mask_rate` x `sequence`, up to a multiple of 16", [&] {
         const double tokens = static_cast<double>(data.sequence) * data.mask_rate * 5 / 3;
         data.target_sequence = round_up(std::max<int64_t>(std::llround(tokens), 1), 16);
-      }).only_with("family t5", hides_spans).fixed();
+      }).only_with(describe_families({Task::hidden_spans}).c_str(), hides_spans).fixed();
   add(s, "data.predictions", whole(data.predictions, 1, kMostWidth), "The most masked positions a sample.")
       .otherwise("`mask_rate` x `sequence`, rounded up", [&] {
         data.predictions = std::llround(std::ceil(static_cast<double>(data.sequence) * data.mask_rate));
-      }).only_with("family bert", masks_tokens).fixed();
+      }).only_with(describe_families({Task::masked_tokens}).c_str(), masks_tokens).fixed();
   add(s, "data.pack", flag_or_auto(data.pack),
       "Whether documents share a sample; `auto` packs text, but not prompts with answers.");
   add(s, "data.isolate", flag(data.isolate), "Keeps attention within each document of a packed sample.");

@@ -9,7 +9,6 @@ namespace quaver::config {
 
 constexpr int64_t kMostHeadDim = 256;  // the limit of fused attention
 
-constexpr int64_t kMostLayers = 4096;
 constexpr int64_t kMostWidth = 1 << 24;
 
 // One key of a config: all that reading, writing, resuming and the reference know about it.

@@ -165,10 +165,12 @@ Split cut_samples(const std::shared_ptr<const Corpus>& corpus, double held_out, 
   const bool packs = config.data.pack.value_or(!has_prompts);
   if (packs && !has_prompts) return split_stream(corpus, held_out, objective);
   if (has_prompts && config.model.task == Task::masked_tokens) {
-    throw InputError("{}: bert learns from plain text, and this holds prompts with answers", corpus->name());
+    throw InputError("{}: {} learns from plain text, and this holds prompts with answers", corpus->name(),
+                     config.model.family);
   }
   if (packs && config.model.task == Task::hidden_spans) {
-    throw InputError("{}: t5 takes one source and target a sample; leave data.pack at auto", corpus->name());
+    throw InputError("{}: {} takes one source and target a sample; leave data.pack at auto", corpus->name(),
+                     config.model.family);
   }
 
   const RangeList ranges =

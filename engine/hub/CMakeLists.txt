@@ -1,1 +1,1 @@
-quaver_library(hub PUBLIC quaver_models quaver_storage quaver_tokenizers PRIVATE quaver_io)
+quaver_library(hub PUBLIC quaver_families quaver_storage quaver_tokenizers PRIVATE quaver_io)

@@ -15,7 +15,6 @@ JsonValue read_hub_config(const std::string& folder);
 ModelSpec model_of_hub_config(const JsonValue& config);
 
 // The config of the nearest model that `transformers` has; read it back to see how near that is.
-// InternLM is written as the Llama that it equals, which loads without remote code.
 std::string hub_config_text(const ModelSpec& model, const SpecialTokens& special, DType dtype);
 
 }  // namespace quaver

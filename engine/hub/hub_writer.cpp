@@ -22,13 +22,11 @@ int64_t bytes_of(const FileTensor& tensor, DType dtype) {
 }
 
 std::vector<FileTensor> tensors_to_write(const ModelSpec& model) {
-  std::vector<FileTensor> tensors = hub_tensors(model);
-  if (model.family == Family::bert && !model.tied) {
-    // Untied, BERT expects its head's bias under both names.
-    FileTensor bias =
-        *std::ranges::find(tensors, "head.bias", [](const FileTensor& each) { return each.parts[0].name; });
-    bias.names = {bias.names.back()};
-    tensors.push_back(std::move(bias));
+  std::vector<FileTensor> tensors;
+  for (const FileTensor& tensor : hub_tensors(model)) {
+    const std::size_t copies = tensor.layout == HubModule::every_name ? tensor.names.size() : 1;
+    for (std::size_t index = 0; index < copies; ++index)
+      tensors.emplace_back(tensor).names = {tensor.names[index]};
   }
   return tensors;
 }

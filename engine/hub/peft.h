@@ -6,7 +6,7 @@
 #include "engine/hub/tensor_names.h"
 #include "engine/io/json_value.h"
 
-// LoRA adapters as PEFT keeps them. It has one pair for GPT-2's QKV where we have three, so on the way out
+// LoRA adapters as PEFT keeps them. It has one pair for a fused QKV where we have three, so on the way out
 // ours are stacked along the rank, with each B beside zeros, and on the way in they share that pair's A.
 namespace quaver {
 
@@ -19,6 +19,12 @@ JsonValue read_adapter_config(const std::filesystem::path& folder);
 
 // The rank and alpha. An option that would change the results, and that Quaver lacks, is an InputError.
 LoraSpec lora_of_adapter_config(const JsonValue& config);
+
+// The last word of a weight's module, by which PEFT finds it.
+inline std::string module_word(const FileTensor& weight) {
+  const std::string module = projection_of(weight.names.front());
+  return module.substr(module.rfind('.') + 1);
+}
 
 struct PeftAdapter {
   LoraSpec lora;

@@ -18,33 +18,40 @@ void refuse_unless(const JsonValue& option, std::initializer_list<std::string_vi
     option.fail(fmt::format("{:.100} is not supported", option.dump()));
 }
 
-// How many pairs of rank `r` GPT-2's QKV has in one.
-int64_t stacked_pairs(const JsonValue& config, int64_t rank) {
-  const JsonValue stacked = config["rank_pattern"]["c_attn"];
+// How many pairs of rank `r` a fused module has in one.
+int64_t stacked_pairs(const JsonValue& config, const std::string& module, int64_t rank) {
+  const JsonValue stacked = config["rank_pattern"][module];
   if (!stacked) return 1;
   const int64_t count = stacked.integer(rank, 3 * rank) / rank;
   if (count * rank != stacked.integer(rank, 3 * rank)) stacked.fail("a rank other than r is not supported");
   return count;
 }
 
+[[noreturn]] void refuse_own_rank(const JsonValue& value) {
+  value.fail("a rank or alpha of one module's own is not supported");
+}
+
 // The tensors of an adapter's file, each of which is to be taken once.
 class AdapterFile {
  public:
-  explicit AdapterFile(const std::filesystem::path& path) : path_(path), file_(path) {
+  AdapterFile(const std::filesystem::path& path, const Family& family)
+      : family_(family), path_(path), file_(path) {
     constexpr std::string_view kPrefix = "base_model.model.";
     for (const std::string& name : file_.names()) {
       if (!left_
-               .emplace(canonical_hub_name(name.substr(name.starts_with(kPrefix) ? kPrefix.size() : 0)), name)
+               .emplace(
+                   canonical_hub_name(family_, name.substr(name.starts_with(kPrefix) ? kPrefix.size() : 0)),
+                   name)
                .second)
         throw InputError("{}: {:.200} repeats another tensor", path_, name);
     }
   }
 
   const std::string& path() const { return path_; }
-  bool contains(const std::string& name) const { return left_.contains(canonical_hub_name(name)); }
+  bool contains(const std::string& name) const { return left_.contains(canonical_hub_name(family_, name)); }
 
   std::vector<float> take(const std::string& name, const std::vector<int64_t>& shape) {
-    const auto node = left_.extract(canonical_hub_name(name));
+    const auto node = left_.extract(canonical_hub_name(family_, name));
     if (!node)
       throw InputError("{}: the tensor {} is missing; an adapter must be on every layer", path_, name);
     const NamedTensor stored = file_.tensor(node.mapped());
@@ -66,6 +73,7 @@ class AdapterFile {
   }
 
  private:
+  const Family& family_;
   std::string path_;
   SafetensorsFile file_;
   std::map<std::string, std::string> left_;  // from the canonical name to the file's
@@ -79,7 +87,10 @@ void read_pairs(AdapterFile& file, const FileTensor& weight, int64_t count, Peft
   const std::vector<float> a = file.take(module + ".lora_A.weight", {width, weight.cols});
   const std::vector<float> b = file.take(module + ".lora_B.weight", {weight.rows(), width});
   for (int64_t index = 0; const Part& part : weight.parts) {
-    const auto rows = std::span(b).subspan((part.first - weight.parts[0].first) * width, part.size * width);
+    std::vector<float> own_rows;
+    for (int64_t row = 0; row < part.size; ++row)
+      std::copy_n(&b[weight.file_row(part, row) * width], width, std::back_inserter(own_rows));
+    const std::span rows(own_rows);
     std::set<int64_t> used;
     for (int64_t i = 0; i < std::ssize(rows); ++i) {
       if (rows[i] != 0) used.insert(i % width / rank);
@@ -124,13 +135,14 @@ LoraSpec lora_of_adapter_config(const JsonValue& config) {
   const bool stabilised = config["use_rslora"].boolean_or(false);
   for (const char* key : {"rank_pattern", "alpha_pattern"}) {
     config[key].for_each_member([&](const std::string& module, const JsonValue& value) {
-      if (module != "c_attn" || stabilised)
-        value.fail("a rank or alpha of one module's own is not supported");
+      if (stabilised) refuse_own_rank(value);
+      const double stacked_alpha = lora.alpha * static_cast<double>(stacked_pairs(config, module, lora.rank));
+      if (config["alpha_pattern"][module].number_or(lora.alpha) != stacked_alpha) {
+        config["alpha_pattern"].fail(
+            fmt::format("{:.100} has another alpha / rank than the rest, which is not supported", module));
+      }
     });
   }
-  const double stacked_alpha = lora.alpha * static_cast<double>(stacked_pairs(config, lora.rank));
-  if (config["alpha_pattern"]["c_attn"].number_or(lora.alpha) != stacked_alpha)
-    config["alpha_pattern"].fail("c_attn has another alpha / rank than the rest, which is not supported");
   if (stabilised) lora.alpha *= std::sqrt(static_cast<double>(lora.rank));
   return lora;
 }
@@ -143,9 +155,18 @@ PeftAdapter read_peft_adapter(const std::filesystem::path& folder, const ModelSp
         "{} has no {}; to convert an adapter_model.bin, load it in PEFT and call save_pretrained",
         folder.string(), kAdapterWeightsFile);
   }
-  AdapterFile file(folder / kAdapterWeightsFile);
+  AdapterFile file(folder / kAdapterWeightsFile, family_of(base));
   std::vector<FileTensor> weights = hub_tensors(base);
   std::erase_if(weights, [](const FileTensor& tensor) { return tensor.cols == 0; });
+
+  for (const char* key : {"rank_pattern", "alpha_pattern"}) {
+    config[key].for_each_member([&](const std::string& module, const JsonValue& value) {
+      const auto is_fused = [&](const FileTensor& weight) {
+        return weight.parts.size() > 1 && module_word(weight) == module;
+      };
+      if (std::ranges::none_of(weights, is_fused)) refuse_own_rank(value);
+    });
+  }
 
   // The tensors say which the targets are, as target_modules may be a pattern.
   std::set<std::string> found;
@@ -157,7 +178,9 @@ PeftAdapter read_peft_adapter(const std::filesystem::path& folder, const ModelSp
                        [&](const char* target) { return found.contains(target); });
   for (const FileTensor& weight : weights) {
     if (!adapter.lora.adapts(weight.parts[0].name)) continue;
-    read_pairs(file, weight, weight.parts.size() > 1 ? stacked_pairs(config, adapter.lora.rank) : 1, adapter);
+    read_pairs(file, weight,
+               weight.parts.size() > 1 ? stacked_pairs(config, module_word(weight), adapter.lora.rank) : 1,
+               adapter);
   }
   file.check_all_taken();
   if (adapter.matrices.empty()) throw InputError("{} holds no tensors", file.path());

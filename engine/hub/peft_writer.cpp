@@ -27,10 +27,10 @@ std::pair<std::vector<float>, std::vector<float>> stack_pairs(const FileTensor& 
   std::vector<float> b(weight.rows() * width);
   for (const Part& part : weight.parts) {
     if (!lora.adapts(part.name)) continue;
-    const int64_t corner = (part.first - weight.parts[0].first) * width + std::ssize(a) / weight.cols;
+    const int64_t first = std::ssize(a) / weight.cols;
     const std::vector<float> own = read({projection_of(part.name) + kLoraB, part.size});
     for (int64_t row = 0; row < part.size; ++row)
-      std::copy_n(&own[row * lora.rank], lora.rank, &b[corner + row * width]);
+      std::copy_n(&own[row * lora.rank], lora.rank, &b[weight.file_row(part, row) * width + first]);
     std::ranges::copy(read({projection_of(part.name) + kLoraA, lora.rank}), std::back_inserter(a));
   }
   return {std::move(a), std::move(b)};
@@ -38,23 +38,22 @@ std::pair<std::vector<float>, std::vector<float>> stack_pairs(const FileTensor& 
 
 // PEFT matches the ends of names. The last word will do, unless a module that is no target has it too.
 std::set<std::string> target_modules(const std::vector<FileTensor>& tensors, const LoraSpec& lora) {
-  const auto last_word = [](const std::string& module) { return module.substr(module.rfind('.') + 1); };
   std::set<std::string> others;
-  std::vector<std::string> modules;
   for (const FileTensor& tensor : tensors) {
-    const std::string module = projection_of(tensor.names.front());
-    if (count_pairs(tensor, lora) > 0) modules.push_back(module);
-    if (count_pairs(tensor, lora) == 0 && tensor.cols > 0) others.insert(last_word(module));
+    if (count_pairs(tensor, lora) == 0 && tensor.cols > 0) others.insert(module_word(tensor));
   }
   std::set<std::string> names;
-  for (const std::string& module : modules)
-    names.insert(others.contains(last_word(module)) ? module : last_word(module));
+  for (const FileTensor& tensor : tensors) {
+    if (count_pairs(tensor, lora) == 0) continue;
+    names.insert(others.contains(module_word(tensor)) ? projection_of(tensor.names.front())
+                                                      : module_word(tensor));
+  }
   return names;
 }
 
-Json task_of(Family family) {
-  if (family == Family::bert) return nullptr;
-  return family == Family::t5 ? "SEQ_2_SEQ_LM" : "CAUSAL_LM";
+Json task_of(Task task) {
+  if (task == Task::masked_tokens) return nullptr;
+  return task == Task::hidden_spans ? "SEQ_2_SEQ_LM" : "CAUSAL_LM";
 }
 
 }  // namespace
@@ -64,13 +63,13 @@ void write_peft_adapter(const std::filesystem::path& folder, const ModelSpec& mo
   const LoraSpec& lora = model.lora;
   const std::vector<FileTensor> tensors = hub_tensors(model);
   Json config = {{"peft_type", "LORA"},
-                 {"task_type", task_of(model.family)},
+                 {"task_type", task_of(model.task)},
                  {"base_model_name_or_path", base_name},
                  {"r", lora.rank},
                  {"lora_alpha", lora.alpha},
                  {"lora_dropout", std::stod(fmt::to_string(lora.dropout))},  // 0.1, not its FP32 neighbour
                  {"bias", "none"},
-                 {"fan_in_fan_out", model.family == Family::gpt},
+                 {"fan_in_fan_out", std::ranges::any_of(tensors, &FileTensor::is_transposed)},
                  {"target_modules", target_modules(tensors, lora)}};
   std::deque<std::vector<std::byte>> memory;
   std::vector<NamedTensor> named;
@@ -78,8 +77,9 @@ void write_peft_adapter(const std::filesystem::path& folder, const ModelSpec& mo
     const int64_t count = count_pairs(weight, lora);
     if (count == 0) continue;
     if (count > 1) {
-      config["rank_pattern"]["c_attn"] = count * lora.rank;
-      config["alpha_pattern"]["c_attn"] = static_cast<double>(count) * lora.alpha;
+      const std::string module = module_word(weight);
+      config["rank_pattern"][module] = count * lora.rank;
+      config["alpha_pattern"][module] = static_cast<double>(count) * lora.alpha;
     }
     const auto add = [&](char letter, const std::vector<float>& values, int64_t rows) {
       encode(values, dtype, memory.emplace_back(values.size() * size_of(dtype)).data());

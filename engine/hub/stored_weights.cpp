@@ -72,19 +72,20 @@ std::vector<FileTensor> checkpoint_tensors(const ModelSpec& model, const TensorF
   return tensors;
 }
 
-// `transformers` 5 can save a T5 v1.1 whose head is its embedding, yet whose output is not scaled.
+// Where tying also scales the output, `transformers` 5 can save a head that is tied but not scaled.
 bool is_tied_without_scaling(const ModelFolder& folder, const ModelSpec& model) {
-  return !folder.checkpoint && !model.tied &&
+  return !folder.checkpoint && !model.tied && model.shrinks_tied_output &&
          read_hub_config(folder.path)["tie_word_embeddings"].boolean_or(false);
 }
 
 }  // namespace
 
-StoredWeights::Entries StoredWeights::list_entries(const ModelFolder& folder) {
+StoredWeights::Entries StoredWeights::list_entries(const ModelFolder& folder) const {
   Entries entries;
   for (const std::shared_ptr<const TensorFiles>& files : open_weights(folder)) {
     for (const std::string& name : files->names()) {
-      const auto [first, is_new] = entries.try_emplace(canonical_hub_name(name), Entry{files, name});
+      const auto [first, is_new] =
+          entries.try_emplace(canonical_hub_name(*family_, name), Entry{files, name});
       if (!is_new) {
         throw InputError("{}: {} repeats {} of {}", files->path(), name, first->second.name,
                          first->second.files->path());
@@ -94,25 +95,23 @@ StoredWeights::Entries StoredWeights::list_entries(const ModelFolder& folder) {
   return entries;
 }
 
-StoredWeights::StoredWeights(const ModelFolder& folder, ModelSpec model) {
+StoredWeights::StoredWeights(const ModelFolder& folder, ModelSpec model) : family_(&family_of(model)) {
   if (folder.adapter) adapter_ = read_peft_adapter(*folder.adapter, model);
   Entries entries = list_entries(folder);
   const auto is_adapter = [](const auto& entry) { return entry.first.ends_with(kLoraA); };
   if (!folder.checkpoint || std::ranges::none_of(entries, is_adapter)) model.lora = {};
-  if (entries.contains("shared.weight") && !entries.contains("lm_head.weight") &&
-      is_tied_without_scaling(folder, model)) {
-    log::warn("{}: the head starts as a copy of the embedding, and is trained apart from it",
-              folder.path.string());
-    entries.emplace("lm_head.weight", entries.at("shared.weight"));
-  }
-  // An untied BERT reads the decoder's own bias, and leaves this one at zero.
-  if (!model.tied && entries.contains("cls.predictions.decoder.bias")) entries.erase("cls.predictions.bias");
-
   const std::vector<FileTensor> tensors =
       folder.checkpoint ? checkpoint_tensors(model, {*folder.checkpoint, kWeightsFile}) : hub_tensors(model);
+  const std::string& embedding = tensors.front().names.front();
+  const std::string& head = tensors.back().names.front();
+  if (entries.contains(embedding) && !entries.contains(head) && is_tied_without_scaling(folder, model)) {
+    log::warn("{}: the head starts as a copy of the embedding, and is trained apart from it",
+              folder.path.string());
+    entries.emplace(head, entries.at(embedding));
+  }
   for (const FileTensor& tensor : tensors) place(tensor, entries, folder);
   for (const auto& [name, entry] : entries) {
-    if (!is_unused_hub_tensor(name))
+    if (!is_unused_hub_tensor(*family_, name))
       throw InputError("{}: the model has no place for the tensor {:.200}", entry.files->path(), entry.name);
   }
 }
@@ -120,7 +119,7 @@ StoredWeights::StoredWeights(const ModelFolder& folder, ModelSpec model) {
 void StoredWeights::place(const FileTensor& tensor, Entries& entries, const ModelFolder& folder) {
   std::vector<Entry> found;
   for (const std::string& name : tensor.names) {
-    if (const auto node = entries.extract(canonical_hub_name(name))) found.push_back(node.mapped());
+    if (const auto node = entries.extract(canonical_hub_name(*family_, name))) found.push_back(node.mapped());
   }
   if (found.empty())
     throw InputError("{}: the tensor {} is missing", folder.path.string(), tensor.names.front());
@@ -132,6 +131,7 @@ void StoredWeights::place(const FileTensor& tensor, Entries& entries, const Mode
                      fmt::join(tensor.shape(), ", "));
   }
   for (const Entry& copy : std::span(found).subspan(1)) {
+    if (tensor.layout == HubModule::every_name) break;
     const StoredTensor other = copy.files->tensor(copy.name);
     if (!std::ranges::equal(other.pieces, stored.pieces, std::ranges::equal, &StoredTensor::Piece::bytes,
                             &StoredTensor::Piece::bytes)) {
@@ -140,21 +140,27 @@ void StoredWeights::place(const FileTensor& tensor, Entries& entries, const Mode
     }
   }
   dtype_ = dtype_.value_or(stored.dtype) == stored.dtype ? stored.dtype : DType::f32;
-  for (const Part& part : tensor.parts) {
-    places_.emplace(part.name, Place{entry, tensor.transposed, part.first - tensor.parts.front().first,
-                                     std::max<int64_t>(tensor.cols, 1)});
-  }
+  for (const Part& part : tensor.parts) places_.emplace(part.name, Place{entry, tensor, part});
 }
 
 std::vector<float> StoredWeights::read_block(const std::string& part, Block block) const {
   const Place& place = places_.at(part);
   const StoredTensor stored = place.entry.files->tensor(place.entry.name);
-  block.first_row += place.first;
-  std::vector<float> values =
-      place.transposed
-          ? transposed(stored.read_floats({block.first_col, block.cols, block.first_row, block.rows}),
-                       block.cols)
-          : stored.read_floats(block);
+  const FileTensor& tensor = place.tensor;
+  std::vector<float> values;
+  if (tensor.is_reordered()) {
+    for (int64_t row = block.first_row; row < block.first_row + block.rows; ++row) {
+      std::ranges::copy(
+          stored.read_floats({tensor.file_row(place.part, row), 1, block.first_col, block.cols}),
+          std::back_inserter(values));
+    }
+  } else {
+    block.first_row = tensor.file_row(place.part, block.first_row);
+    values = tensor.is_transposed()
+                 ? transposed(stored.read_floats({block.first_col, block.cols, block.first_row, block.rows}),
+                              block.cols)
+                 : stored.read_floats(block);
+  }
   if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) {
     throw InputError("{}: {} has values that are not finite", stored.path, place.entry.name);
   }
@@ -164,7 +170,8 @@ std::vector<float> StoredWeights::read_block(const std::string& part, Block bloc
 std::vector<float> StoredWeights::read(const Part& part) const {
   if (const auto found = adapter_.matrices.find(part.name); found != adapter_.matrices.end())
     return found->second;
-  std::vector<float> values = read_block(part.name, {.rows = part.size, .cols = places_.at(part.name).cols});
+  std::vector<float> values = read_block(
+      part.name, {.rows = part.size, .cols = std::max<int64_t>(places_.at(part.name).tensor.cols, 1)});
   if (part.name.ends_with(".weight") && merged_.adapts(part.name)) {
     const std::string projection = projection_of(part.name);
     add_low_rank(values, read({projection + kLoraA, merged_.rank}), read({projection + kLoraB, part.size}),

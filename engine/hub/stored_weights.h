@@ -37,19 +37,19 @@ class StoredWeights {
   };
   struct Place {
     Entry entry;
-    bool transposed;
-    int64_t first;  // the part's first row in the tensor
-    int64_t cols;
+    FileTensor tensor;
+    Part part;
   };
   using Entries = std::map<std::string, Entry>;  // by canonical name
 
-  static Entries list_entries(const ModelFolder& folder);
+  Entries list_entries(const ModelFolder& folder) const;
   // Takes the tensor's entries out of `entries`.
   void place(const FileTensor& tensor, Entries& entries, const ModelFolder& folder);
 
   // Rows and columns of a part.
   std::vector<float> read_block(const std::string& part, Block block) const;
 
+  const Family* family_;
   std::map<std::string, Place> places_;
   PeftAdapter adapter_;
   LoraSpec merged_;

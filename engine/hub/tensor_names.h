@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "layers/models/model_spec.h"
+#include "engine/families/family.h"
 #include "params/store.h"
 
 // What Hugging Face files call a model's tensors, and how they lay them out.
@@ -12,11 +12,18 @@ namespace quaver {
 struct FileTensor {
   std::vector<std::string> names;  // the usual one, then those of the tensors that are tied to it
   std::vector<Part> parts;
-  int64_t cols = 0;         // 0 for a vector
-  bool transposed = false;  // GPT-2's [inputs, outputs]
+  int64_t cols = 0;  // 0 for a vector
+  HubModule::Layout layout = HubModule::plain;
+  // Of the heads of q, k and v, if their rows are in another order than ours.
+  int64_t head_dim = 0;
+  int64_t rotary_width = 0;
 
   int64_t rows() const;
   std::vector<int64_t> shape() const;
+  bool is_transposed() const { return cols > 0 && layout == HubModule::transposed; }
+  bool is_reordered() const { return head_dim > 0; }
+  // Where the file has a row of one of the parts.
+  int64_t file_row(const Part& part, int64_t row) const;
   // The values as the file has them, from those of each part.
   std::vector<float> gather(const std::function<std::vector<float>(const Part&)>& values_of_part) const;
 };
@@ -26,10 +33,10 @@ std::vector<FileTensor> hub_tensors(const ModelSpec& model);
 
 // A file's name for a tensor, without what may differ between files: the model's prefix, and LayerNorm's
 // old `gamma` and `beta`.
-std::string canonical_hub_name(std::string name);
+std::string canonical_hub_name(const Family& family, std::string name);
 
 // Whether a tensor, by its canonical name, is a buffer or belongs to a head that Quaver does not train.
-bool is_unused_hub_tensor(const std::string& name);
+bool is_unused_hub_tensor(const Family& family, const std::string& name);
 
 // [cols, rows] from [rows, cols].
 std::vector<float> transposed(const std::vector<float>& values, int64_t rows);

@@ -18,7 +18,7 @@ ModelSpec as_exported(const Config& config, const std::string& name) {
   Config ours = config;
   LayerSpec& layer = ours.model.layer;
   // None of these changes what the model computes, since a bias that it lacks is written as zeros.
-  if (ours.model.family == Family::internlm) ours.model.family = Family::llama;
+  ours.model.family = theirs.family;
   ours.model.frozen.clear();
   layer.fuse_qkv_params = false;
   for (bool LayerSpec::*bias :

@@ -3,18 +3,16 @@
 namespace quaver {
 namespace {
 
-void use_gated_rms_blocks(LayerSpec& layer, Activation activation) {
-  layer.norm = NormKind::rms;
-  layer.norm_eps = 1e-6F;
-  layer.activation = activation;
-  layer.gated = true;
-  layer.norm_bias = layer.qkv_bias = layer.out_bias = layer.mlp_bias = false;
-}
+bool flag_at(const std::vector<bool>& cycle, int64_t index) { return cycle[index % std::ssize(cycle)]; }
 
 }  // namespace
 
-LayerPlan ModelSpec::layer_at(int64_t /*index*/) const {
-  return {layer, positions == Positions::rotary ? std::optional(rope) : std::nullopt};
+LayerPlan ModelSpec::layer_at(int64_t index) const {
+  LayerPlan plan{.spec = layer, .window = flag_at(window_layers, index) ? window : 0};
+  if (index == 0 && embedding_norm) plan.spec.attention_input_norm = false;
+  if (positions == Positions::rotary && flag_at(rotary_layers, index))
+    plan.rope = plan.window > 0 && window_rope_theta > 0 ? RopeSpec{.theta = window_rope_theta} : rope;
+  return plan;
 }
 
 float ModelSpec::token_std() const {
@@ -22,50 +20,12 @@ float ModelSpec::token_std() const {
   return tied && shrinks_tied_output ? 1 : layer.init_std;  // the shrinking suits a unit deviation
 }
 
-ModelSpec family_defaults(Family family) {
-  ModelSpec model;
-  model.family = family;
-  LayerSpec& layer = model.layer;
-  switch (family) {
-    case Family::gpt: break;
-    case Family::bert:
-      model.task = Task::masked_tokens;
-      model.embedding_norm = model.head_bias = true;
-      layer.norm_eps = 1e-12F;
-      layer.activation = Activation::gelu_erf;
-      layer.residual_post_norm = layer.output_norm = true;
-      layer.scaled_output_init = false;
-      layer.mask = MaskType::padding;
-      model.token_types = 2;
-      break;
-    case Family::t5:
-      use_gated_rms_blocks(layer, Activation::gelu_tanh);
-      model.task = Task::hidden_spans;
-      model.output_dropout = model.shrinks_tied_output = true;
-      layer.scale_attention = false;
-      layer.mask = MaskType::padding;
-      model.decoder_layers = model.layers;
-      model.positions = Positions::relative;
-      model.tied = false;
-      break;
-    case Family::llama:
-    case Family::internlm:
-    case Family::qwen2:
-      use_gated_rms_blocks(layer, Activation::silu);
-      layer.qkv_bias = family != Family::llama;
-      layer.out_bias = family == Family::internlm;
-      model.positions = Positions::rotary;
-      model.tied = false;
-      break;
+std::vector<bool> shortest_cycle(const std::vector<bool>& flags, int64_t layers) {
+  for (std::vector<bool> cycle = {flags.front()};; cycle.push_back(flag_at(flags, std::ssize(cycle)))) {
+    int64_t alike = 0;
+    while (alike < layers && flag_at(cycle, alike) == flag_at(flags, alike)) ++alike;
+    if (alike == layers) return cycle;
   }
-  layer.ffn = default_ffn(family, layer.hidden);
-  return model;
-}
-
-int64_t default_ffn(Family family, int64_t hidden) {
-  if (family == Family::gpt || family == Family::bert) return 4 * hidden;
-  // A gated MLP has three matrices, so two thirds of the width keeps the parameter count.
-  return round_up(8 * hidden / 3, hidden >= 1024 ? 256 : 64);
 }
 
 }  // namespace quaver

@@ -7,22 +7,46 @@
 namespace quaver {
 namespace {
 
-// Radians a position, for the i-th pair of a head.
-double frequency(const ModelSpec& model, const RopeSpec& rope, int64_t sequence, int64_t pair) {
-  const auto width = static_cast<double>(model.layer.head_dim);
+// The share of a pair's frequency that YaRN leaves unstretched.
+double kept_by_yarn(const RopeSpec& rope, double width, int64_t pair) {
+  const auto pair_with = [&](double turns) {
+    return width * std::log(static_cast<double>(rope.original_positions) / (2 * std::numbers::pi * turns)) /
+           (2 * std::log(rope.theta));
+  };
+  const double low = std::max(std::floor(pair_with(rope.beta_fast)), 0.0);
+  const double high = std::min(std::ceil(pair_with(rope.beta_slow)), width - 1);
+  return 1 - std::clamp((static_cast<double>(pair) - low) / (high == low ? 0.001 : high - low), 0.0, 1.0);
+}
+
+// Radians a position, for the i-th pair of a head in a text of `length` tokens.
+double frequency(const ModelSpec& model, const RopeSpec& rope, int64_t length, int64_t pair) {
+  using enum RopeScaling;
+  const auto width = static_cast<double>(model.rotary_width());
   double theta = rope.theta;
-  if (rope.scaling == RopeScaling::dynamic && sequence > model.max_positions) {
+  if (rope.scaling == dynamic && length > model.max_positions) {
     const double stretch =
-        rope.factor * static_cast<double>(sequence) / static_cast<double>(model.max_positions);
+        rope.factor * static_cast<double>(length) / static_cast<double>(model.max_positions);
     theta *= std::pow(stretch - rope.factor + 1, width / (width - 2));
   }
   const double plain = std::pow(theta, -2 * static_cast<double>(pair) / width);
-  if (rope.scaling == RopeScaling::linear) return plain / rope.factor;
-  if (rope.scaling != RopeScaling::banded) return plain;
+  if (rope.scaling == none || rope.scaling == dynamic) return plain;
+  if (rope.scaling == linear) return plain / rope.factor;
+  if (rope.scaling == longrope)
+    return plain / (length > rope.original_positions ? rope.long_factors : rope.short_factors).at(pair);
   const double turns = static_cast<double>(rope.original_positions) * plain / (2 * std::numbers::pi);
   const double kept =
-      std::clamp((turns - rope.low_freq_factor) / (rope.high_freq_factor - rope.low_freq_factor), 0.0, 1.0);
+      rope.scaling == yarn
+          ? kept_by_yarn(rope, width, pair)
+          : std::clamp((turns - rope.low_freq_factor) / (rope.high_freq_factor - rope.low_freq_factor), 0.0,
+                       1.0);
   return plain * (kept + (1 - kept) / rope.factor);
+}
+
+double amplitude(const RopeSpec& rope) {
+  if (rope.attention_factor > 0) return rope.attention_factor;
+  if (rope.scaling == RopeScaling::yarn) return 1 + 0.1 * std::log(rope.factor);
+  if (rope.scaling != RopeScaling::longrope) return 1;
+  return std::sqrt(1 + std::log(rope.factor) / std::log(static_cast<double>(rope.original_positions)));
 }
 
 }  // namespace
@@ -31,11 +55,13 @@ std::vector<float> rotary_angles(const ModelSpec& model, const RopeSpec& rope, i
   const int64_t width = model.layer.head_dim;
   std::vector<float> table(sequence * width);
   for (int64_t pair = 0; pair < width / 2; ++pair) {
-    const double step = frequency(model, rope, sequence, pair);
+    const bool turns = pair < model.rotary_width() / 2;
+    const double step = turns ? frequency(model, rope, sequence, pair) : 0;
+    const double radius = turns ? amplitude(rope) : 1;
     for (int64_t position = 0; position < sequence; ++position) {
       const double angle = step * static_cast<double>(position);
-      table[position * width + pair] = static_cast<float>(std::cos(angle));
-      table[position * width + width / 2 + pair] = static_cast<float>(std::sin(angle));
+      table[position * width + pair] = static_cast<float>(radius * std::cos(angle));
+      table[position * width + width / 2 + pair] = static_cast<float>(radius * std::sin(angle));
     }
   }
   return table;

@@ -8,6 +8,19 @@
 
 namespace quaver {
 
+namespace {
+
+Tensor window_mask(Device& device, int64_t window, int64_t sequence) {
+  std::vector<uint8_t> hidden(sequence * sequence);
+  for (int64_t i = 0; i < std::ssize(hidden); ++i)
+    hidden[i] = std::abs(i / sequence - i % sequence) >= window ? 1 : 0;
+  const Tensor mask = device.allocate(DType::u8, sequence, sequence);
+  device.upload(mask, hidden.data());
+  return mask;
+}
+
+}  // namespace
+
 Parameter& add_table(Builder& builder, const std::string& name, int64_t rows, int64_t cols, float deviation,
                      int64_t multiple, Axis split) {
   return builder.declare({.name = name,
@@ -19,13 +32,17 @@ Parameter& add_table(Builder& builder, const std::string& name, int64_t rows, in
 }
 
 Stack::Stack(Builder& builder, const ModelSpec& model, const StackSpec& spec, Parameter& token_table)
-    : spec_(spec), tokens_(&token_table), embedding_dropout_{.site = builder.new_dropout_site()} {
+    : spec_(spec),
+      tokens_(&token_table),
+      position_offset_(model.position_offset),
+      window_(model.window),
+      embedding_dropout_{.site = builder.new_dropout_site()} {
   const LayerSpec& layer = model.layer;
   const auto table = [&](const std::string& name, int64_t rows, int64_t cols, Axis split = Axis::none) {
     return &add_table(builder, spec.prefix + name + ".weight", rows, cols, layer.init_std, 1, split);
   };
   if (model.positions == Positions::learned)
-    positions_ = table("embedding.positions", model.max_positions, layer.hidden);
+    positions_ = table("embedding.positions", model.position_offset + model.max_positions, layer.hidden);
   if (model.positions == Positions::relative)
     relative_bias_ =
         table("relative_bias", model.relative_buckets, layer.heads, Axis::inputs);  // a column a head
@@ -42,8 +59,10 @@ Stack::Stack(Builder& builder, const ModelSpec& model, const StackSpec& spec, Pa
   for (int64_t index = 0; index < spec.layers; ++index) {
     Builder own = builder.for_layer(index, spec.layers);
     units_.push_back(own.unit());
-    layers_.emplace_back(own, fmt::format("{}layers.{}", spec.prefix, index), model.layer_at(index).spec,
-                         spec.type, spec.layers);
+    const LayerPlan plan = model.layer_at(index);
+    windowed_.push_back(plan.window > 0 && plan.window < spec.sequence);
+    layers_.emplace_back(own, fmt::format("{}layers.{}", spec.prefix, index), plan.spec, spec.type,
+                         spec.layers);
   }
 
   // If each layer ends in a norm, the last of those takes this one's place.
@@ -73,6 +92,7 @@ void Stack::allocate(Device& device, const ModelSpec& model) {
     buckets_ = device.allocate(DType::i32, std::ssize(buckets), 1);
     device.upload(buckets_, buckets.data());
   }
+  if (std::ranges::count(windowed_, true) > 0) window_mask_ = window_mask(device, window_, sequence);
   if (spec_.mask == MaskType::arbitrary) {
     if (std::ssize(model.hidden_keys) != sequence * sequence) {
       throw InputError("the attention mask has {} entries, and a sequence of {} needs {}",
@@ -84,9 +104,11 @@ void Stack::allocate(Device& device, const ModelSpec& model) {
 }
 
 std::array<Lookup, 3> Stack::lookups(const StackInputs& inputs, Tensor (*table_of)(const Parameter*)) const {
+  const Tensor places = table_of(positions_);
   // With no ids, positions count along each sample, and every token has type 0.
   return {Lookup{table_of(tokens_), inputs.tokens},
-          Lookup{table_of(positions_), inputs.sequences.positions, spec_.sequence},
+          Lookup{places ? places.row_range(position_offset_, places.rows - position_offset_) : places,
+                 inputs.sequences.positions, spec_.sequence},
           Lookup{table_of(token_types_), inputs.token_types}};
 }
 
@@ -123,6 +145,9 @@ AttentionContext Stack::self_context(const Step& step, const StackInputs& inputs
 
 LayerContext Stack::context_at(std::size_t index, LayerContext shared) const {
   shared.self.angles = angles_[index];
+  if (windowed_[index])
+    shared.self.hidden_keys =
+        extends(shared.self.cache) ? window_mask_.row_range(shared.self.cache->length, 1) : window_mask_;
   return shared;
 }
 

@@ -57,6 +57,9 @@ class Stack {
 
   StackSpec spec_;
   Parameter* tokens_;
+  int64_t position_offset_;
+  int64_t window_;
+  std::vector<bool> windowed_;  // the layers in which the window hides anything
   Parameter* positions_ = nullptr;
   Parameter* token_types_ = nullptr;
   Parameter* relative_bias_ = nullptr;
@@ -68,6 +71,7 @@ class Stack {
   std::vector<Tensor> angles_;  // of each layer; those that rotate alike share a table
   Tensor buckets_;
   Tensor hidden_keys_;
+  Tensor window_mask_;
 };
 
 // A matrix that is read by rows, as a lookup table.

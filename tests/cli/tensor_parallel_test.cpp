@@ -81,6 +81,8 @@ INSTANTIATE_TEST_SUITE_P(
                   1e-4,
                   {{3, 3}}},
         SplitMode{
+            "gpt_neox", in_fp32() + Words{"model.family=gpt_neox", "model.window=5"}, 1e-4, {{4, 2, 3}}},
+        SplitMode{
             "lora",
             in_fp32() + Words{"model.family=t5", "lora.rank=4", "lora.dropout=0.1", "optimizer.lr=1e-2"},
             1e-4,

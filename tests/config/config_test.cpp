@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "engine/config/config_file.h"
+#include "engine/families/family.h"
 #include "engine/io/file.h"
 #include "tests/support/support.h"
 
@@ -23,7 +24,7 @@ Config parse(const std::string& yaml, const Overrides& overrides = {}) {
 TEST(Config, AnEmptyFileIsASmallGpt) {
   const Config config = parse("");
   EXPECT_EQ(config.run.dir, fs::current_path() / "runs/demo");
-  EXPECT_EQ(config.model.family, Family::gpt);
+  EXPECT_EQ(config.model.family, "gpt");
   EXPECT_EQ(config.model.vocab, 256);
   EXPECT_EQ(config.model.layer.head_dim, 64);
   EXPECT_EQ(config.model.layer.ffn, 3072);
@@ -104,13 +105,13 @@ TEST(Config, FinerKeysWinOverAShorthand) {
 }
 
 TEST(Config, TheResolvedConfigLoadsAsItself) {
-  for (const std::string family : {"gpt", "bert", "t5", "llama", "internlm", "qwen2"}) {
+  for (const Family& family : all_families()) {
     const Config config = parse(R"(
 model: {hidden: 96, heads: 3, dropout: 0.1, norm_eps: 1e-7, freeze: "layers.*.[qk]"}
 data: {train: ["null", "é 'x' #1.txt"], weights: [0.1, 2], sequence: 33}
 train: {sample_prompt: "a: \"b\"\\\t\n"}
 optimizer: {lr: 0.00012345678901234567})",
-                                {"model.family=" + family});
+                                {"model.family=" + family.name});
     const Config again = parse_config(to_yaml(config), "/elsewhere/config.yaml");
     EXPECT_EQ(to_yaml(again), to_yaml(config));
     EXPECT_EQ(again.optimizer.schedule.lr, 0.00012345678901234567);

@@ -85,6 +85,15 @@ INSTANTIATE_TEST_SUITE_P(
                              "model.rope_factor=8"},
                     Settings{"model.family=internlm"}, Settings{"model.family=qwen2", "model.tied=true"}));
 
+TEST_F(Export, ServesEveryFamilyWithItsDefaults) {
+  for (const Family& family : all_families()) {
+    SCOPED_TRACE(family.name);
+    export_model(train_tiny({"model.family=" + family.name, "train.steps=1"}), at(family.name));
+    EXPECT_NEAR(validation_loss(at(family.name)), validation_loss(at("run")), 1e-5);
+    fs::remove_all(at("run"));
+  }
+}
+
 TEST_F(Export, IsWhereANewRunStarts) {
   export_model(train_tiny({}), at("hub"));
   const double trained = validation_loss(at("run"));

@@ -198,10 +198,21 @@ TEST(HubConfig, NamesAnOptionThatItLacks) {
       {R"("bert", "position_embedding_type": "relative_key")",
        R"(position_embedding_type: "relative_key" is not)"},
       {R"("t5", "decoder_start_token_id": 5)", "decoder_start_token_id: 5 is not"},
-      {R"("llama", "rope_scaling": {"rope_type": "yarn"})", R"(rope_scaling.rope_type: "yarn" is not)"},
+      {R"("llama", "rope_scaling": {"rope_type": "ntk"})", R"(rope_scaling.rope_type: "ntk" is not)"},
+      {R"("llama", "rope_scaling": {"type": "yarn", "factor": 2, "truncate": false})",
+       "rope_scaling.truncate: false is not"},
+      {R"("llama", "rope_scaling": {"type": "yarn", "factor": 2, "bend": 3})", "rope_scaling.bend: 3 is not"},
+      {R"("llama", "partial_rotary_factor": 0.5)", "partial_rotary_factor: 0.5 is not"},
+      {R"("phi3", "rope_scaling": {"type": "linear", "factor": 2})", R"(rope_scaling.type: "linear" is not)"},
+      {R"("qwen2", "num_hidden_layers": 1, "layer_types": ["chunked_attention"])",
+       R"(layer_types[0]: "chunked_attention" is not)"},
+      {R"("qwen2", "num_hidden_layers": 2, "layer_types": ["full_attention"])",
+       "layer_types: 1 types for 2 layers"},
+      {R"("roberta", "hidden_act": "relu")", R"(hidden_act: "relu" is not)"},
+      {R"("modernbert", "classifier_bias": true)", "classifier_bias: a value other than"},
       {R"("llama", "quantization_config": {})", "quantization_config: quantized weights are not"},
       {R"("llama", "num_attention_heads": 0)", "num_attention_heads: expected an integer from 1"},
-      {R"("qwen2", "use_sliding_window": true)", "use_sliding_window: true is not"}};
+      {R"("llama", "use_sliding_window": true)", "use_sliding_window: true is not"}};
   for (const auto& bad : cases) {
     EXPECT_THAT(input_error_of([&] { model_of(R"("model_type": )" + bad.first); }),
                 HasSubstr("config.json: " + bad.second));

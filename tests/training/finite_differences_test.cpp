@@ -119,6 +119,14 @@ INSTANTIATE_TEST_SUITE_P(
         Variant{"isolated_learned", {"data.isolate=true", "model.layers=1"}},
         Variant{"pre_norm_bert",
                 {"model.family=bert", "model.residual_post_norm=false", "model.output_norm=false"}},
+        Variant{"branch_norms", {"model.branch_norm=true", "model.input_norm=false"}},
+        Variant{"parallel_branch_norms",
+                {"model.branch_norm=true", "model.parallel_branches=true", "model.drop_path=0.3"}},
+        Variant{"window_and_yarn",
+                {"model.family=smollm3", "model.window=3", "model.rotary_layers=[true, false]",
+                 "model.rope_scaling=yarn", "model.rope_factor=4"}},
+        Variant{"position_offset",
+                {"model.family=roberta", "model.position_offset=2", "model.token_types=2", "model.layers=1"}},
         Variant{"head_in_chunks", {"train.head_chunk=16", "model.layers=1", "model.tied=false"}}),
     testing::PrintToStringParamName());
 

@@ -51,6 +51,14 @@ TEST(Rotary, DynamicScalingStartsPastTheModelsLength) {
   expect_frequencies(rope, 32, {1, 0.05, 0.0025, 0.000125});
 }
 
+TEST(Rotary, YarnBlendsBetweenTheTwoTurnCounts) {
+  // 32 turns in 2048 positions are those of pair 1.008, and one turn is that of pair 2.513. So the ramp runs
+  // from pair 1 to pair 3.
+  expect_frequencies(
+      {.scaling = RopeScaling::yarn, .factor = 4, .original_positions = 2048, .attention_factor = 1}, 32,
+      {1, 0.1, 0.00625, 0.00025});
+}
+
 TEST(Rotary, Llama3KeepsFastPairsSlowsSlowOnesAndBlendsBetween) {
   // In 128 positions the pairs make 20.4, 2.03718, 0.204 and 0.0204 turns. The second keeps a share of
   // (2.03718 - 1) / (4 - 1) = 0.345728, which gives 0.1 * (0.345728 + 0.654272 / 8).

@@ -44,7 +44,9 @@ std::vector<Variant> families() {
           {"t5_v1_1", {"model.family=t5"}},
           {"llama", {"model.family=llama", "model.kv_heads=1"}},
           {"internlm", {"model.family=internlm"}},
-          {"qwen2", {"model.family=qwen2", "model.kv_heads=1"}}};
+          {"qwen2", {"model.family=qwen2", "model.kv_heads=1"}},
+          {"gpt_neox", {"model.family=gpt_neox"}},
+          {"modernbert", {"model.family=modernbert", "model.window=4"}}};
 }
 
 Settings smooth(const Variant& family) {

@@ -18,7 +18,8 @@ struct Variant {
 };
 void PrintTo(const Variant& variant, std::ostream* out);
 
-// Every family, with grouped heads where it has them, and both versions of T5.
+// Every family whose passes differ from the others', with grouped heads where it has them, and both versions
+// of T5.
 std::vector<Variant> families();
 // The family's settings with GELU for ReLU, whose slope jumps: an error of e in its input changes its
 // gradient by about sqrt(e), which would hide faults in any type but FP32.

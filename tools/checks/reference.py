@@ -16,8 +16,15 @@ BUILD = Path(__file__).parents[2] / "build"
 FP32 = ["precision.dtype=fp32", "fp8.enabled=false"]
 NO_TARGET = -1  # Quaver's; transformers has -100
 
+ENCODERS = ("bert", "roberta", "xlm-roberta", "distilbert", "modernbert")
+
 Tensors = dict[str, torch.Tensor]
 transformers.logging.disable_progress_bar()
+
+
+def load_tensors(file: Path) -> Tensors:
+    """By the names that they have in a loaded model, where GPT-NeoX's head has another than in files."""
+    return {name.replace("embed_out.", "lm_head."): each for name, each in load_file(file).items()}
 
 
 @dataclass(frozen=True)
@@ -50,12 +57,13 @@ class Programs:
             batch_file, out = Path(temporary, "batch"), Path(temporary, "out")
             save_file({name: field.int().contiguous() for name, field in batch.items()}, batch_file)
             self.run("checks/loss_and_gradients", kind, model, batch_file, out, *overrides)
-            gradients = load_file(out)
+            gradients = load_tensors(out)
         return Result(gradients.pop("loss").item(), gradients)
 
 
 def model_class(model_type: str) -> Any:
-    others = {"bert": transformers.AutoModelForMaskedLM, "t5": transformers.AutoModelForSeq2SeqLM}
+    others = dict.fromkeys(ENCODERS, transformers.AutoModelForMaskedLM)
+    others["t5"] = transformers.AutoModelForSeq2SeqLM
     return others.get(model_type, transformers.AutoModelForCausalLM)
 
 
@@ -83,7 +91,7 @@ def reference_loss(model: Any, batch: Tensors) -> torch.Tensor:
     inputs = {"input_ids": tokens}
     if "lengths" in batch:
         inputs["attention_mask"] = (torch.arange(tokens.shape[1]) < batch["lengths"][:, None]).long()
-    if "token_types" in batch:
+    if "token_types" in batch and hasattr(model.config, "type_vocab_size"):
         inputs["token_type_ids"] = batch["token_types"]
     if "decoder_tokens" in batch:
         inputs["decoder_input_ids"] = batch["decoder_tokens"]
@@ -105,7 +113,7 @@ def reference_result(model: Any, batch: Tensors) -> Result:
 
 def export_differences(original: Tensors, export: Path) -> list[str]:
     """The exported tensors that are not bit for bit those of `original`."""
-    exported = {name: each for file in export.glob("*.safetensors") for name, each in load_file(file).items()}
+    exported = {name: each for file in export.glob("*.safetensors") for name, each in load_tensors(file).items()}
     if not exported:
         return ["no tensors"]
     return [

@@ -21,6 +21,7 @@ import torch
 import transformers
 from reference import (
     BUILD,
+    ENCODERS,
     FP32,
     NO_TARGET,
     Programs,
@@ -49,6 +50,17 @@ LLAMA3_ROPE = {
     "rope_type": "llama3", "rope_theta": 100.0, "factor": 8.0, "low_freq_factor": 1.0,
     "high_freq_factor": 4.0, "original_max_position_embeddings": 32,
 }  # fmt: skip
+YARN_ROPE = {
+    "rope_type": "yarn", "rope_theta": 50.0, "factor": 4.0, "original_max_position_embeddings": 16,
+    "beta_fast": 2, "beta_slow": 0.2,
+}  # fmt: skip
+LONG_ROPE = {
+    "rope_type": "longrope", "rope_theta": 100.0, "partial_rotary_factor": 0.75,
+    "short_factor": [1.0, 1.2, 1.5], "long_factor": [1.5, 3.0, 6.0],
+}  # fmt: skip
+WINDOW = {"use_sliding_window": True, "sliding_window": 9}
+PHI3 = LLAMA | {"model_type": "phi3", "sliding_window": 11, "rope_parameters": LONG_ROPE}
+NEOX = {"model_type": "gpt_neox", **SHAPE, "num_attention_heads": 3, "max_position_embeddings": 40}
 CONFIGS: dict[str, dict[str, Any]] = {
     "gpt2": GPT2,
     "gpt2-untied": GPT2
@@ -76,7 +88,34 @@ CONFIGS: dict[str, dict[str, Any]] = {
     # transformers has InternLM only as remote code. It is Llama with biases in attention, so that stands in.
     "internlm": LLAMA | {"num_key_value_heads": 6, "attention_bias": True},
     "qwen2": LLAMA | {"model_type": "qwen2", "tie_word_embeddings": True},
-}
+    "qwen2-yarn-window": LLAMA
+    | WINDOW
+    | {"model_type": "qwen2", "max_window_layers": 1, "rope_parameters": YARN_ROPE},
+    "mistral": LLAMA | {"model_type": "mistral", "sliding_window": 7, "head_dim": 12},
+    "phi3-short": PHI3 | {"original_max_position_embeddings": 40},
+    "phi3-long": PHI3 | {"original_max_position_embeddings": 16},
+    "smollm3": LLAMA | WINDOW | {"model_type": "smollm3", "num_hidden_layers": 3, "no_rope_layers": [1, 0, 1]},
+    "gpt_neox": NEOX,
+    "gpt_neox-serial": NEOX
+    | {"use_parallel_residual": False, "attention_bias": False, "rotary_pct": 0.625, "rotary_emb_base": 70},
+    "roberta": BERT | {"model_type": "roberta", "max_position_embeddings": 41},
+    "xlm-roberta-untied": BERT
+    | {
+        "model_type": "xlm-roberta",
+        "pad_token_id": 256,
+        "max_position_embeddings": 300,
+        "tie_word_embeddings": False,
+    },
+    "distilbert": {
+        "model_type": "distilbert", "dim": 48, "n_heads": 3, "n_layers": 2, "hidden_dim": 88,
+        "max_position_embeddings": 40, "activation": "silu",
+    },
+    "modernbert": {
+        "model_type": "modernbert", **SHAPE, "num_hidden_layers": 3, "local_attention": 10,
+        "global_attn_every_n_layers": 2, "global_rope_theta": 300.0, "local_rope_theta": 20.0,
+        "cls_token_id": 1, "sep_token_id": 2,
+    },
+}  # fmt: skip
 
 # Models that Quaver trains from scratch, with options that their export has to spell differently.
 OWN_SHAPE = {"layers": 2, "hidden": 48, "heads": 3, "ffn": 80, "init_std": 0.1}
@@ -85,6 +124,8 @@ OWN_MODELS: dict[str, dict[str, Any]] = {
     "own-bert": {"family": "bert"},
     "own-t5": {"family": "t5", "activation": "gelu_erf"},
     "own-llama": {"family": "llama", "qkv_bias": True, "kv_heads": 1},
+    "own-roberta": {"family": "roberta"},
+    "own-modernbert": {"family": "modernbert", "window": 6, "bias": True},
 }
 
 # A base model, the options of an adapter that PEFT makes for it, and the targets of one that Quaver starts.
@@ -97,12 +138,15 @@ LORA_CASES: dict[str, tuple[str, dict[str, Any], list[str]]] = {
         ["k", "o", "up"],
     ),
     "lora-llama": ("llama", {"target_modules": "all-linear"}, ["q", "k", "v", "o", "gate", "up", "down"]),
+    "lora-phi3": ("phi3-long", {"target_modules": "all-linear"}, ["k", "v", "gate", "up"]),
+    "lora-gpt_neox": ("gpt_neox", {"target_modules": ["query_key_value"]}, ["q", "v", "o"]),
+    "lora-modernbert": ("modernbert", {"target_modules": ["Wqkv", "Wo"]}, ["q", "o", "up"]),
 }
 
 
 def random_model(name: str) -> Any:
     """Every tensor is random, biases and norms too, so that two that are swapped cannot pass."""
-    options = {"vocab_size": VOCAB, "bos_token_id": 1, "eos_token_id": 2} | CONFIGS[name]
+    options = {"vocab_size": VOCAB, "bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 0} | CONFIGS[name]
     config = transformers.AutoConfig.for_model(**options)
     model = model_class(config.model_type).from_config(config, attn_implementation="eager")
     if name == "t5-v1.1":  # transformers ties every new T5, though the published v1.1 models are not tied
@@ -110,8 +154,10 @@ def random_model(name: str) -> Any:
     for parameter_name, parameter in model.named_parameters():
         is_gain = parameter.dim() == 1 and parameter_name.endswith("weight")
         parameter.data.normal_(mean=1 if is_gain else 0, std=0.15)
-    if name == "bert-untied":  # this bias goes unused, and an export writes the decoder's in its place
-        model.cls.predictions.bias.data.copy_(model.cls.predictions.decoder.bias)
+    if name.endswith(("bert-untied", "roberta-untied")):
+        # This bias goes unused, and an export writes the decoder's in its place.
+        head = model.cls.predictions if name == "bert-untied" else model.lm_head
+        head.bias.data.copy_(head.decoder.bias)
     return model
 
 
@@ -133,12 +179,12 @@ def random_batch(model_type: str) -> Tensors:
 
     batch = {"tokens": tokens(SEQUENCE)}
     lengths = torch.tensor([SEQUENCE, 5, 20, SEQUENCE - 1])
-    if model_type == "bert":
+    if model_type in ENCODERS:
         predicted = torch.stack([torch.randperm(length)[:4] for length in lengths.tolist()])
         batch |= {
             "lengths": lengths,
             "predicted": predicted,
-            "token_types": tokens(SEQUENCE) % 2,
+            "token_types": tokens(SEQUENCE) % (2 if model_type == "bert" else 1),
             "targets": tokens(4),
         }
     elif model_type == "t5":
@@ -171,7 +217,7 @@ def errors_between(ours: Result, theirs: Result) -> dict[str, float]:
     if unmatched := ours.gradients.keys() ^ theirs.gradients.keys():
         return errors | dict.fromkeys(unmatched, float("inf"))
     for name, expected in theirs.gradients.items():
-        scale = typical if name.endswith("key.bias") else expected.norm()
+        scale = typical if name.endswith(("key.bias", "k_lin.bias")) else expected.norm()
         errors[name] = ((ours.gradients[name] - expected).norm() / scale).item()
     return errors
 

@@ -1,0 +1,1 @@
+quaver_library(families PUBLIC quaver_models quaver_io)
