@@ -65,6 +65,9 @@ AttentionBlock::AttentionBlock(Builder& builder, const std::string& name, const 
       heads_(builder.own_heads(spec.heads, spec.kv_heads)),
       input_(builder, entry_norm_spec(name, spec, kind),
              projection_spec(name, spec, kind == AttentionKind::self ? "qkv" : "q"), spec.residual_post_norm),
+      qk_norm_(spec.qk_norm && kind == AttentionKind::self
+                   ? std::make_optional<QueryKeyNorm>(builder, name, spec, heads_)
+                   : std::nullopt),
       memory_(memory_projection(builder, name, spec, kind)),
       out_(builder, plain_linear(name + ".out", spec.heads * spec.head_dim, spec.hidden, output_std,
                                  spec.out_bias, Axis::inputs)),
@@ -81,7 +84,11 @@ AttentionBlock::Qkv AttentionBlock::split(const Tensor& projected, const Tensor&
 
 AttentionInputs AttentionBlock::inputs(const Step& step, const AttentionContext& context,
                                        const Saved& saved) const {
-  const auto [q, k, v] = split(saved.projected, saved.projected_memory);
+  auto [q, k, v] = split(saved.projected, saved.projected_memory);
+  if (saved.normalized) {
+    q = saved.normalized.col_range(0, q.cols);
+    k = saved.normalized.col_range(q.cols, k.cols);
+  }
   const Sequences& queries = step.sequences;
   const Sequences& keys = memory_ ? context.memory_sequences : queries;
   // Each sample has a row of probabilities for each head and query.
@@ -100,12 +107,17 @@ AttentionInputs AttentionBlock::inputs(const Step& step, const AttentionContext&
           .segments = memory_ ? Tensor{} : queries.segments,
           .hidden_keys = context.hidden_keys,
           .bias = context.bias,
-          .dropout = dropout};
+          .dropout = dropout,
+          .window = context.window};
+}
+
+Tensor AttentionBlock::queries_and_keys(const Tensor& projected) const {
+  return projected.col_range(0, (heads_.queries + heads_.keys) * spec_.head_dim);
 }
 
 Rotate AttentionBlock::rotation(const Step& step, const AttentionContext& context, const Tensor& projected,
                                 bool inverse) const {
-  return {.x = projected.col_range(0, (heads_.queries + heads_.keys) * spec_.head_dim),
+  return {.x = queries_and_keys(projected),
           .angles = context.angles,
           .positions = step.sequences.positions,
           .sequence = step.sequences.length,
@@ -114,7 +126,15 @@ Rotate AttentionBlock::rotation(const Step& step, const AttentionContext& contex
 
 void AttentionBlock::attend(const Step& step, const AttentionContext& context, Saved& saved) const {
   saved.projected = input_.linear().forward(step, saved.input.x);
-  if (context.angles) step.run(rotation(step, context, saved.projected, false));
+  if (qk_norm_) {
+    const Tensor x = queries_and_keys(saved.projected);
+    saved.normalized = step.new_tensor(x.rows, x.cols);
+    qk_norm_->forward(step, x, rotation(step, context, saved.normalized, false), saved.norms);
+    // A cache takes keys and values side by side.
+    if (context.cache != nullptr) step.run(Cast{std::exchange(saved.normalized, {}), {.wide = x}});
+  } else if (context.angles) {
+    step.run(rotation(step, context, saved.projected, false));
+  }
   if (context.memory) {
     saved.memory = memory_->input_from(step, context.memory);
     saved.projected_memory = memory_->forward(step.over(context.memory_sequences), saved.memory);
@@ -166,14 +186,18 @@ ResidualGrad AttentionBlock::backward(const Step& step, ResidualGrad grad, const
                                   step.device.options().deterministic};
     ProjectionGrad& dkeys = dmemory ? *dmemory : dprojected;
     const Rotate back = context.angles ? rotation(step, context, dprojected.values(), true) : Rotate{};
-    if (dkeys.fusable()) {
-      step.run(AttentionGradCast{attention, dkeys.take_cast(), back});
+    const Tensor unnormalized = qk_norm_ ? queries_and_keys(saved.projected) : Tensor{};
+    if (dkeys.fusable() && (!qk_norm_ || qk_norm_->is_by_head())) {
+      step.run(AttentionGradCast{attention, dkeys.take_cast(), back,
+                                 qk_norm_ ? qk_norm_->by_head(unnormalized) : HeadNorm{}});
     } else {
       step.run(attention);
-      if (back.x) step.run(back);
+      if (qk_norm_) qk_norm_->backward(step, unnormalized, back, saved.norms);
+      if (back.x && !qk_norm_) step.run(back);
     }
   }
-  saved.projected = saved.projected_memory = saved.out = {};
+  saved.projected = saved.projected_memory = saved.normalized = saved.out = {};
+  saved.norms = {};
 
   if (dmemory) {
     memory_->backward(step.over(context.memory_sequences), dmemory->finish(step), std::move(saved.memory),

@@ -4,6 +4,7 @@
 
 #include "layers/key_cache.h"
 #include "layers/layer_norm_linear.h"
+#include "layers/query_key_norm.h"
 
 namespace quaver {
 
@@ -11,10 +12,11 @@ namespace quaver {
 // the bias are those of AttentionInputs.
 struct AttentionContext {
   bool causal = false;
+  int64_t window = 0;
   Tensor hidden_keys;
   Tensor bias;
   Tensor dbias;
-  Tensor angles;  // rotary embedding; see Rotate
+  Tensor angles;  // rotary embedding; see Rotate. A norm of queries and keys needs some.
   Tensor memory;  // cross attention: the encoder's output [B * K, D]
   Sequences memory_sequences;
   Tensor dmemory;  // added to by backward; its rows are rounded up to 16, as block scales need
@@ -32,6 +34,8 @@ class AttentionBlock {
     Operand memory;
     Tensor projected;         // [N, Q | K | V], or Q alone
     Tensor projected_memory;  // [B * K, K | V]: of the memory, or from a cache
+    Tensor normalized;        // [N, Q | K], if they have a norm
+    QueryKeyNorm::Saved norms;
     Tensor out;
     Tensor stats;
     Operand out_operand;
@@ -55,12 +59,14 @@ class AttentionBlock {
   void attend(const Step& step, const AttentionContext& context, Saved& saved) const;
   Qkv split(const Tensor& projected, const Tensor& projected_memory) const;
   AttentionInputs inputs(const Step& step, const AttentionContext& context, const Saved& saved) const;
+  Tensor queries_and_keys(const Tensor& projected) const;
   Rotate rotation(const Step& step, const AttentionContext& context, const Tensor& projected,
                   bool inverse) const;
 
   LayerSpec spec_;
   OwnHeads heads_;
   LayerNormLinear input_;
+  std::optional<QueryKeyNorm> qk_norm_;
   std::optional<Linear> memory_;
   Linear out_;
   DropoutSite attention_dropout_;

@@ -33,7 +33,7 @@ Parameter& Builder::declare(ParameterSpec spec) {
 OwnHeads Builder::own_heads(int64_t heads, int64_t kv_heads) const {
   const Split split(Axis::outputs, shared_->peers);
   const int64_t pieces = split.count(Axis::outputs);
-  return {split.index(Axis::outputs) * (heads / pieces), heads / pieces, kv_heads / pieces};
+  return {split.index(Axis::outputs) * (heads / pieces), heads / pieces, kv_heads / pieces, shared_->peers};
 }
 
 std::shared_ptr<const LinearForm> Builder::form_for(const std::string& name, Parameter& weight) {

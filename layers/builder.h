@@ -18,7 +18,8 @@ class LinearGemms;
 struct OwnHeads {
   int64_t first = 0;  // among all query heads
   int64_t queries = 0;
-  int64_t keys = 0;  // and values
+  int64_t keys = 0;               // and values
+  const Peers* others = nullptr;  // the copies that compute the rest, if any
 };
 
 // What blocks declare themselves to while a model is built. It alone knows the recipe, the adapters and the

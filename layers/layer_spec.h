@@ -25,6 +25,9 @@ struct LayerSpec {
 
   NormKind norm = NormKind::layer;
   float norm_eps = 1e-5F;
+  bool norm_offset = false;    // a norm multiplies by 1 + its weight, which starts at 0
+  bool qk_norm = false;        // an RMS norm of each head of the queries and keys
+  bool qk_norm_whole = false;  // of all heads together instead
   Activation activation = Activation::gelu_tanh;
   bool gated = false;  // down(activation(gate) * up)
 

@@ -7,18 +7,25 @@ NormSpec norm_spec(const std::string& name, const LayerSpec& layer, bool present
           .width = layer.hidden,
           .kind = present ? layer.norm : NormKind::none,
           .eps = layer.norm_eps,
-          .bias = layer.norm_bias};
+          .bias = layer.norm_bias,
+          .offset = layer.norm_offset};
+}
+
+Parameter& declare_norm_weight(Builder& builder, const NormSpec& spec) {
+  const std::string name = spec.name + ".weight";
+  return builder.declare({.name = name,
+                          .parts = {{.name = name, .size = spec.width, .mean = spec.offset ? 0.0F : 1.0F}},
+                          .role = Role::vector,
+                          .partial_gradient = spec.partial_gradient});
 }
 
 Norm::Norm(Builder& builder, const NormSpec& spec)
     : spec_(spec), output_dropout_{.rate = spec.output_dropout, .site = builder.new_dropout_site()} {
   if (spec.kind == NormKind::none) return;
-  const auto add = [&](const std::string& name, float mean) {
-    return &builder.declare(
-        {.name = name, .parts = {{.name = name, .size = spec.width, .mean = mean}}, .role = Role::vector});
-  };
-  gamma_ = add(spec.name + ".weight", 1);
-  if (spec.bias) beta_ = add(spec.name + ".bias", 0);
+  gamma_ = &declare_norm_weight(builder, spec);
+  const std::string bias = spec.name + ".bias";
+  if (spec.bias)
+    beta_ = &builder.declare({.name = bias, .parts = {{bias, spec.width}}, .role = Role::vector});
 }
 
 NormSettings Norm::settings(const Step& step, const Saved& saved) const {
@@ -27,7 +34,8 @@ NormSettings Norm::settings(const Step& step, const Saved& saved) const {
           .gamma = values_of(gamma_),
           .branch_dropout = saved.branch_dropout,
           .output_dropout = output_dropout_.in(step),
-          .output_scale = spec_.output_scale};
+          .output_scale = spec_.output_scale,
+          .gamma_offset = spec_.offset && gamma_ != nullptr ? 1.0F : 0.0F};
 }
 
 void Norm::forward(const Step& step, const Residual& in, bool residual_is_y, const CastOut& y,

@@ -29,12 +29,16 @@ struct NormSpec {
   NormKind kind = NormKind::none;
   float eps = 1e-5F;
   bool bias = false;
+  bool offset = false;            // see LayerSpec::norm_offset
+  bool partial_gradient = false;  // see ParameterSpec
   float output_dropout = 0;
   float output_scale = 1;
 };
 
 // A norm that is not `present` only settles.
 NormSpec norm_spec(const std::string& name, const LayerSpec& layer, bool present = true);
+
+Parameter& declare_norm_weight(Builder& builder, const NormSpec& spec);
 
 // Settles a Residual and normalises it. With NormKind::none it only settles.
 class Norm {

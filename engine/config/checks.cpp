@@ -7,6 +7,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "kernels/ops/common.h"
+#include "kernels/ops/norm.h"
 
 namespace quaver::config {
 namespace {
@@ -57,15 +58,21 @@ void check_rotation(const ModelSpec& model, const Given& given) {
 }
 
 void check_options(const ModelSpec& model, const Given& given) {
+  const LayerSpec& layer = model.layer;
+  if (layer.qk_norm && layer.head_dim % 2 != 0)
+    given.fail({"model.qk_norm", "model.head_dim"},
+               fmt::format("qk_norm needs an even head_dim, and it is {}", layer.head_dim));
+  if (layer.qk_norm && layer.qk_norm_whole && layer.heads * layer.head_dim > kWidestNorm) {
+    given.fail({"model.qk_norm_whole", "model.heads"},
+               fmt::format("a norm spans at most {} elements, and the queries have {}", kWidestNorm,
+                           layer.heads * layer.head_dim));
+  }
   if (model.zero_head && model.tied)
     given.fail({"model.zero_head"}, "a tied head is the token embedding; set model.tied to false");
   if (model.layer.parallel_branches && model.layer.residual_post_norm) {
     given.fail({"model.parallel_branches", "model.residual_post_norm"},
                "parallel branches share one residual, which cannot leave after both norms");
   }
-  if (model.window > 0 && model.layer.mask == MaskType::arbitrary)
-    given.fail({"model.window", "model.mask"},
-               "an arbitrary mask takes no window; put it into model.mask_file, and set model.window to 0");
 }
 
 void check_positions(const ModelSpec& model, const DataConfig& data, const Given& given) {

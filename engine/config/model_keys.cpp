@@ -100,6 +100,14 @@ void add_shape(Schema& s, Config& config) {
 void add_branches(Schema& s, ModelSpec& model) {
   LayerSpec& layer = model.layer;
   const auto has_one_stack = [&] { return model.decoder_layers == 0; };
+  add(s, "model.qk_norm", flag(layer.qk_norm), "An RMSNorm on each head of the queries and keys, before they rotate.")
+      .by_family().only_with("one stack", has_one_stack).fixed();
+  add(s, "model.qk_norm_whole", flag(layer.qk_norm_whole), "It spans all heads, with a weight for each element.")
+      .by_family().only_with("qk_norm", [&] { return layer.qk_norm; }).fixed();
+  add(s, "model.norm_offset", flag(layer.norm_offset), "Each norm multiplies by 1 + its weight, which starts at 0.")
+      .by_family().only_with("one stack", has_one_stack).fixed();
+  add(s, "model.scale_embeddings", flag(model.scale_embeddings), "Multiplies the embeddings by the root of `hidden`.")
+      .by_family().only_with("one stack", has_one_stack).fixed();
   add(s, "model.input_norm", flag(layer.attention_input_norm), "A norm starts attention, and one the MLP.")
       .then([&] { layer.mlp_input_norm = layer.attention_input_norm; })
       .by_family().only_with("one stack", has_one_stack).fixed();

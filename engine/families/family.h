@@ -37,6 +37,7 @@ struct Family {
 
   // How Hugging Face's files describe it.
   std::string hub_type;
+  std::string multimodal_type;  // a larger model that has this one in its text_config
   std::string architecture;
   std::string exported_as;  // a family that computes the same, if `transformers` lacks this one
   HubKeys hub_keys;         // read in this order

@@ -14,6 +14,7 @@ const Family& family_of_hub_type(const JsonValue& type) {
   std::vector<std::string> known;
   for (const Family& family : all_families()) {
     if (known.emplace_back(family.hub_type) == type.string()) return family;
+    if (!family.multimodal_type.empty() && family.multimodal_type == type.string()) return family;
   }
   type.fail(
       fmt::format("\"{:.100}\" is not supported; these are: {}", type.string(), fmt::join(known, ", ")));
@@ -27,6 +28,10 @@ JsonValue read_hub_config(const std::string& folder) {
   return JsonValue::parse(read_whole_file(path, kMostBytes), path.string());
 }
 
+bool is_multimodal(const JsonValue& config) {
+  return family_of_hub_type(config["model_type"]).hub_type != config["model_type"].string();
+}
+
 ModelSpec model_of_hub_config(const JsonValue& config) {
   if (config["quantization_config"])
     config["quantization_config"].fail("quantized weights are not supported");
@@ -35,9 +40,10 @@ ModelSpec model_of_hub_config(const JsonValue& config) {
       [](const std::string&, const JsonValue& heads) { families::refuse(heads); });
   const Family& family = family_of_hub_type(config["model_type"]);
   ModelSpec model = family_defaults(family.name);
-  model.tied = config["tie_word_embeddings"].boolean_or(model.tied);
+  const JsonValue own = is_multimodal(config) ? config["text_config"] : config;
+  model.tied = config["tie_word_embeddings"].boolean_or(own["tie_word_embeddings"].boolean_or(model.tied));
   for (const HubKey& key : family.hub_keys) {
-    if (key.read) key.read(config, model);
+    if (key.read) key.read(own, model);
   }
   if (model.layer.score_width == 0) model.layer.score_width = model.layer.head_dim;
   return model;

@@ -10,6 +10,9 @@ namespace quaver {
 
 JsonValue read_hub_config(const std::string& folder);
 
+// Whether the text model, which alone is read, is only a part of what the config describes.
+bool is_multimodal(const JsonValue& config);
+
 // The model that a config describes, without its dropout. An option that would change the model's
 // results, and that Quaver lacks, is an InputError.
 ModelSpec model_of_hub_config(const JsonValue& config);

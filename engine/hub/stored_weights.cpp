@@ -110,6 +110,9 @@ StoredWeights::StoredWeights(const ModelFolder& folder, ModelSpec model) : famil
     entries.emplace(head, entries.at(embedding));
   }
   for (const FileTensor& tensor : tensors) place(tensor, entries, folder);
+  if (!folder.checkpoint && is_multimodal(read_hub_config(folder.path)))
+    log::warn("{}: only the text model is read; its vision tower is not trained, and is in no export",
+              folder.path.string());
   for (const auto& [name, entry] : entries) {
     if (!is_unused_hub_tensor(*family_, name))
       throw InputError("{}: the model has no place for the tensor {:.200}", entry.files->path(), entry.name);

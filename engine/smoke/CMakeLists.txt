@@ -1,1 +1,1 @@
-quaver_library(smoke PUBLIC quaver_layers quaver_devices)
+quaver_library(smoke PUBLIC quaver_models quaver_devices)

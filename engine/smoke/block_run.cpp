@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "core/random.h"
+#include "layers/models/positions.h"
 #include "layers/transformer_layer.h"
 
 namespace quaver::smoke {
@@ -13,14 +14,23 @@ constexpr int64_t kStackDepth = 12;
 
 LayerSpec layer_spec(const Subject& subject) {
   const auto [hidden, heads, sequence] = subject.size;
-  const bool bert = subject.block == Block::bert_layer;
+  const bool post_norm = subject.block == Block::post_norm_layer;
+  const bool rotary = subject.block == Block::rotary_layer;
+  const bool parallel = subject.block == Block::parallel_layer;
   return {.hidden = hidden,
           .heads = heads,
           .kv_heads = heads,
           .head_dim = hidden / heads,
           .ffn = 4 * hidden,
-          .residual_post_norm = bert,
-          .output_norm = bert,
+          .norm = rotary ? NormKind::rms : NormKind::layer,
+          .norm_offset = rotary,
+          .qk_norm = rotary || parallel,
+          .qk_norm_whole = parallel,
+          .gated = rotary,
+          .residual_post_norm = post_norm,
+          .output_norm = post_norm,
+          .branch_norm = parallel,
+          .parallel_branches = parallel,
           .fuse_qkv_params = subject.block == Block::fused_qkv_layer,
           .dropout = 0.1F,
           .attention_dropout = 0.1F,
@@ -103,7 +113,7 @@ class Runner {
   void add_masks() {
     const int64_t sequence = subject_.size.sequence;
     AttentionContext& self = context_.self;
-    if (subject_.block == Block::bert_layer) {
+    if (subject_.block == Block::post_norm_layer) {
       const std::vector<int32_t> lengths = {static_cast<int32_t>(sequence * 3 / 4 + 1),
                                             static_cast<int32_t>(sequence)};
       sequences_.lengths = device_.allocate(DType::i32, subject_.samples, 1);
@@ -119,6 +129,11 @@ class Runner {
       device_.upload(self.hidden_keys, hidden.data());
     } else {
       self.causal = true;
+    }
+    if (subject_.block == Block::rotary_layer) self.window = sequence / 3;
+    if (const LayerSpec layer = layer_spec(subject_); layer.qk_norm) {
+      self.angles = device_.allocate(DType::f32, sequence, layer.head_dim);
+      device_.upload(self.angles, rotary_angles({.layer = layer}, {}, sequence).data());
     }
     if (subject_.block == Block::decoder_layer)
       context_.cross = {.memory = x_, .memory_sequences = sequences_};

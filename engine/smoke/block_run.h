@@ -12,12 +12,14 @@ enum class Block : uint8_t {
   layer_norm_linear,
   linear,
   layer_norm_mlp,
-  gpt_layer,
-  bert_layer,
+  pre_norm_layer,
+  post_norm_layer,
   decoder_layer,
   amp_layer,  // FP32 parameters, and an arbitrary mask
   drop_path_layer,
   fused_qkv_layer,
+  rotary_layer,    // gated, with a norm on each head, and a window
+  parallel_layer,  // with one norm over all heads, and norms on its branches
 };
 
 struct Size {

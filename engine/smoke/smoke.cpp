@@ -15,9 +15,9 @@ namespace {
 // tolerances are half as much again.
 double tolerance_of(const Recipe& recipe) { return recipe.format == Fp8Format::hybrid ? 0.2 : 0.14; }
 
-constexpr std::array kBlockNames = {"LayerNormLinear", "Linear",        "LayerNormMLP",
-                                    "GPT layer",       "BERT layer",    "decoder layer",
-                                    "AMP layer",       "drop path 1.0", "fused QKV"};
+constexpr std::array kBlockNames = {"LayerNormLinear", "Linear",        "LayerNormMLP",  "GPT layer",
+                                    "BERT layer",      "decoder layer", "AMP layer",     "drop path 1.0",
+                                    "fused QKV",       "rotary layer",  "parallel layer"};
 
 // NaN if the result is not finite, and infinite if it should have been exactly the reference.
 double relative_error(const Result& result, const Result& reference) {

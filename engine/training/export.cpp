@@ -43,6 +43,7 @@ std::string base_name_of(const Config& config) {
   try {
     const ModelFolder base = find_model(*config.model_from);
     if (base.checkpoint || base.path.filename() == kAdapterBaseFolder) return {};
+    if (is_multimodal(read_hub_config(base.path))) return {};  // its modules have other names
     Config theirs = config;
     theirs.model = config_of(base).model;
     theirs.model.lora = config.model.lora;

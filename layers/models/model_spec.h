@@ -63,9 +63,10 @@ struct ModelSpec {
   int64_t relative_max_distance = 128;
   int64_t token_types = 0;
 
-  bool embedding_norm = false;  // a norm follows the embeddings, and the first layer starts with none
-  float embedding_std = 0;      // of the token table, if above 0; see token_std
-  bool output_dropout = false;  // dropout follows each stack's last norm
+  bool embedding_norm = false;    // a norm follows the embeddings, and the first layer starts with none
+  bool scale_embeddings = false;  // by sqrt(hidden)
+  float embedding_std = 0;        // of the token table, if above 0; see token_std
+  bool output_dropout = false;    // dropout follows each stack's last norm
 
   bool tied = true;                  // the head reads the token embedding
   bool shrinks_tied_output = false;  // a tied head's input is divided by sqrt(hidden)

@@ -1,8 +1,11 @@
 #include "layers/models/stack.h"
 
 #include <algorithm>
+#include <cmath>
+#include <limits>
 #include <utility>
 
+#include "core/convert.h"
 #include "core/error.h"
 #include "layers/models/positions.h"
 
@@ -10,13 +13,15 @@ namespace quaver {
 
 namespace {
 
-Tensor window_mask(Device& device, int64_t window, int64_t sequence) {
-  std::vector<uint8_t> hidden(sequence * sequence);
-  for (int64_t i = 0; i < std::ssize(hidden); ++i)
-    hidden[i] = std::abs(i / sequence - i % sequence) >= window ? 1 : 0;
-  const Tensor mask = device.allocate(DType::u8, sequence, sequence);
-  device.upload(mask, hidden.data());
-  return mask;
+// x * factor, with the factor rounded to the activations' type, as the pretrained models had it.
+Tensor scaled(const Step& step, const Tensor& x, float factor) {
+  round_to(step.dtype, std::span(&factor, 1));
+  const Tensor y = step.new_tensor(x.rows, x.cols);
+  step.run(AddNorm{.norm = {.kind = NormKind::none, .output_scale = factor},
+                   .stream = x,
+                   .stats = step.device.allocate(DType::f32, x.rows, 2),
+                   .y = {.wide = y}});
+  return y;
 }
 
 }  // namespace
@@ -36,6 +41,7 @@ Stack::Stack(Builder& builder, const ModelSpec& model, const StackSpec& spec, Pa
       tokens_(&token_table),
       position_offset_(model.position_offset),
       window_(model.window),
+      embedding_scale_(model.scale_embeddings ? std::sqrt(static_cast<float>(model.layer.hidden)) : 1),
       embedding_dropout_{.site = builder.new_dropout_site()} {
   const LayerSpec& layer = model.layer;
   const auto table = [&](const std::string& name, int64_t rows, int64_t cols, Axis split = Axis::none) {
@@ -77,7 +83,10 @@ void Stack::allocate(Device& device, const ModelSpec& model) {
   std::vector<std::optional<RopeSpec>> ropes;
   angles_.assign(layers_.size(), {});
   for (std::size_t index = 0; index < layers_.size(); ++index) {
-    const std::optional<RopeSpec> rope = ropes.emplace_back(model.layer_at(static_cast<int64_t>(index)).rope);
+    std::optional<RopeSpec>& rope = ropes.emplace_back(model.layer_at(static_cast<int64_t>(index)).rope);
+    // The norm of queries and keys comes with a rotation, which an endless stretch makes the identity.
+    if (!rope && model.layer.qk_norm)
+      rope = {.scaling = RopeScaling::linear, .factor = std::numeric_limits<double>::infinity()};
     angles_[index] = angles_[std::ranges::find(ropes, rope) - ropes.begin()];
     if (!rope || angles_[index]) continue;
     angles_[index] = device.allocate(DType::f32, sequence, model.layer.head_dim);
@@ -92,7 +101,12 @@ void Stack::allocate(Device& device, const ModelSpec& model) {
     buckets_ = device.allocate(DType::i32, std::ssize(buckets), 1);
     device.upload(buckets_, buckets.data());
   }
-  if (std::ranges::count(windowed_, true) > 0) window_mask_ = window_mask(device, window_, sequence);
+  if (std::ranges::count(windowed_, true) > 0) {
+    std::vector<uint8_t> too_far(2 * sequence - 1);
+    std::fill_n(too_far.begin(), sequence - window_, 1);
+    too_far_ = device.allocate(DType::u8, 1, std::ssize(too_far));
+    device.upload(too_far_, too_far.data());
+  }
   if (spec_.mask == MaskType::arbitrary) {
     if (std::ssize(model.hidden_keys) != sequence * sequence) {
       throw InputError("the attention mask has {} entries, and a sequence of {} needs {}",
@@ -122,8 +136,9 @@ Step Stack::own_step(const Step& step, const StackInputs& inputs) const {
 }
 
 Residual Stack::embed(const Step& step, const StackInputs& inputs) const {
-  const Tensor embedded = step.new_tensor(inputs.tokens.rows, tokens_->cols);
+  Tensor embedded = step.new_tensor(inputs.tokens.rows, tokens_->cols);
   step.run(Embed{lookups(inputs, values_of), embedded});
+  if (embedding_scale_ != 1) embedded = scaled(step, embedded, embedding_scale_);
   const Dropout dropout = embedding_dropout_.in(step);
   if (dropout.active()) return {.branch = embedded, .dropout = dropout};
   return {.stream = embedded, .closing_norm = embedding_norm_ ? &*embedding_norm_ : nullptr};
@@ -145,9 +160,13 @@ AttentionContext Stack::self_context(const Step& step, const StackInputs& inputs
 
 LayerContext Stack::context_at(std::size_t index, LayerContext shared) const {
   shared.self.angles = angles_[index];
-  if (windowed_[index])
+  if (!windowed_[index]) return shared;
+  if (extends(shared.self.cache)) {
     shared.self.hidden_keys =
-        extends(shared.self.cache) ? window_mask_.row_range(shared.self.cache->length, 1) : window_mask_;
+        too_far_.col_range(spec_.sequence - 1 - shared.self.cache->length, spec_.sequence);
+  } else {
+    shared.self.window = window_;
+  }
   return shared;
 }
 
@@ -187,7 +206,8 @@ void Stack::backward(const Step& pass, Tensor dhidden, const StackInputs& inputs
   }
 
   if (self.dbias) step.run(RelativeBiasGrad{self.dbias, buckets_, relative_bias_->grad});
-  const Tensor& dembedded = grad.branch.wide() ? grad.branch.wide() : grad.stream;
+  Tensor dembedded = grad.branch.wide() ? grad.branch.wide() : grad.stream;
+  if (embedding_scale_ != 1) dembedded = scaled(step, dembedded, embedding_scale_);
   for (const Lookup& lookup : lookups(inputs, grad_of)) {
     if (lookup.table) step.run(EmbedGrad{dembedded, lookup});
   }

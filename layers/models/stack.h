@@ -59,6 +59,7 @@ class Stack {
   Parameter* tokens_;
   int64_t position_offset_;
   int64_t window_;
+  float embedding_scale_;
   std::vector<bool> windowed_;  // the layers in which the window hides anything
   Parameter* positions_ = nullptr;
   Parameter* token_types_ = nullptr;
@@ -71,7 +72,7 @@ class Stack {
   std::vector<Tensor> angles_;  // of each layer; those that rotate alike share a table
   Tensor buckets_;
   Tensor hidden_keys_;
-  Tensor window_mask_;
+  Tensor too_far_;  // [1, 2S - 1]: the keys outside the window of a single query in the middle
 };
 
 // A matrix that is read by rows, as a lookup table.

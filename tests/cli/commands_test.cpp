@@ -133,7 +133,7 @@ TEST_F(Commands, PlanCountsWhatTrainingSavesAndBenchRuns) {
 TEST_F(Commands, SmokePassesEveryCase) {
   const Outcome outcome = execute({quaver_path(), "smoke"});
   EXPECT_EQ(outcome.status, 0) << outcome.err;
-  EXPECT_EQ(outcome.out, "756 passed, 0 failed\n");
+  EXPECT_EQ(outcome.out, "924 passed, 0 failed\n");
 }
 
 TEST_F(Commands, ReportOverlaysRuns) {

@@ -80,6 +80,14 @@ INSTANTIATE_TEST_SUITE_P(
                   in_fp32() + Words{"model.family=qwen2", "model.kv_heads=3", "model.freeze=*.mlp.*"},
                   1e-4,
                   {{3, 3}}},
+        SplitMode{"qwen3",
+                  in_fp32() + Words{"model.family=qwen3", "model.kv_heads=6", "optimizer.lr=1e-2"},
+                  1e-4,
+                  {{4, 2, 1}}},
+        SplitMode{"olmo2",
+                  in_fp32() + Words{"model.family=olmo2", "model.kv_heads=6", "optimizer.lr=1e-2"},
+                  1e-4,
+                  {{3, 3}}},
         SplitMode{
             "gpt_neox", in_fp32() + Words{"model.family=gpt_neox", "model.window=5"}, 1e-4, {{4, 2, 3}}},
         SplitMode{

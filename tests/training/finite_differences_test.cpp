@@ -119,6 +119,7 @@ INSTANTIATE_TEST_SUITE_P(
         Variant{"isolated_learned", {"data.isolate=true", "model.layers=1"}},
         Variant{"pre_norm_bert",
                 {"model.family=bert", "model.residual_post_norm=false", "model.output_norm=false"}},
+        Variant{"qk_norm_without_rotation", {"model.qk_norm=true", "train.recompute=full"}},
         Variant{"branch_norms", {"model.branch_norm=true", "model.input_norm=false"}},
         Variant{"parallel_branch_norms",
                 {"model.branch_norm=true", "model.parallel_branches=true", "model.drop_path=0.3"}},

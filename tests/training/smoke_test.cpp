@@ -31,7 +31,7 @@ TEST(Smoke, FailsWhenAScaleIsBroken) {
     EXPECT_FALSE(verdicts[1].passed()) << "clipped: " << verdicts[1].name;
     EXPECT_FALSE(verdicts[2].passed()) << "flushed: " << verdicts[2].name;
   }
-  EXPECT_EQ(blocks, 8);
+  EXPECT_EQ(blocks, 10);
 }
 
 }  // namespace

@@ -45,6 +45,9 @@ std::vector<Variant> families() {
           {"llama", {"model.family=llama", "model.kv_heads=1"}},
           {"internlm", {"model.family=internlm"}},
           {"qwen2", {"model.family=qwen2", "model.kv_heads=1"}},
+          {"qwen3", {"model.family=qwen3", "model.kv_heads=1"}},
+          {"gemma3", {"model.family=gemma3", "model.window=5", "model.window_layers=[true, false]"}},
+          {"olmo2", {"model.family=olmo2", "model.kv_heads=1"}},
           {"gpt_neox", {"model.family=gpt_neox"}},
           {"modernbert", {"model.family=modernbert", "model.window=4"}}};
 }

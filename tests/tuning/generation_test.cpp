@@ -39,7 +39,8 @@ TEST(KeyCache, GivesTheLogitsOfAWholePassInAndBeyondTheWindow) {
   }
   expect_cache_matches("llama", {"model.kv_heads=1"}, 5, 1e-5);
   expect_cache_matches("mistral", {"model.window=4", "model.window_layers=[true, false]"}, 5, 1e-5);
-  expect_cache_matches("gpt_neox", {}, 5, 1e-5);
+  for (const char* family : {"gpt_neox", "qwen3", "olmo2"}) expect_cache_matches(family, {}, 5, 1e-5);
+  expect_cache_matches("gemma3", {"model.window=3", "model.kv_heads=1"}, 5, 1e-5);
   expect_cache_matches("t5", {"model.version=v1.0"}, 1, 1e-5);
   expect_cache_matches("gpt", {"data.sequence=1"}, 3, 1e-5);
 }

@@ -12,7 +12,7 @@ namespace {
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-constexpr std::array kFamilies = {"gpt", "bert", "t5", "llama"};
+constexpr std::array kFamilies = {"gpt", "bert", "t5", "llama", "gemma3"};
 
 Settings lora() { return {"lora.rank=3", "lora.alpha=5", "train.batch=2", "train.micro_batch=2"}; }
 Settings fp8(const std::string& recipe) {

@@ -91,6 +91,14 @@ CONFIGS: dict[str, dict[str, Any]] = {
     "qwen2-yarn-window": LLAMA
     | WINDOW
     | {"model_type": "qwen2", "max_window_layers": 1, "rope_parameters": YARN_ROPE},
+    "qwen3": LLAMA | {"model_type": "qwen3", "head_dim": 12, "attention_bias": True},
+    "olmo2": LLAMA | {"model_type": "olmo2"},
+    "gemma3": LLAMA
+    | {
+        "model_type": "gemma3_text", "head_dim": 12, "query_pre_attn_scalar": 20, "num_hidden_layers": 3,
+        "sliding_window": 6, "sliding_window_pattern": 2, "rope_theta": 400.0, "rope_local_base_freq": 30.0,
+        "rope_scaling": {"rope_type": "linear", "factor": 2.0},
+    },
     "mistral": LLAMA | {"model_type": "mistral", "sliding_window": 7, "head_dim": 12},
     "phi3-short": PHI3 | {"original_max_position_embeddings": 40},
     "phi3-long": PHI3 | {"original_max_position_embeddings": 16},
@@ -124,6 +132,7 @@ OWN_MODELS: dict[str, dict[str, Any]] = {
     "own-bert": {"family": "bert"},
     "own-t5": {"family": "t5", "activation": "gelu_erf"},
     "own-llama": {"family": "llama", "qkv_bias": True, "kv_heads": 1},
+    "own-qwen3": {"family": "qwen3", "init": "fan_in", "zero_outputs": True, "zero_head": True},
     "own-roberta": {"family": "roberta"},
     "own-modernbert": {"family": "modernbert", "window": 6, "bias": True},
 }
@@ -138,6 +147,7 @@ LORA_CASES: dict[str, tuple[str, dict[str, Any], list[str]]] = {
         ["k", "o", "up"],
     ),
     "lora-llama": ("llama", {"target_modules": "all-linear"}, ["q", "k", "v", "o", "gate", "up", "down"]),
+    "lora-qwen3": ("qwen3", {"target_modules": "all-linear"}, ["q", "k", "down"]),
     "lora-phi3": ("phi3-long", {"target_modules": "all-linear"}, ["k", "v", "gate", "up"]),
     "lora-gpt_neox": ("gpt_neox", {"target_modules": ["query_key_value"]}, ["q", "v", "o"]),
     "lora-modernbert": ("modernbert", {"target_modules": ["Wqkv", "Wo"]}, ["q", "o", "up"]),
