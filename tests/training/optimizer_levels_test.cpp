@@ -7,17 +7,6 @@ namespace {
 
 using Floats = std::vector<float>;
 
-// The factor that takes `before` nearest to `after`.
-double growth(const Floats& after, const Floats& before) {
-  double products = 0;
-  double squares = 0;
-  for (std::size_t i = 0; i < before.size(); ++i) {
-    products += after[i] * before[i];
-    squares += before[i] * before[i];
-  }
-  return products / squares;
-}
-
 class NarrowState : public testing::TestWithParam<Variant> {
  protected:
   static Settings common() { return {"model.layers=1", "precision.dtype=bf16"}; }
@@ -34,7 +23,7 @@ TEST_P(NarrowState, DecayAloneShrinksWeightsByOnePercentIn1000Steps) {
   for (const auto& [name, values] : trial.weights()) {
     const bool decays = name.ends_with(".up.weight") || name.ends_with(".down.weight");
     // Stochastic rounding to BF16 leaves a weight 0.7% off, and the mean of 1024 about 0.04%.
-    EXPECT_NEAR(growth(values, before.at(name)), decays ? 0.99005 : 1, 0.0015) << name;
+    EXPECT_NEAR(slope(values, before.at(name)), decays ? 0.99005 : 1, 0.0015) << name;
   }
 }
 

@@ -164,6 +164,32 @@ TEST_P(EachFamily, IsNearFp32InEveryType) {
     expect_near({"precision.dtype=bf16", "fp8.enabled=true", "fp8.recipe=" + recipe}, kFp8);
 }
 
+// A gradient may be 30% off in FP8, which would hide a wrong scale or a lost term. Those show in its slope.
+TEST_P(EachFamily, Fp8GradientsHaveTheSlopeOfFp32) {
+  // All tokens share the roundings of the weights, and that of a target's gradient, which is near one over
+  // the number of targets. So it takes several models, with different numbers, to average them out.
+  const auto gradients = [&](const Settings& precision) {
+    Values all;
+    for (int seed = 1; seed <= kSlopeModels; ++seed) {
+      const Trial trial(smooth(GetParam()) + precision +
+                        Settings{"model.layers=1", "model.init_std=0.1", "model.dropout=0.1",
+                                 "data.sequence=32", fmt::format("run.seed={}", seed)});
+      Batch batch = trial.batch(seed);
+      std::fill_n(batch.targets.begin(), std::ssize(batch.targets) * seed / (2 * kSlopeModels), kNoTarget);
+      for (const auto& [name, values] : trial.pass(batch).gradients)
+        all[name].insert(all[name].end(), values.begin(), values.end());
+    }
+    return all;
+  };
+  const Values exact = gradients({});
+  ASSERT_FALSE(exact.empty());
+  for (const std::string recipe : {"delayed", "current", "blockwise"}) {
+    const Values actual = gradients({"precision.dtype=bf16", "fp8.enabled=true", "fp8.recipe=" + recipe});
+    for (const auto& [name, values] : exact)
+      EXPECT_NEAR(slope(actual.at(name), values), 1, kFp8Slope) << name << " under " << recipe;
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(, EachFamily, testing::ValuesIn(families()), testing::PrintToStringParamName());
 
 TEST(LossScaling, AnOverflowSkipsTheStepAndHalvesTheScaleUntilItFits) {

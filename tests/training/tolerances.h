@@ -22,5 +22,9 @@ constexpr Tolerance kFp16 = {kBf16.loss / 8, kBf16.gradient / 8};
 // the tolerance is half as much again. Two FP8 runs are no further apart, as they share their weights' bytes
 // and most of their other roundings.
 constexpr Tolerance kFp8 = {1e-2, 0.3};
+// The slope of an FP8 gradient against FP32's, over this many models. Errors of 20% that have no bias lower
+// it by half their square, 2%. What one model's tokens share moves it by about 3%, and 1% is left of that.
+constexpr int kSlopeModels = 8;
+constexpr double kFp8Slope = 0.05;
 
 }  // namespace quaver::test

@@ -83,6 +83,17 @@ double relative_error(const std::vector<float>& actual, const std::vector<float>
   return errors == 0 ? 0 : std::sqrt(errors / squares);
 }
 
+double slope(const std::vector<float>& actual, const std::vector<float>& expected) {
+  double products = 0;
+  double squares = 0;
+  for (std::size_t i = 0; i < expected.size(); ++i) {
+    const double value = expected[i];
+    products += actual.at(i) * value;
+    squares += value * value;
+  }
+  return products / squares;
+}
+
 void expect_close(const Values& actual, const Values& expected, double tolerance) {
   ASSERT_FALSE(expected.empty());
   ASSERT_EQ(actual.size(), expected.size());

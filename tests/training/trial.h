@@ -34,6 +34,8 @@ using Values = std::map<std::string, std::vector<float>>;
 
 // |actual - expected| / |expected|. It is 0 if they are equal, and NaN if either is not finite.
 double relative_error(const std::vector<float>& actual, const std::vector<float>& expected);
+// The factor that takes `expected` nearest to `actual`. Errors that have no bias average out in it.
+double slope(const std::vector<float>& actual, const std::vector<float>& expected);
 // Holds each tensor to `tolerance`; 0 asks for equal values.
 void expect_close(const Values& actual, const Values& expected, double tolerance);
 
