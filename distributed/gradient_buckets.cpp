@@ -73,16 +73,15 @@ void GradientBuckets::join(const Parameter& parameter) {
 void GradientBuckets::send() {
   if (bucket_.empty()) return;
   // Waiting for the bucket before this one frees its terms, so that at most two buckets' exist.
-  if (holds_terms_) communicator_.rejoin();
+  if (holds_terms_) device_.rejoin();
   holds_terms_ = is_exchanged(*bucket_.front().parameter);
   if (reducer_ && !staging_) staging_ = device_.allocate(DType::u8, 1, reducer_->staging_bytes());
   bucket_size_ = 0;
-  Communicator::SideWork work = [this, bucket = std::exchange(bucket_, {}),
-                                 staging = staging_](Device& queue) { reduce(queue, bucket, staging); };
-  rules_.overlap ? communicator_.aside(device_, std::move(work)) : work(device_);
+  const auto work = [this, bucket = std::exchange(bucket_, {})] { reduce(bucket); };
+  rules_.overlap ? device_.aside(work) : work();
 }
 
-void GradientBuckets::reduce(Device& queue, const Bucket& bucket, const Tensor& staging) const {
+void GradientBuckets::reduce(const Bucket& bucket) const {
   std::vector<ScaledGradient> scaled;
   std::vector<Collective> matrices;
   std::vector<Collective> others;
@@ -96,22 +95,22 @@ void GradientBuckets::reduce(Device& queue, const Bucket& bucket, const Tensor& 
           .push_back({owner == kEveryRank ? Kind::all_reduce : Kind::reduce, term, owner});
     }
   }
-  communicator_.run(Payload::matrix_gradients, std::move(matrices));
-  communicator_.run(Payload::gradients, std::move(others));
-  if (!scaled.empty()) reducer_->reduce(queue, scaled, staging);
+  communicator_.run(device_, Payload::matrix_gradients, std::move(matrices));
+  communicator_.run(device_, Payload::gradients, std::move(others));
+  if (!scaled.empty()) reducer_->reduce(device_, scaled, staging_);
 
   for (const auto& [parameter, term] : bucket) {
     if (is_exchanged(*parameter)) {
-      if (parameter->reduced) parameter->reduced.add_to(queue, parameter->grad);
+      if (parameter->reduced) parameter->reduced.add_to(device_, parameter->grad);
     } else if (parameter->scaled || !parameter->placement.updates_here()) {
-      queue.run(Zero{term});  // the optimizer clears only what it reads
+      device_.run(Zero{term});  // the optimizer clears only what it reads
     }
   }
 }
 
 void GradientBuckets::end_pass() {
   send();
-  communicator_.rejoin();
+  device_.rejoin();
   holds_terms_ = false;
   staging_ = {};
 }

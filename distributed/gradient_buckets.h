@@ -43,7 +43,7 @@ class GradientBuckets {
   void allocate_reduced();
   void join(const Parameter& parameter);
   void send();
-  void reduce(Device& queue, const Bucket& bucket, const Tensor& staging) const;
+  void reduce(const Bucket& bucket) const;
 
   Device& device_;
   Communicator& communicator_;

@@ -13,10 +13,10 @@ class MpiCommunicator final : public Communicator {
   using Communicator::Communicator;
 
  private:
-  void launch(std::string_view awaited, const std::vector<Collective>& calls) override {
-    world().waiting_for(awaited, [&] {
+  void carry(const Collectives& op) override {
+    world().waiting_for(op.awaited(), [&] {
       std::vector<MPI_Request> pending;
-      for (const Collective& call : calls) {
+      for (const Collective& call : op.calls) {
         if (call.kind == Kind::all_reduce && size_of(call.tensor.dtype) == 2) {
           sum_in_fp32(call.tensor);
           continue;

@@ -55,7 +55,7 @@ ScaledReducer::Share ScaledReducer::share_of(const Stretch& stretch, int rank) c
   return {stretch.first + before, std::clamp<int64_t>(stretch.size - before, 0, stretch.length)};
 }
 
-void ScaledReducer::sum_shares(Device& queue, const Round& round, Tensor staging) const {
+void ScaledReducer::sum_shares(Device& device, const Round& round, Tensor staging) const {
   std::vector<Collective> calls;
   std::vector<AddPackets> sums;
   for (const Stretch& stretch : round) {
@@ -65,7 +65,7 @@ void ScaledReducer::sum_shares(Device& queue, const Round& round, Tensor staging
     Tensor received;
     if (own.size < stretch.size) {
       sent = take(staging, DType::u8, 1, packet_bytes(stretch.size));
-      queue.run(Pack{local.col_range(stretch.first, stretch.size), sent});
+      device.run(Pack{local.col_range(stretch.first, stretch.size), sent});
     }
     if (own.size > 0) {
       received = take(staging, DType::u8, ranks_ - 1, packet_bytes(own.size));
@@ -80,11 +80,11 @@ void ScaledReducer::sum_shares(Device& queue, const Round& round, Tensor staging
       calls.push_back({Kind::receive, received.row_range(distance - 1, 1), peer});
     }
   }
-  communicator_.run(Payload::matrix_gradients, std::move(calls));
-  for (const AddPackets& sum : sums) queue.run(sum);
+  communicator_.run(device, Payload::matrix_gradients, std::move(calls));
+  for (const AddPackets& sum : sums) device.run(sum);
 }
 
-void ScaledReducer::deliver_shares(Device& queue, const Round& round, Tensor staging) const {
+void ScaledReducer::deliver_shares(Device& device, const Round& round, Tensor staging) const {
   std::vector<Collective> calls;
   for (const Stretch& stretch : round) {
     const auto& [local, reduced, reader] = *stretch.gradient;
@@ -93,7 +93,7 @@ void ScaledReducer::deliver_shares(Device& queue, const Round& round, Tensor sta
     if (own.size > 0) {
       codes = reduced ? reduced.col_range(own.first, own.size)
                       : ScalingTensor(take(staging, DType::e4m3, 1, own.size), reduced.meta());
-      codes.encode(queue, local.col_range(own.first, own.size));
+      codes.encode(device, local.col_range(own.first, own.size));
     }
     for (int distance = 1; distance < ranks_; ++distance) {
       const int peer = (rank_ + distance) % ranks_;
@@ -102,21 +102,21 @@ void ScaledReducer::deliver_shares(Device& queue, const Round& round, Tensor sta
         calls.push_back({Kind::receive, reduced.payload().col_range(first, size), peer});
     }
   }
-  communicator_.run(Payload::matrix_gradients, std::move(calls));
+  communicator_.run(device, Payload::matrix_gradients, std::move(calls));
 }
 
-void ScaledReducer::reduce(Device& queue, const std::vector<ScaledGradient>& gradients,
+void ScaledReducer::reduce(Device& device, const std::vector<ScaledGradient>& gradients,
                            const Tensor& staging) const {
   const std::vector<Round> rounds = rounds_of(gradients);
-  for (const ScaledGradient& gradient : gradients) gradient.reduced.meta().clear_amax(queue);
-  for (const Round& round : rounds) sum_shares(queue, round, staging);
+  for (const ScaledGradient& gradient : gradients) gradient.reduced.meta().clear_amax(device);
+  for (const Round& round : rounds) sum_shares(device, round, staging);
   // The table's other amaxes have been agreed on already, or will be cleared before their turn.
   if (summers_ == Summers::all_ranks) {
-    communicator_.run(Payload::statistics,
+    communicator_.run(device, Payload::statistics,
                       {{.kind = Kind::all_reduce, .tensor = metas_.amaxes(), .reduction = Reduction::max}});
   }
-  for (const ScaledGradient& gradient : gradients) gradient.reduced.meta().rescale(queue);
-  for (const Round& round : rounds) deliver_shares(queue, round, staging);
+  for (const ScaledGradient& gradient : gradients) gradient.reduced.meta().rescale(device);
+  for (const Round& round : rounds) deliver_shares(device, round, staging);
 }
 
 }  // namespace quaver

@@ -27,8 +27,8 @@ class ScaledReducer {
   ScaledReducer(Communicator& communicator, Summers summers, int64_t in_flight, MetaTable metas);
 
   int64_t staging_bytes() const { return 2 * packet_bytes(ranks_ * longest_share_); }
-  // It allocates nothing, so that `queue` may run beside the device's own.
-  void reduce(Device& queue, const std::vector<ScaledGradient>& gradients, const Tensor& staging) const;
+  // Its ops may go to the side queue.
+  void reduce(Device& device, const std::vector<ScaledGradient>& gradients, const Tensor& staging) const;
 
  private:
   // Columns of a gradient, cut into shares of `length` for the ranks that sum them.
@@ -43,8 +43,8 @@ class ScaledReducer {
 
   std::vector<Round> rounds_of(const std::vector<ScaledGradient>& gradients) const;
   Share share_of(const Stretch& stretch, int rank) const;
-  void sum_shares(Device& queue, const Round& round, Tensor staging) const;
-  void deliver_shares(Device& queue, const Round& round, Tensor staging) const;
+  void sum_shares(Device& device, const Round& round, Tensor staging) const;
+  void deliver_shares(Device& device, const Round& round, Tensor staging) const;
 
   Communicator& communicator_;
   Summers summers_;

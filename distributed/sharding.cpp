@@ -25,7 +25,7 @@ void Sharding::reduce_statistics(const Tensor& state) const {
   // Without owners, each rank has squared the whole gradient already.
   const Tensor sums = state.col_range(0, (has_owners_ ? 2 : 1) * int64_t{sizeof(double)});
   // Only the amaxes of the slots differ between ranks, so the maximum leaves their other fields alone.
-  communicator_.run(Payload::statistics,
+  communicator_.run(device_, Payload::statistics,
                     {{.kind = Kind::all_reduce, .tensor = sums, .reduction = Reduction::sum_of_doubles},
                      {.kind = Kind::all_reduce, .tensor = scales_.slots(), .reduction = Reduction::max}});
 }
@@ -53,12 +53,12 @@ void Sharding::share_weights() const {
       if (form.layout != ScaleLayout::tensor) share(form.scales);
     }
   }
-  communicator_.run(Payload::weights, std::move(calls));
+  communicator_.run(device_, Payload::weights, std::move(calls));
   for (const Transpose& transpose : transposes) device_.run(transpose);
 }
 
 void Sharding::share_scales() const {
-  communicator_.run(Payload::statistics, {{Kind::broadcast, scales_.slots(), 0}});
+  communicator_.run(device_, Payload::statistics, {{Kind::broadcast, scales_.slots(), 0}});
 }
 
 GemmInput Sharding::read(const Parameter& matrix, Forms form) const {
@@ -66,8 +66,9 @@ GemmInput Sharding::read(const Parameter& matrix, Forms form) const {
                               ? matrix.compute
                               : parameters_.blank_compute(device_, matrix, form, scales_);
   GemmInput input = form.columns ? operand.by_columns(true) : operand.by_rows(form.rows);
-  communicator_.run(Payload::weights, {{Kind::broadcast, input.data, matrix.placement.forms.owner},
-                                       {Kind::broadcast, input.scales, matrix.placement.forms.owner}});
+  communicator_.run(device_, Payload::weights,
+                    {{Kind::broadcast, input.data, matrix.placement.forms.owner},
+                     {Kind::broadcast, input.scales, matrix.placement.forms.owner}});
   return input;
 }
 

@@ -15,12 +15,12 @@ bool has_copies(const Parameter& parameter) {
 }  // namespace
 
 void TensorGroup::sum(const Tensor& partial) const {
-  communicator_.run(Payload::activations, {{Kind::all_reduce, partial}});
+  communicator_.run(device_, Payload::activations, {{Kind::all_reduce, partial}});
 }
 
 void TensorGroup::share_amax(const Tensor& slot) const {
   const Tensor amax = slot.col_range(offsetof(ScaleSlot, amax), sizeof(float));
-  communicator_.run(Payload::statistics,
+  communicator_.run(device_, Payload::statistics,
                     {{.kind = Kind::all_reduce, .tensor = amax, .reduction = Reduction::max}});
 }
 
@@ -30,7 +30,7 @@ void TensorGroup::keep_one_copy(const ParameterStore& parameters, const Tensor& 
     if (has_copies(parameter) && parameter.partial_gradient)
       terms.push_back({Kind::reduce, parameter.grad, 0});
   }
-  communicator_.run(Payload::gradients, std::move(terms));
+  communicator_.run(device_, Payload::gradients, std::move(terms));
   if (index() == 0) return;
   device_.run(Zero{state.col_range(offsetof(StepState, loss_sum), sizeof(double))});
   for (const Parameter& parameter : parameters.all()) {
@@ -46,7 +46,7 @@ void TensorGroup::share_results(const ParameterStore& parameters, const Tensor& 
                                          .reduction = Reduction::sum_of_doubles}};
   for (const Tensor& holder : amaxes)
     statistics.push_back({.kind = Kind::all_reduce, .tensor = holder, .reduction = Reduction::max});
-  communicator_.run(Payload::statistics, std::move(statistics));
+  communicator_.run(device_, Payload::statistics, std::move(statistics));
 
   std::vector<Collective> gradients;
   for (const Parameter& parameter : parameters.all()) {
@@ -55,11 +55,11 @@ void TensorGroup::share_results(const ParameterStore& parameters, const Tensor& 
     for (const Tensor& part : {gradient.payload, gradient.meta.scale_inv})
       gradients.push_back({Kind::broadcast, part, 0});
   }
-  communicator_.run(Payload::gradients, std::move(gradients));
+  communicator_.run(device_, Payload::gradients, std::move(gradients));
 }
 
 void TensorGroup::share_scales(const ScaleTable& scales) const {
-  communicator_.run(Payload::statistics, {{Kind::broadcast, scales.slots(), 0}});
+  communicator_.run(device_, Payload::statistics, {{Kind::broadcast, scales.slots(), 0}});
 }
 
 }  // namespace quaver

@@ -12,6 +12,14 @@
 #include "kernels/choice/choice.h"
 
 namespace quaver {
+namespace {
+
+template <typename... Kinds>
+bool is_one_of(const Op& op) {
+  return (std::holds_alternative<Kinds>(op) || ...);
+}
+
+}  // namespace
 
 void Device::reserve(int64_t bytes) {
   if (arena_) throw Error("the device's arena exists already");
@@ -26,6 +34,35 @@ Tensor Device::zeros(DType dtype, int64_t rows, int64_t cols) {
 }
 
 void Device::run(const Op& op) {
+  if (!aside_) return queue(op);
+  // The others need scratch, or share a library's workspace with the main queue.
+  if (!is_one_of<Collectives, Zero, Recast, ChangeMeta, Pack, AddPackets>(op)) {
+    throw Error("{} cannot run on the side queue",
+                std::visit([](const auto& concrete) { return concrete.label(); }, op));
+  }
+  queue(side_ops_.emplace_back(op));
+}
+
+void Device::aside(const std::function<void()>& work) {
+  run(Fork{});
+  forked_ = aside_ = true;
+  try {
+    work();
+  } catch (...) {
+    aside_ = false;
+    throw;
+  }
+  aside_ = false;
+}
+
+void Device::rejoin() {
+  if (!forked_) return;
+  run(Join{});
+  forked_ = false;
+  side_ops_.clear();
+}
+
+void Device::queue(const Op& op) {
   const Cost cost = std::visit([](const auto& concrete) { return concrete.check(); }, op);
   const Tensor scratch = cost.scratch > 0 ? allocate(DType::u8, 1, cost.scratch) : Tensor{};
   const auto label = [&] { return std::visit([](const auto& concrete) { return concrete.label(); }, op); };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <functional>
 #include <memory>
 #include <string>
@@ -49,6 +50,13 @@ class Device {
   // Checks the op by the rules that all devices share, then queues it.
   void run(const Op& op);
 
+  // Puts the ops of `work` on a second queue, where they run after all that is queued so far, and beside what
+  // follows. It takes collectives and the small ops around them. They are kept until `rejoin`, and with them
+  // their tensors, so that the arena cannot hand out memory that is in use.
+  void aside(const std::function<void()>& work);
+  // Makes later ops wait for all of those.
+  void rejoin();
+
   // The host side is dense. `source` may change once upload returns; download waits for the queue.
   virtual void upload(const Tensor& tensor, const void* source) = 0;
   virtual void download(const Tensor& tensor, void* destination) = 0;
@@ -89,11 +97,16 @@ class Device {
   // Gives the seconds since a fixed moment at which the queue reached a point; ask after synchronize.
   using Timestamp = std::function<double()>;
 
+  // Whether ops go to the side queue now.
+  bool is_aside() const { return aside_; }
+
  private:
   struct TimedOp {
     OpProfile op;
     Timestamp start, end;
   };
+
+  void queue(const Op& op);
 
   virtual std::shared_ptr<std::byte> acquire(int64_t bytes) = 0;
   virtual void launch(const Op& op, const Tensor& scratch) = 0;
@@ -102,6 +115,9 @@ class Device {
   DeviceOptions options_;
   std::shared_ptr<std::byte> memory_;
   std::unique_ptr<Arena> arena_;
+  bool aside_ = false;
+  bool forked_ = false;
+  std::deque<Op> side_ops_;  // since the last join
   std::unique_ptr<std::vector<TimedOp>> timed_;
   std::unique_ptr<std::vector<SlowPath>> slow_paths_;
 };

@@ -72,6 +72,13 @@ Operand Linear::output_grad_from(const Step& step, const Tensor& dy) const {
   return grad;
 }
 
+template <typename NextOp>
+void Linear::run_apart(const Step& step, GemmRole role, const NextOp& op) const {
+  step.device.note_slow_path(
+      {op.label(), std::string(name_of(Kernel::gemm_then_rest)), std::string(form_->obstacle(role))});
+  step.run(op);
+}
+
 Tensor Linear::forward(const Step& step, Operand& x) const { return form_->forward(step, gemms_, x, bias()); }
 
 Tensor Linear::forward_without_bias(const Step& step, Operand& x) const {
@@ -85,7 +92,7 @@ Tensor Linear::forward(const Step& step, Operand& x, const Then<Activate>& next)
   Activate activate = next();
   activate.x = y;
   activate.bias = bias();
-  fused ? step.run(GemmActivate{gemm, activate}) : step.run(activate);
+  fused ? step.run(GemmActivate{gemm, activate}) : run_apart(step, kFprop, activate);
   return y;
 }
 
@@ -95,7 +102,7 @@ void Linear::forward(const Step& step, Operand& x, const Then<CrossEntropy>& nex
   const Tensor y = fused ? LinearGemms::unpadded(gemm, x) : forward(step, x);
   CrossEntropy loss = next();
   loss.logits = y;
-  fused ? step.run(GemmCrossEntropy{gemm, loss}) : step.run(loss);
+  fused ? step.run(GemmCrossEntropy{gemm, loss}) : run_apart(step, kFprop, loss);
 }
 
 Tensor Linear::backward(const Step& step, Operand dy, Operand x, const InputGradTarget& dx, bool more) const {
@@ -116,7 +123,7 @@ void Linear::backward(const Step& step, Operand dy, Operand x, const Then<Activa
   } else {
     ActivateGrad activate = next();
     activate.dy = form_->backward(step, gemms_, std::move(dy), std::move(x), {});
-    step.run(activate);
+    run_apart(step, kDgrad, activate);
   }
   weight_gradient_ready();
 }

@@ -8,8 +8,8 @@
 
 #include "core/error.h"
 #include "distributed/communicator.h"
-#include "distributed/cuda/side_queue.h"
 #include "kernels/cuda/cuda_device.h"
+#include "kernels/cuda/runtime.h"
 
 namespace quaver {
 namespace {
@@ -53,8 +53,7 @@ std::pair<ncclDataType_t, std::size_t> element_of(const Collective& call) {
 
 class NcclCommunicator final : public Communicator {
  public:
-  NcclCommunicator(const World& ranks, Device& device)
-      : Communicator(ranks), stream_(cuda::stream_of(device)), side_(stream_) {
+  NcclCommunicator(const World& ranks, Device& device) : Communicator(ranks), device_(device) {
     ncclUniqueId id{};
     if (ranks.leads()) check(nccl_.unique_id(&id));
     id = ranks.gather(id, "NCCL's address").front();
@@ -82,42 +81,34 @@ class NcclCommunicator final : public Communicator {
     if (status != ncclSuccess) throw Error("{}", describe(status));
   }
 
-  void launch(std::string_view awaited, const std::vector<Collective>& calls) override {
-    world().waiting_for(awaited, [&] {
+  // NCCL itself keeps one communicator's calls in order across the device's two streams.
+  void carry(const Collectives& op) override {
+    world().waiting_for(op.awaited(), [&] {
       check(nccl_.group_start());
-      for (const Collective& call : calls) check(queue(call));
+      for (const Collective& call : op.calls) check(queue(call));
       check(nccl_.group_end());
     });
   }
 
-  // NCCL itself keeps one communicator's calls in order across the two streams.
-  void start_aside(Device& /*device*/, const SideWork& work) override {
-    side_.follow_main();
-    cudaStream_t main = std::exchange(stream_, side_.stream());
-    work(side_);
-    stream_ = main;
-  }
-  void await_aside() override { side_.hold_up_main(); }
-
   ncclResult_t queue(const Collective& call) const {
+    cudaStream_t stream = cuda::stream_of(device_);
     void* data = call.tensor.data;
     const std::size_t bytes = call.tensor.bytes();
     const auto [type, width] = element_of(call);
     const std::size_t count = bytes / width;
     const ncclRedOp_t op = call.reduction == Reduction::max ? ncclMax : ncclSum;
     switch (call.kind) {
-      case Kind::all_reduce: return nccl_.all_reduce(data, data, count, type, op, handle_, stream_);
-      case Kind::reduce: return nccl_.reduce(data, data, count, type, op, call.rank, handle_, stream_);
-      case Kind::broadcast: return nccl_.broadcast(data, data, bytes, ncclUint8, call.rank, handle_, stream_);
-      case Kind::send: return nccl_.send(data, bytes, ncclUint8, call.rank, handle_, stream_);
-      case Kind::receive: return nccl_.receive(data, bytes, ncclUint8, call.rank, handle_, stream_);
+      case Kind::all_reduce: return nccl_.all_reduce(data, data, count, type, op, handle_, stream);
+      case Kind::reduce: return nccl_.reduce(data, data, count, type, op, call.rank, handle_, stream);
+      case Kind::broadcast: return nccl_.broadcast(data, data, bytes, ncclUint8, call.rank, handle_, stream);
+      case Kind::send: return nccl_.send(data, bytes, ncclUint8, call.rank, handle_, stream);
+      case Kind::receive: return nccl_.receive(data, bytes, ncclUint8, call.rank, handle_, stream);
     }
     return ncclInvalidArgument;
   }
 
   Nccl nccl_;
-  cudaStream_t stream_;  // where collectives go now
-  cuda::SideQueue side_;
+  Device& device_;
   ncclComm_t handle_ = nullptr;
 };
 

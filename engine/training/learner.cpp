@@ -51,7 +51,7 @@ Learner::Learner(const Config& config, const BatchLayout& layout, Purpose purpos
                        model_.scales());
     recorded_pass_ = [this] { forward_backward(Phase::train, false); };
     recorded_update_ = [this] { update(); };
-    // Collectives are not ops, so what holds any is not recorded.
+    // What holds a collective runs op by op.
     const bool exchanges_in_passes = tensor_group_ || (sharding_ && sharding_->exchanges_in_passes());
     if (!exchanges_in_passes) recorded_pass_ = device_->record(recorded_pass_);
     if (world.size() == 1) recorded_update_ = device_->record(recorded_update_);

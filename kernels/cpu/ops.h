@@ -43,5 +43,9 @@ void run(const ChangeMeta& op);
 void run(const Transpose& op);
 void run(const Pack& op);
 void run(const AddPackets& op);
+inline void run(const Collectives& op) { op.link->carry(op); }
+// Each op has run before the next is queued, on either queue.
+inline void run(const Fork& /*op*/) {}
+inline void run(const Join& /*op*/) {}
 
 }  // namespace quaver::cpu

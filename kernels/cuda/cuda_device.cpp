@@ -1,6 +1,7 @@
 #include "kernels/cuda/cuda_device.h"
 
 #include <cstring>
+#include <type_traits>
 
 #include "core/error.h"
 #include "kernels/cuda/attention/attention_dispatch.h"
@@ -17,10 +18,19 @@ cudaDeviceProp properties() {
   return result;
 }
 
-std::shared_ptr<CUstream_st> new_stream() {
+// An urgent stream's small kernels need not wait for all blocks of a GEMM to start.
+std::shared_ptr<CUstream_st> new_stream(bool urgent = false) {
+  int least = 0;
+  int greatest = 0;
+  check(cudaDeviceGetStreamPriorityRange(&least, &greatest), "cudaDeviceGetStreamPriorityRange");
   cudaStream_t stream = nullptr;
-  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "cudaStreamCreate");
+  check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, urgent ? greatest : least),
+        "cudaStreamCreate");
   return {stream, cudaStreamDestroy};
+}
+
+void order(cudaStream_t earlier, cudaStream_t later) {
+  check(cudaStreamWaitEvent(later, record_event(earlier).get()), "cudaStreamWaitEvent");
 }
 
 class CudaDevice final : public Device {
@@ -29,13 +39,18 @@ class CudaDevice final : public Device {
       : Device(options),
         properties_(properties()),
         stream_(new_stream()),
+        side_stream_(new_stream(true)),
         staging_(CudaDevice::host_buffer(kStagingBytes)),
         attention_(stream_.get()),
         origin_(record_event(stream_.get())) {}
-  ~CudaDevice() override { cudaStreamSynchronize(stream_.get()); }
+  ~CudaDevice() override {
+    cudaStreamSynchronize(side_stream_.get());
+    cudaStreamSynchronize(stream_.get());
+  }
 
   std::string name() const override { return properties_.name; }
-  cudaStream_t stream() const { return stream_.get(); }
+  // Where ops go now.
+  cudaStream_t stream() const { return (is_aside() ? side_stream_ : stream_).get(); }
 
   MemoryUse memory() const override {
     std::size_t free = 0;
@@ -91,10 +106,16 @@ class CudaDevice final : public Device {
   std::shared_ptr<std::byte> acquire(int64_t bytes) override { return cuda::allocate(bytes); }
 
   void launch(const Op& op, const Tensor& scratch) override {
-    const Launch launch{stream_.get(), properties_.multiProcessorCount, options().deterministic, scratch};
+    const Launch launch{stream(), properties_.multiProcessorCount, options().deterministic, scratch};
     std::visit(
-        [&](const auto& concrete) {
-          if constexpr (requires { gemms_.run(launch, concrete); }) {
+        [&]<typename Concrete>(const Concrete& concrete) {
+          if constexpr (std::is_same_v<Concrete, Collectives>) {
+            concrete.link->carry(concrete);
+          } else if constexpr (std::is_same_v<Concrete, Fork>) {
+            order(stream_.get(), side_stream_.get());
+          } else if constexpr (std::is_same_v<Concrete, Join>) {
+            order(side_stream_.get(), stream_.get());
+          } else if constexpr (requires { gemms_.run(launch, concrete); }) {
             gemms_.run(launch, concrete);
           } else if constexpr (requires { attention_.run(launch, concrete); }) {
             attention_.run(launch, concrete);
@@ -109,7 +130,7 @@ class CudaDevice final : public Device {
   }
 
   Timestamp timestamp() override {
-    return [origin = origin_, event = record_event(stream_.get())] { return seconds_between(origin, event); };
+    return [origin = origin_, event = record_event(stream())] { return seconds_between(origin, event); };
   }
 
   // Strides are in elements of `shape`.
@@ -135,6 +156,7 @@ class CudaDevice final : public Device {
 
   cudaDeviceProp properties_;
   std::shared_ptr<CUstream_st> stream_;
+  std::shared_ptr<CUstream_st> side_stream_;
   std::shared_ptr<std::byte> staging_;
   int64_t staged_ = 0;
   GemmDispatch gemms_;

@@ -13,7 +13,7 @@ std::optional<std::string> unavailable();
 
 // On the calling thread's current GPU.
 std::unique_ptr<Device> make_device(const DeviceOptions& options);
-// The queue of a device that make_device gave.
+// Where the next op goes, on a device that make_device gave.
 CUstream_st* stream_of(Device& device);
 
 }  // namespace quaver::cuda

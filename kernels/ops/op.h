@@ -4,6 +4,7 @@
 
 #include "kernels/ops/attention.h"
 #include "kernels/ops/casts.h"
+#include "kernels/ops/collectives.h"
 #include "kernels/ops/gemm.h"
 #include "kernels/ops/muon.h"
 #include "kernels/ops/norm.h"
@@ -19,6 +20,6 @@ using Op = std::variant<Zero, Initialize, Cast, Blend, MeasureScale, BlockCast, 
                         RotateCast, NormRotate, NormRotateGrad, Attention, AttentionGrad, AttentionGradCast,
                         RelativeBias, RelativeBiasGrad, Embed, EmbedGrad, CrossEntropy, GemmCrossEntropy,
                         SumSquares, FinishStep, AdamW, MuonMomentum, NormalizeStack, StackedGemm, MuonDescent,
-                        Recast, ChangeMeta, Transpose, Pack, AddPackets>;
+                        Recast, ChangeMeta, Transpose, Pack, AddPackets, Collectives, Fork, Join>;
 
 }  // namespace quaver

@@ -5,10 +5,9 @@
 #include "engine/data/dataset.h"
 #include "engine/training/memory_plan.h"
 #include "kernels/devices/devices.h"
-#include "tests/distributed/late_communicator.h"
+#include "tests/distributed/late_device.h"
 #include "tests/support/on_ranks.h"
 #include "tests/support/support.h"
-#include "tests/training/guest_device.h"
 
 namespace quaver::test {
 namespace {
@@ -74,13 +73,12 @@ void expect_sums_of_six(Device& device, Communicator& communicator, bool scaled,
 
 TEST(GradientBuckets, ReduceEveryTrainableParameterExactlyOnce) {
   on_ranks(3, [](const World& world) {
-    const std::unique_ptr<Device> device = make_cpu_device();
-    device->reserve(1 << 20);
-    LateCommunicator communicator(world);
+    LateDevice device(1 << 20);
+    const std::unique_ptr<Communicator> communicator = make_mpi_communicator(world);
     for (int zero = 0; zero < 4; ++zero) {
       for (const bool scaled : {false, true}) {
         for (const bool overlap : {false, true})
-          expect_sums_of_six(*device, communicator, scaled, zero, overlap);
+          expect_sums_of_six(device, *communicator, scaled, zero, overlap);
       }
     }
   });
@@ -115,22 +113,11 @@ struct Outcome {
 Outcome train_two_steps(const World& world, const Settings& settings, bool late) {
   const Config config = small_config(settings);
   const std::unique_ptr<Dataset> data = random_dataset(config);
-  const std::unique_ptr<Device> host = make_cpu_device();
-  host->reserve(8 << 20);
   Outcome outcome;
-  const LateCommunicator* watched = nullptr;
-  auto device = std::make_unique<GuestDevice>(*host, true, [&](const Op& op) {
-    if (watched != nullptr && watched->busy() && std::holds_alternative<Gemm>(op))
-      ++outcome.gemms_beside_buckets;
-  });
-  device->reserve(4 << 20);
+  std::unique_ptr<Device> device = late ? std::make_unique<LateDevice>(4 << 20) : make_cpu_device();
+  if (!late) device->reserve(4 << 20);
   Learner learner(config, data->layout(), Purpose::train, 1, std::move(device), world,
-                  [&](const World& group, Device&) -> std::unique_ptr<Communicator> {
-                    if (!late) return make_mpi_communicator(group);
-                    auto communicator = std::make_unique<LateCommunicator>(group);
-                    watched = communicator.get();
-                    return communicator;
-                  });
+                  [](const World& group, Device&) { return make_mpi_communicator(group); });
   learner.initialize();
   for (int step = 0; step < 2; ++step) {
     const StepState state = learner.train(data->training(4 * step + 2 * world.rank(), 2));
@@ -140,6 +127,7 @@ Outcome train_two_steps(const World& world, const Settings& settings, bool late)
     const std::vector<float> master = learner.device().read_floats(parameter.master);
     outcome.numbers.insert(outcome.numbers.end(), master.begin(), master.end());
   }
+  if (late) outcome.gemms_beside_buckets = dynamic_cast<LateDevice&>(learner.device()).overlapped_gemms();
   return outcome;
 }
 

@@ -111,6 +111,21 @@ TEST(Lora, TheFirstStepHasTheLossOfTheBaseModel) {
   }
 }
 
+TEST(Lora, AnAdaptedGemmReportsTheFusionThatItDeclines) {
+  const auto declined = [](const std::string& targets) {
+    const auto learner = adapted("llama", {"lora.targets=" + targets});
+    const Batch batch = random_batch(*learner);
+    Settings ops;
+    for (const SlowPath& path : learner->device().slow_paths([&] { learner->accumulate(batch); })) {
+      if (path.because.find("LoRA") != std::string::npos) ops.push_back(path.op.substr(0, path.op.find(' ')));
+    }
+    return ops;
+  };
+  EXPECT_THAT(declined("[q, o]"), ElementsAre());
+  EXPECT_THAT(declined("[up]"), ElementsAre("activate"));
+  EXPECT_THAT(declined("[down]"), ElementsAre("activate_grad"));
+}
+
 TEST(Lora, OnlyTheTargetsHaveGradientsAndOptimizerState) {
   const auto learner = adapted("llama", {"model.layers=1", "lora.targets=[q, v, o, gate]"});
   Settings trained;
