@@ -7,11 +7,6 @@
 // GPU launches what they say, and the dry device lists what they say is slow.
 namespace quaver {
 
-struct Target {
-  Card card = kHopper;
-  bool deterministic = false;
-};
-
 Choice choose(const Attention& op, const Target& target);
 Choice choose(const AttentionGrad& op, const Target& target);
 Choice choose(const AttentionGradCast& op, const Target& target);

@@ -13,6 +13,11 @@ struct Card {
 };
 constexpr Card kHopper{.sm90 = true};
 
+struct Target {
+  Card card = kHopper;
+  bool deterministic = false;
+};
+
 // The GPU's kernels, for the ops that have more than one.
 enum class Kernel : uint8_t {
   only,  // the op has no other

@@ -106,7 +106,8 @@ class CudaDevice final : public Device {
   std::shared_ptr<std::byte> acquire(int64_t bytes) override { return cuda::allocate(bytes); }
 
   void launch(const Op& op, const Tensor& scratch) override {
-    const Launch launch{stream(), properties_.multiProcessorCount, options().deterministic, scratch};
+    const Launch launch{
+        stream(), properties_.multiProcessorCount, {kHopper, options().deterministic}, scratch};
     std::visit(
         [&]<typename Concrete>(const Concrete& concrete) {
           if constexpr (std::is_same_v<Concrete, Collectives>) {

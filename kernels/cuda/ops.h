@@ -42,6 +42,12 @@ void run(const Launch& launch, const AddPackets& op);
 void finish_cross_entropy(const Launch& launch, const CrossEntropy& op, const float2* partial_sums,
                           int count);
 
+// The op, with its result in the forms of `out` instead. rotate.x itself may be left as it was.
+void run_and_cast(const Launch& launch, const NormRotateGrad& op, const CastOut& out);
+
+// Of any shape, without the tensor cores. It writes all of a symmetric result.
+void run_plain_gemms(const Launch& launch, const StackedGemm& op);
+
 // Attention of any type, width and mask, without the tensor cores: for what cuDNN does not take.
 void run_plain_attention(const Launch& launch, const Attention& op);
 void run_plain_attention(const Launch& launch, const AttentionGrad& op);

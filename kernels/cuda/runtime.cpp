@@ -1,5 +1,8 @@
 #include "kernels/cuda/runtime.h"
 
+#include <algorithm>
+
+#include "core/arena.h"
 #include "core/error.h"
 #include "core/units.h"
 
@@ -40,6 +43,14 @@ double seconds_between(const Event& start, const Event& end) {
   float milliseconds = 0;
   check(cudaEventElapsedTime(&milliseconds, start.get(), end.get()), "cudaEventElapsedTime");
   return milliseconds / 1e3;
+}
+
+Tensor take(Tensor& scratch, DType dtype, int64_t rows, int64_t cols) {
+  Tensor piece{scratch.data, dtype, rows, cols, cols};
+  const int64_t bytes = std::min(round_up(piece.bytes(), Arena::kAlignment), scratch.cols);
+  if (piece.bytes() > bytes) throw Error("an op's scratch has no room for {}", piece.describe());
+  scratch = scratch.col_range(bytes, scratch.cols - bytes);
+  return piece;
 }
 
 }  // namespace quaver::cuda

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "core/tensor.h"
+#include "kernels/choice/kernel.h"
 
 // Owning handles for CUDA's runtime objects, and what a launch needs to know.
 namespace quaver::cuda {
@@ -23,8 +24,15 @@ double seconds_between(const Event& start, const Event& end);
 struct Launch {
   cudaStream_t stream = nullptr;
   int multiprocessors = 1;
-  bool deterministic = false;
+  Target target;
   Tensor scratch;  // as many bytes as the op's cost asks for
 };
+
+// Cuts a piece off the front of a scratch.
+Tensor take(Tensor& scratch, DType dtype, int64_t rows, int64_t cols);
+template <typename T>
+T* take(Tensor& scratch, int64_t count) {
+  return take(scratch, DType::u8, count, sizeof(T)).as<T>();
+}
 
 }  // namespace quaver::cuda

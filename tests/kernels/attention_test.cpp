@@ -4,25 +4,14 @@
 #include <cmath>
 #include <numeric>
 
-#include "core/random.h"
-#include "tests/kernels/op_case.h"
+#include "tests/kernels/attention_scenes.h"
 
 namespace quaver::test {
 namespace {
 
 using enum DType;
 
-struct Scene {
-  const char* name;
-  int64_t queries, keys, heads, kv_heads, width;
-  bool causal = false, padded = false, segments = false, arbitrary = false, bias = false;
-  float dropout = 0;
-  float query_deviation = 1;
-  bool coarse_dq = false;
-};
-
-constexpr int64_t kBatch = 3;
-constexpr std::initializer_list<Scene> kScenes = {
+const std::vector<Scene> kScenes = {
     {"causal", 256, 256, 2, 2, 64, true},
     {"causal, ragged", 200, 200, 3, 3, 64, true},
     {"plain", 256, 256, 2, 2, 64},
@@ -40,74 +29,6 @@ constexpr std::initializer_list<Scene> kScenes = {
     {"bias and segments", 21, 21, 2, 2, 16, false, false, true, false, true},
 };
 
-// Query 5 sees no key at all.
-Tensor random_mask(OpCase& t, int64_t queries, int64_t keys) {
-  std::vector<uint8_t> hidden(queries * keys);
-  for (int64_t i = 0; i < queries * keys; ++i)
-    hidden[i] = i / keys == 5 || random_u64(1, 0, i) % 3 == 0 ? 1 : 0;
-  Tensor mask = t.output(u8, queries, keys);
-  t.device().upload(mask, hidden.data());
-  return mask;
-}
-
-// With K and V as slices of one tensor, as the layers have them.
-AttentionGrad grad_op(OpCase& t, const Scene& s, DType dtype) {
-  const int64_t q_width = s.heads * s.width;
-  const int64_t kv_width = s.kv_heads * s.width;
-  const Tensor kv = t.normal(dtype, kBatch * s.keys, 2 * kv_width);
-  const Tensor dkv = t.output(dtype, kv.rows, kv.cols);
-  AttentionInputs in{t.normal(dtype, kBatch * s.queries, q_width, s.query_deviation),
-                     kv.col_range(0, kv_width),
-                     kv.col_range(kv_width, kv_width),
-                     kBatch,
-                     s.heads,
-                     1 / std::sqrt(static_cast<float>(s.width)),
-                     s.causal};
-  const auto keys = static_cast<int32_t>(s.keys);
-  // Two keys under hundreds of queries would get gradients far above the typical, which the bounds go by.
-  if (s.padded) in.key_lengths = t.ints({keys, keys < 256 ? 2 : 70, keys - 29});
-  if (s.segments) {
-    std::vector<int32_t> segments(kv.rows);
-    for (int64_t i = 0; i < kv.rows; ++i) segments[i] = static_cast<int32_t>(i / 13);
-    in.segments = t.ints(segments);
-  }
-  if (s.arbitrary) in.hidden_keys = random_mask(t, s.queries, s.keys);
-  if (s.bias) in.bias = t.normal(dtype, s.heads, s.queries + s.keys - 1);
-  in.dropout = t.dropout(s.dropout, 0, s.heads * s.queries);
-  return {in,
-          t.output(dtype, in.q.rows, q_width),
-          t.output(f32, kBatch * s.heads, s.queries),
-          t.normal(dtype, in.q.rows, q_width),
-          t.output(dtype, in.q.rows, q_width),
-          dkv.col_range(0, kv_width),
-          dkv.col_range(kv_width, kv_width),
-          s.bias ? t.normal(f32, s.heads, in.bias.cols, 0.1F) : Tensor{},
-          s.coarse_dq,
-          t.device().options().deterministic};
-}
-
-AttentionGrad run_both(OpCase& t, const Scene& s, DType dtype) {
-  AttentionGrad op = grad_op(t, s, dtype);
-  t.run(Attention{op.in, {op.out}, op.stats});
-  t.run(op);
-  return op;
-}
-
-void compare(const Scene& scene, DType dtype, const DeviceOptions& options = {}) {
-  // Fused kernels round the probabilities and their gradients to 16 bits before the second product.
-  const Tolerance tolerance{dtype == f32 ? 1e-5 : dtype == bf16 ? 6e-3 : 1e-3};
-  const auto test = [&](OpCase& t) {
-    const AttentionGrad op = run_both(t, scene, dtype);
-    t.expect("out", op.out, tolerance);
-    if (!scene.arbitrary) t.expect("stats", op.stats, {1e-4});  // a blind query's is -infinity
-    t.expect("dq", op.dq, tolerance);
-    t.expect("dk", op.dk, tolerance);
-    t.expect("dv", op.dv, tolerance);
-    t.expect("dbias", op.dbias, {2 * tolerance.relative});
-  };
-  compare_devices(fmt::format("{} {}", scene.name, name_of(dtype)), test, options);
-}
-
 TEST(Devices, Attention) {
   for (const Scene& scene : kScenes) {
     for (const DType dtype : {bf16, f32}) compare(scene, dtype);
@@ -119,8 +40,48 @@ TEST(Devices, Attention) {
       f32);
 }
 
+TEST(Devices, AttentionWithWideHeads) {
+  compare({.name = "256",
+           .queries = 136,
+           .keys = 136,
+           .heads = 2,
+           .kv_heads = 1,
+           .width = 256,
+           .causal = true,
+           .kernel = Kernel::cudnn_attention},
+          bf16);
+  compare({.name = "256, a window",
+           .queries = 136,
+           .keys = 136,
+           .heads = 2,
+           .kv_heads = 1,
+           .width = 256,
+           .causal = true,
+           .window = 40,
+           .kernel = Kernel::cudnn_attention},
+          bf16);
+  compare({.name = "96, a window both ways",
+           .queries = 136,
+           .keys = 136,
+           .heads = 2,
+           .kv_heads = 2,
+           .width = 96,
+           .window = 40,
+           .kernel = Kernel::cudnn_attention},
+          bf16);
+  compare({.name = "192",
+           .queries = 70,
+           .keys = 70,
+           .heads = 2,
+           .kv_heads = 1,
+           .width = 192,
+           .causal = true,
+           .kernel = Kernel::plain_attention},
+          bf16);
+}
+
 // What our own kernels take. Some have more work than the GPU has multiprocessors.
-constexpr std::initializer_list<Scene> kTensorCoreScenes = {
+const std::vector<Scene> kTensorCoreScenes = {
     {"one block", 128, 128, 1, 1, 64, true},
     {"causal, grouped", 384, 384, 4, 2, 64, true},
     {"causal, long", 896, 896, 1, 1, 64, true},
@@ -144,6 +105,7 @@ constexpr std::initializer_list<Scene> kTensorCoreScenes = {
 TEST(Devices, AttentionWithCoarseQueryGradients) {
   for (Scene scene : kTensorCoreScenes) {
     scene.coarse_dq = true;
+    scene.kernel = Kernel::sm90_attention;
     compare(scene, bf16);
   }
 }
@@ -165,54 +127,19 @@ TEST(Devices, AttentionOverSteepScores) {
   }
 }
 
-// Real cosines and sines, which leave the gradients as large as they were.
-Tensor unit_angles(OpCase& t, int64_t positions, int64_t width) {
-  std::vector<float> values(positions * width);
-  for (int64_t i = 0; i < positions * width; ++i) {
-    const auto angle = static_cast<float>(random_u64(2, i / width, i % (width / 2)) % 1000);
-    values[i] = i % width < width / 2 ? std::cos(angle) : std::sin(angle);
-  }
-  Tensor angles = t.output(f32, positions, width);
-  t.device().upload(angles, values.data());
-  return angles;
-}
-
 TEST(Devices, AttentionWithCasts) {
-  enum Rotation : uint8_t { none, by_row, by_position };
-  const auto check = [](Scene scene, Rotation rotation) {
-    scene.coarse_dq = true;
-    compare_devices(fmt::format("{}, rotation {}", scene.name, int{rotation}), [&](OpCase& t) {
-      AttentionGrad op = grad_op(t, scene, bf16);
-      const CastOut out = t.cast_out(bf16, op.out.rows, op.out.cols, {.wide = true, .fp8 = true});
-      op.out = out.wide;
-      t.run(Attention{op.in, out, op.stats});
-      t.expect("out", out, {6e-3});
-
-      // Self-attention's three gradients share a matrix; cross attention's dq lies elsewhere.
-      const int64_t before = scene.queries == scene.keys ? op.dq.cols : 0;
-      const Tensor all = t.output(bf16, op.dk.rows, before + 2 * op.dk.cols);
-      if (before > 0) op.dq = all.col_range(0, before);
-      op.dv = all.col_range(before + op.dk.cols, op.dk.cols);
-      op.dk = all.col_range(before, op.dk.cols);
-      const Cast cast{all, t.cast_out(bf16, all.rows, all.cols, {.fp8 = true, .sums = true}, e5m2)};
-      Rotate back;
-      if (rotation != none) {
-        const auto keys = static_cast<int32_t>(scene.keys);
-        back = {all.col_range(0, before + op.dk.cols), unit_angles(t, keys, scene.width),
-                rotation == by_position ? t.random_ints(all.rows, 0, keys) : Tensor{}, keys, true};
-      }
-      t.run(AttentionGradCast{op, cast, back});
-      t.expect("gradients", cast.y, {6e-3});
-    });
-  };
   for (const Scene& scene : kTensorCoreScenes) {
     if (scene.heads == 50) continue;
-    check(scene, none);
-    if (scene.queries == scene.keys) check(scene, scene.padded ? by_position : by_row);
+    compare_with_casts(scene, Turning::none);
+    if (scene.queries != scene.keys) continue;
+    compare_with_casts(scene, scene.padded ? Turning::by_position : Turning::by_row);
+    if (!scene.bias) compare_with_casts(scene, Turning::normed);
   }
-  for (const Rotation rotation : {none, by_row}) {
-    check({"several units a block", 128, 128, 50, 50, rotation == none ? 64 : 128, true}, rotation);
-    check({"wide heads", 160, 160, 4, 2, 128, true}, rotation);
+  for (const Turning turning : {Turning::none, Turning::by_row, Turning::normed}) {
+    compare_with_casts({"several units a block", 128, 128, 50, 50, turning == Turning::none ? 64 : 128, true},
+                       turning);
+    compare_with_casts({"wide heads", 160, 160, 4, 2, 128, true}, turning);
+    compare_with_casts({"the widest heads", 72, 72, 2, 1, 256, true}, turning);
   }
 }
 

@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 #include <gtest/gtest.h>
 
+#include "kernels/choice/choice.h"
 #include "tests/kernels/op_case.h"
 
 namespace quaver::test {
@@ -95,67 +96,89 @@ TEST(Devices, BlockwiseGemm) {
 // Whole tiles, ragged ones, and more of them than the GPU has multiprocessors.
 constexpr std::initializer_list<Shape> kFusedShapes = {{512, 512, 528}, {333, 400, 208}, {4608, 1280, 128}};
 
+void compare_activation(const Shape& s, Activation kind, bool gated, bool transposed = true) {
+  const bool fuses = is_fusable(kind, gated) && s.m % 256 == 0 && s.n % 256 == 0;
+  const Kernel kernel = fuses ? Kernel::sm90_fused_gemm : Kernel::gemm_then_rest;
+  compare_devices(
+      fmt::format("{} kind {} gated {}", s.name(), static_cast<int>(kind), gated), [&](OpCase& t) {
+        const int64_t width = gated ? 2 * s.n : s.n;
+        const Tensor bias = gated ? Tensor{} : t.normal(bf16, 1, width);
+        const auto product = [&](DType a_type, int64_t n) {
+          return Gemm{fp8_input(t, a_type, s.m, s.k),
+                      fp8_input(t, e4m3, n, s.k, 0.1F),
+                      t.output(bf16, s.m, n),
+                      {},
+                      false,
+                      true};
+        };
+        const Gemm up = product(e4m3, width);
+        Activate forward{up.out, bias, t.cast_out(bf16, s.m, s.n, {.fp8 = true}, e4m3, 8), kind, gated};
+        if (!transposed) forward.y.columns = {};
+        t.run(GemmActivate{up, forward}, kernel);
+        t.expect("pre", up.out, fp8_product(bf16));
+        t.expect("y", forward.y, {5e-3});
+
+        for (const DType gradient : {e5m2, e4m3}) {
+          const Gemm down = product(gradient, s.n);
+          ActivateGrad backward{down.out, t.normal(bf16, s.m, width),
+                                bias,     t.cast_out(bf16, s.m, width, {false, true, !gated}, gradient, 8),
+                                kind,     gated};
+          if (!transposed) backward.dx.columns = {};
+          t.run(GemmActivateGrad{down, backward}, kernel);
+          t.expect(fmt::format("dx in {}", name_of(gradient)), backward.dx, {5e-3});
+        }
+      });
+}
+
 TEST(Devices, GemmWithActivation) {
   for (const Activation kind :
        {Activation::gelu_tanh, Activation::gelu_erf, Activation::relu, Activation::silu}) {
     for (const bool gated : {false, true}) {
       for (const Shape& s : kFusedShapes) {
-        if (s.m > 1000 && kind != Activation::gelu_tanh) continue;
-        compare_devices(
-            fmt::format("{} kind {} gated {}", s.name(), static_cast<int>(kind), gated), [&](OpCase& t) {
-              const int64_t width = gated ? 2 * s.n : s.n;
-              const Tensor bias = gated ? Tensor{} : t.normal(bf16, 1, width);
-              const auto product = [&](DType a_type, int64_t n) {
-                return Gemm{fp8_input(t, a_type, s.m, s.k),
-                            fp8_input(t, e4m3, n, s.k, 0.1F),
-                            t.output(bf16, s.m, n),
-                            {},
-                            false,
-                            true};
-              };
-              const Gemm up = product(e4m3, width);
-              const Activate forward{up.out, bias, t.cast_out(bf16, s.m, s.n, {.fp8 = true}, e4m3, 8), kind,
-                                     gated};
-              t.run(GemmActivate{up, forward});
-              t.expect("pre", up.out, fp8_product(bf16));
-              t.expect("y", forward.y, {5e-3});
-
-              const Gemm down = product(kind == Activation::silu ? e4m3 : e5m2, s.n);
-              const ActivateGrad backward{
-                  down.out, t.normal(bf16, s.m, width),
-                  bias,     t.cast_out(bf16, s.m, width, {false, true, !gated}, down.a.data.dtype, 8),
-                  kind,     gated};
-              t.run(GemmActivateGrad{down, backward});
-              t.expect("dx", backward.dx, {5e-3});
-            });
+        if (s.m < 1000 || kind == Activation::gelu_tanh) compare_activation(s, kind, gated);
       }
     }
   }
 }
 
+void compare_cross_entropy(const Shape& s) {
+  compare_devices(s.name(), [&](OpCase& t) {
+    const int64_t vocab = s.n - 47;
+    const Gemm gemm{fp8_input(t, e4m3, s.m, s.k),
+                    fp8_input(t, e4m3, s.n, s.k, 0.1F),
+                    t.output(bf16, s.m, s.n),
+                    s.m == 333 ? t.normal(bf16, 1, s.n) : Tensor{},
+                    false,
+                    true};
+    const CrossEntropy loss{gemm.out,
+                            vocab,
+                            t.random_ints(s.m, -1, static_cast<int32_t>(vocab)),
+                            t.output(f32, s.m, 2),
+                            t.cast_out(bf16, s.m, s.n, {.fp8 = true}, e5m2, 4096),
+                            t.batch_state(),
+                            t.device().place(StepState{})};
+    t.run(GemmCrossEntropy{gemm, loss}, gemm.bias ? Kernel::gemm_then_rest : Kernel::sm90_fused_gemm);
+    t.expect("losses", loss.losses, {1e-3});
+    t.expect("dlogits", loss.dlogits, {5e-3});
+    t.expect_value("loss", t.device().fetch<StepState>(loss.state)[0].loss_sum, {1e-4});
+  });
+}
+
 TEST(Devices, GemmWithCrossEntropy) {
-  for (const Shape& s : kFusedShapes) {
-    compare_devices(s.name(), [&](OpCase& t) {
-      const int64_t vocab = s.n - 47;
-      const Gemm gemm{fp8_input(t, e4m3, s.m, s.k),
-                      fp8_input(t, e4m3, s.n, s.k, 0.1F),
-                      t.output(bf16, s.m, s.n),
-                      s.m == 333 ? t.normal(bf16, 1, s.n) : Tensor{},
-                      false,
-                      true};
-      const CrossEntropy loss{gemm.out,
-                              vocab,
-                              t.random_ints(s.m, -1, static_cast<int32_t>(vocab)),
-                              t.output(f32, s.m, 2),
-                              t.cast_out(bf16, s.m, s.n, {.fp8 = true}, e5m2, 4096),
-                              t.batch_state(),
-                              t.device().place(StepState{})};
-      t.run(GemmCrossEntropy{gemm, loss});
-      t.expect("losses", loss.losses, {1e-3});
-      t.expect("dlogits", loss.dlogits, {5e-3});
-      t.expect_value("loss", t.device().fetch<StepState>(loss.state)[0].loss_sum, {1e-4});
-    });
-  }
+  for (const Shape& s : kFusedShapes) compare_cross_entropy(s);
+}
+
+// As under frozen weights, which have no gradient to read the transposed forms.
+TEST(Devices, GemmWithActivationAndNoTransposedForms) {
+  for (const bool gated : {false, true})
+    compare_activation({512, 768, 272}, Activation::gelu_tanh, gated, false);
+}
+
+// Too small to be timed against cuBLASLt, and deep enough to go round the ring of stages.
+TEST(Races, FusedGemms) {
+  compare_activation({256, 256, 528}, Activation::gelu_tanh, false);
+  compare_activation({256, 256, 528}, Activation::silu, true);
+  compare_cross_entropy({256, 400, 528});
 }
 
 }  // namespace

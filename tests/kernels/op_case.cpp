@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "core/random.h"
+#include "kernels/choice/choice.h"
 #include "kernels/devices/devices.h"
 #include "tests/support/gpu.h"
 
@@ -51,6 +52,14 @@ Tolerance rounding_of(DType dtype) {
 Device& cpu_device() {
   static const std::unique_ptr<Device> device = with_arena(make_cpu_device());
   return *device;
+}
+
+void OpCase::run(const Op& op, std::optional<Kernel> kernel) {
+  if (kernel) {
+    const Choice choice = choose_any(op, {kHopper, device_.options().deterministic});
+    EXPECT_EQ(name_of(choice.kernel), name_of(*kernel)) << choice.because;
+  }
+  device_.run(op);
 }
 
 Tensor OpCase::output(DType dtype, int64_t rows, int64_t cols) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -31,7 +32,8 @@ class OpCase {
   explicit OpCase(Device& device) : device_(device) {}
 
   Device& device() { return device_; }
-  void run(const Op& op) { device_.run(op); }
+  // If a kernel is named, it must be the one that a Hopper takes.
+  void run(const Op& op, std::optional<Kernel> kernel = {});
 
   Tensor output(DType dtype, int64_t rows, int64_t cols);
   Tensor floats(DType dtype, int64_t rows, int64_t cols, const std::vector<float>& values);

@@ -4,7 +4,8 @@
 
 namespace quaver::cuda {
 
-// Runs attention in the first that takes it: our own tensor-core kernels, cuDNN, or the plain kernels.
+// Runs attention in the kernels that kernels/choice names: our own tensor-core kernels, cuDNN, or the plain
+// ones.
 class AttentionDispatch {
  public:
   explicit AttentionDispatch(cudaStream_t stream) : cudnn_(stream) {}

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "core/arena.h"
 #include "core/error.h"
 #include "kernels/cuda/ops.h"
 
@@ -37,17 +36,14 @@ void check_graph(fe::error_t status, const char* what) {
   if (status.is_bad()) throw Error("cuDNN failed in {}: {}", what, status.get_message());
 }
 
-bool has_mask(const AttentionInputs& in) { return in.segments || in.hidden_keys; }
+// The library skips what a window hides only in the plain causal case. Any other becomes a mask of biases.
+bool has_native_window(const AttentionInputs& in) {
+  return in.window > 0 && in.causal && !in.segments && !in.hidden_keys && !in.key_lengths &&
+         !in.dropout.active() && in.keys() % 128 == 0;
+}
 
-bool takes(const AttentionInputs& in) {
-  const auto aligned = [](const Tensor& x) {
-    return reinterpret_cast<uintptr_t>(x.data) % 16 == 0 && x.stride % 8 == 0;
-  };
-  const bool has_bias = in.bias || has_mask(in);
-  const int64_t width = in.head_dim();
-  return is_16_bit(in.q.dtype) && width % 8 == 0 && (width <= 128 || width == 256) && in.keys() > 1 &&
-         aligned(in.q) && aligned(in.k) && aligned(in.v) && !(in.bias && has_mask(in)) &&
-         (!has_bias || in.keys() % 8 == 0);
+bool has_mask(const AttentionInputs& in) {
+  return in.segments || in.hidden_keys || (in.window > 0 && !has_native_window(in));
 }
 
 // Older libraries need lengths for a ragged last tile of keys. The frontend would supply its own, but
@@ -59,8 +55,8 @@ bool needs_lengths(const AttentionInputs& in) {
 std::vector<int64_t> signature_of(const AttentionGrad& op) {
   const AttentionInputs& in = op.in;
   std::vector<int64_t> signature = {
-      static_cast<int>(in.q.dtype), in.batch,        in.heads, bits_of(in.scale), in.causal, has_mask(in),
-      bits_of(in.dropout.rate),     op.deterministic};
+      static_cast<int>(in.q.dtype), in.batch,         in.heads, bits_of(in.scale), in.causal, has_mask(in),
+      bits_of(in.dropout.rate),     op.deterministic, in.window};
   for (const Tensor* x : {&in.q, &in.k, &in.v, &in.key_lengths, &in.bias, &op.out, &op.dout, &op.dq, &op.dk,
                           &op.dv, &op.dbias}) {
     signature.insert(signature.end(), {x->rows, x->cols, x->stride});
@@ -102,6 +98,7 @@ class GraphBuilder {
   Attributes settings() {
     Attributes attributes;
     attributes.set_attn_scale(in_.scale).set_causal_mask(in_.causal);
+    if (has_native_window(in_)) attributes.set_sliding_window_length(static_cast<int>(in_.window));
     if (in_.bias || has_mask(in_)) attributes.set_bias(bias(kBias));
     if (needs_lengths(in_)) {
       attributes.set_padding_mask(true)
@@ -153,14 +150,6 @@ class GraphBuilder {
   const AttentionInputs& in_;
 };
 
-// Cuts a piece off the front of `scratch`.
-Tensor take(Tensor& scratch, DType dtype, int64_t rows, int64_t cols) {
-  Tensor piece{scratch.data, dtype, rows, cols, cols};
-  const int64_t bytes = round_up(piece.bytes(), Arena::kAlignment);
-  scratch = scratch.col_range(bytes, scratch.cols - bytes);
-  return piece;
-}
-
 CudnnExtras take_extras(Tensor& scratch, const AttentionInputs& in) {
   CudnnExtras extras;
   if (in.dropout.active())
@@ -184,15 +173,13 @@ struct CudnnAttention::Plan {
 CudnnAttention::CudnnAttention(cudaStream_t stream) : stream_(stream) {}
 CudnnAttention::~CudnnAttention() = default;
 
-bool CudnnAttention::try_run(const Launch& launch, const Attention& op) {
-  if (!takes(op.in)) return false;
-  run(launch, {.in = op.in, .out = op.out.wide, .stats = op.stats});
-  if (op.in.hidden_keys) clear_blind_queries(launch, op.in, op.stats, op.out.wide);
-  return true;
+void CudnnAttention::run(const Launch& launch, const Attention& op) {
+  execute(launch, {.in = op.in, .out = op.out.wide, .stats = op.stats});
+  if (op.in.hidden_keys || (op.in.window > 0 && op.in.key_lengths))
+    clear_blind_queries(launch, op.in, op.stats, op.out.wide);
 }
 
-bool CudnnAttention::try_run(const Launch& launch, const AttentionGrad& op) {
-  if (!takes(op.in)) return false;
+void CudnnAttention::run(const Launch& launch, const AttentionGrad& op) {
   if (op.in.key_lengths) {
     // The library does not promise to write the gradients of hidden keys.
     for (const Tensor& x : {op.dk, op.dv}) {
@@ -201,11 +188,10 @@ bool CudnnAttention::try_run(const Launch& launch, const AttentionGrad& op) {
             "cudaMemset2DAsync");
     }
   }
-  run(launch, op);
-  return true;
+  execute(launch, op);
 }
 
-void CudnnAttention::run(const Launch& launch, const AttentionGrad& op) {
+void CudnnAttention::execute(const Launch& launch, const AttentionGrad& op) {
   if (!handle_) {
     cudnnHandle_t handle = nullptr;
     if (const cudnnStatus_t status = cudnnCreate(&handle))

@@ -17,13 +17,12 @@ class CudnnAttention {
   explicit CudnnAttention(cudaStream_t stream);
   ~CudnnAttention();
 
-  // False, having done nothing, if cuDNN does not take these inputs. It takes both passes or neither.
-  bool try_run(const Launch& launch, const Attention& op);
-  bool try_run(const Launch& launch, const AttentionGrad& op);
+  void run(const Launch& launch, const Attention& op);
+  void run(const Launch& launch, const AttentionGrad& op);
 
  private:
   struct Plan;
-  void run(const Launch& launch, const AttentionGrad& op);
+  void execute(const Launch& launch, const AttentionGrad& op);
   std::byte* workspace(const Tensor& scratch, int64_t bytes);
 
   cudaStream_t stream_;

@@ -15,6 +15,7 @@ struct Args {
   AttentionArgs in;
   View out, dout, dq, dk, dv;
   View dscores;  // [H * Q, K] FP32, summed over the samples, for the bias's gradient
+  View dbias;    // instead, for packed samples; it is added to in no fixed order
   float* stats;
   float* expected;  // [B * H, Q]: dout . out
 };
@@ -71,7 +72,9 @@ struct Query {
   __device__ float dropout(const AttentionArgs& in, int key) const {
     if (in.dropout.batch == nullptr) return 1;
     Values factors;
-    in.dropout.factors(stat(in), key / kRun * kRun, factors);
+    const int2 place = in.place_of_query(sample, index);
+    key = in.place_of_key(sample, key).y;
+    in.dropout.factors_at(place.x, head * in.longest + place.y, key / kRun * kRun, factors);
     float factor = 0;
 #pragma unroll
     for (int i = 0; i < kRun; ++i) factor = i == key % kRun ? factors[i] : factor;
@@ -82,8 +85,14 @@ struct Query {
 __device__ int first_row() { return blockIdx.x * kRowsPerBlock; }
 __device__ int own_row() { return first_row() + threadIdx.x / kLanes; }
 // The same for all threads of a block, as its lanes exchange values inside the loop.
-__device__ int keys_to_visit(const AttentionArgs& in) {
-  return in.causal ? min(in.keys, first_row() + kRowsPerBlock) : in.keys;
+__device__ int2 keys_to_visit(const AttentionArgs& in, int sample) {
+  return {in.keys_of(sample, first_row()).x,
+          in.keys_of(sample, min(first_row() + kRowsPerBlock, in.queries) - 1).y};
+}
+__device__ int2 queries_to_visit(const AttentionArgs& in, int sample) {
+  return {first_where(in.queries, [&](int query) { return in.keys_of(sample, query).y > first_row(); }),
+          first_where(in.queries,
+                      [&](int query) { return in.keys_of(sample, query).x >= first_row() + kRowsPerBlock; })};
 }
 __device__ float probability(float score, float stat) { return score == -INFINITY ? 0 : expf(score - stat); }
 
@@ -95,7 +104,8 @@ __global__ void __launch_bounds__(kThreads) forward_kernel(const __grid_constant
   const Share<kSize> q(in.q, query.row(in), query.head, in.width);
   Share<kSize> out;
   SoftmaxSum total;
-  for (int key = 0; key < keys_to_visit(in); ++key) {
+  const int2 keys = keys_to_visit(in, query.sample);
+  for (int key = keys.x; key < keys.y; ++key) {
     const int64_t key_row = int64_t{query.sample} * in.keys + key;
     const float score = query.score(in, key, q.dot({in.k, key_row, query.head / in.group, in.width}));
     if (score == -INFINITY) continue;
@@ -124,7 +134,8 @@ __global__ void __launch_bounds__(kThreads) query_grad_kernel(const __grid_const
     const float stat = args.stats[query.stat(in)];
     if (writes) args.expected[query.stat(in)] = expected;
     Share<kSize> dq;
-    for (int key = 0; key < keys_to_visit(in); ++key) {
+    const int2 keys = keys_to_visit(in, sample);
+    for (int key = keys.x; key < keys.y; ++key) {
       const int64_t key_row = int64_t{sample} * in.keys + key;
       const Share<kSize> k(in.k, key_row, query.head / in.group, in.width);
       const float product = q.dot(k);
@@ -134,6 +145,8 @@ __global__ void __launch_bounds__(kThreads) query_grad_kernel(const __grid_const
       dq.add(dscore, k);
       if (args.dscores && writes)
         *args.dscores.at<float>(int64_t{query.head} * in.queries + query.index, key) += dscore;
+      if (args.dbias && writes && !in.hides(sample, query.index, key))
+        atomicAdd(args.dbias.at<float>(query.head, key - query.index + in.longest - 1), dscore);
     }
     if (inside) dq.store(args.dq, query.row(in), query.head, in.width, in.scale);
   }
@@ -149,8 +162,9 @@ __global__ void __launch_bounds__(kThreads) key_grad_kernel(const __grid_constan
   const Share<kSize> k(in.k, key_row, kv_head, in.width);
   const Share<kSize> v(in.v, key_row, kv_head, in.width);
   Share<kSize> dk, dv;
+  const int2 queries = queries_to_visit(in, sample);
   for (int head = kv_head * in.group; head < (kv_head + 1) * in.group; ++head) {
-    for (int index = in.causal ? first_row() : 0; index < in.queries; ++index) {
+    for (int index = queries.x; index < queries.y; ++index) {
       const Query query{sample, head, index};
       const Share<kSize> q(in.q, query.row(in), head, in.width);
       const Share<kSize> dout(args.dout, query.row(in), head, in.width);
@@ -189,17 +203,26 @@ void run_plain_attention(const Launch& launch, const AttentionGrad& op) {
   const AttentionArgs in(op.in);
   auto* expected = launch.scratch.as<float>();
   Tensor dscores;
-  if (op.dbias) {
+  if (op.dbias && !in.packed) {
     dscores = {reinterpret_cast<std::byte*>(expected + op.stats.size()), DType::f32, op.in.heads * in.queries,
                in.keys, in.keys};
     run(launch, Zero{dscores});
   }
-  const Args args{in, op.out, op.dout, op.dq, op.dk, op.dv, dscores, op.stats.as<float>(), expected};
+  const Args args{in,
+                  op.out,
+                  op.dout,
+                  op.dq,
+                  op.dk,
+                  op.dv,
+                  dscores,
+                  in.packed ? op.dbias : Tensor{},
+                  op.stats.as<float>(),
+                  expected};
   start(launch, query_grad_kernel<kNarrow>, query_grad_kernel<kWide>, args, in.queries, in.heads,
         op.dbias ? 1 : in.batch);
   start(launch, key_grad_kernel<kNarrow>, key_grad_kernel<kWide>, args, in.keys, in.heads / in.group,
         in.batch);
-  if (op.dbias) add_diagonals(launch, dscores, op.dbias);
+  if (dscores) add_diagonals(launch, dscores, op.dbias);
 }
 
 }  // namespace quaver::cuda

@@ -129,7 +129,7 @@ class CublasGemm::Plan {
   cublasLtMatmulAlgo_t choose(const Launch& launch, const Gemm& op) {
     std::vector<cublasLtMatmulHeuristicResult_t> found = suggestions(op);
     const cublasLtMatmulAlgo_t first = found.front().algo;
-    if (launch.deterministic || op.check().flops < kLeastTimedFlops) return first;
+    if (launch.target.deterministic || op.check().flops < kLeastTimedFlops) return first;
     // Trials must not add to a real sum.
     std::shared_ptr<std::byte> spare;
     if (op.accumulate && is_fp8(op.a.data.dtype) && op.a.layout == ScaleLayout::tensor) {

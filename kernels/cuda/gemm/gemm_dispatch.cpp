@@ -1,8 +1,10 @@
 #include "kernels/cuda/gemm/gemm_dispatch.h"
 
+#include "kernels/choice/choice.h"
 #include "kernels/cuda/gemm/fastest.h"
 #include "kernels/cuda/ops.h"
 #include "kernels/cuda/sm90/fused_gemm.h"
+#include "kernels/cuda/sm90/stacked_gemm.h"
 
 namespace quaver::cuda {
 namespace {
@@ -37,9 +39,9 @@ bool GemmDispatch::fusing_is_faster(const Launch& launch, const Op& op) {
 
 template <typename Op>
 void GemmDispatch::dispatch(const Launch& launch, const Op& op) {
-  if (!fused::takes(op)) return run_apart(launch, op);
+  if (choose(op, launch.target).kernel != Kernel::sm90_fused_gemm) return run_apart(launch, op);
   const auto [entry, is_new] = fuses_.try_emplace({op.label(), signature_of(op.gemm)}, true);
-  if (is_new && !launch.deterministic && op.check().flops >= kLeastTimedFlops)
+  if (is_new && !launch.target.deterministic && op.check().flops >= kLeastTimedFlops)
     entry->second = fusing_is_faster(launch, op);
   entry->second ? fused::run(launch, op) : run_apart(launch, op);
 }
@@ -48,5 +50,10 @@ void GemmDispatch::run(const Launch& launch, const Gemm& op) { cublas_.run(launc
 void GemmDispatch::run(const Launch& launch, const GemmActivate& op) { dispatch(launch, op); }
 void GemmDispatch::run(const Launch& launch, const GemmActivateGrad& op) { dispatch(launch, op); }
 void GemmDispatch::run(const Launch& launch, const GemmCrossEntropy& op) { dispatch(launch, op); }
+
+void GemmDispatch::run(const Launch& launch, const StackedGemm& op) {
+  choose(op, launch.target).kernel == Kernel::sm90_stacked_gemm ? stacked::run(launch, op)
+                                                                : run_plain_gemms(launch, op);
+}
 
 }  // namespace quaver::cuda

@@ -13,6 +13,7 @@ class GemmDispatch {
   void run(const Launch& launch, const GemmActivate& op);
   void run(const Launch& launch, const GemmActivateGrad& op);
   void run(const Launch& launch, const GemmCrossEntropy& op);
+  void run(const Launch& launch, const StackedGemm& op);
 
  private:
   template <typename Op>

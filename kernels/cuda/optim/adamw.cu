@@ -1,45 +1,12 @@
+#include <algorithm>
 #include <vector>
 
-#include "kernels/cuda/common/codes.cuh"
-#include "kernels/cuda/common/tiles.cuh"
 #include "kernels/cuda/ops.h"
+#include "kernels/cuda/optim/stored_run.cuh"
+#include "kernels/cuda/optim/tile_batch.cuh"
 
-// One launch updates many parameters, so that small ones do not leave the GPU idle.
 namespace quaver::cuda {
 namespace {
-
-// A run of any stored type, loaded without conversion so that several loads are in flight at once.
-struct StoredRun {
-  uint4 low;
-  uint4 high;
-
-  __device__ static StoredRun load(const View& view, int row, int col) {
-    if (view.packed && is_16_bit(view.dtype)) return {Packed<DType::f16>::load(view, row, col)};
-    if (view.dtype == DType::e4m3) {
-      const uint2 codes = Codes::load(view, row, col);
-      return {{codes.x, codes.y}};
-    }
-    const Loose::Raw raw = Loose::load(view, row, col);
-    const auto bits = [&](int i) { return __float_as_uint(raw.values[i]); };
-    return {{bits(0), bits(1), bits(2), bits(3)}, {bits(4), bits(5), bits(6), bits(7)}};
-  }
-
-  __device__ void unpack(const View& view, Values& values) const {
-    if (view.packed && view.dtype == DType::bf16) return Packed<DType::bf16>::unpack(low, values);
-    if (view.packed && view.dtype == DType::f16) return Packed<DType::f16>::unpack(low, values);
-    if (view.dtype == DType::e4m3) return Codes::unpack({low.x, low.y}, values);
-    const uint32_t words[] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
-#pragma unroll
-    for (int i = 0; i < kRun; ++i) values[i] = __uint_as_float(words[i]);
-  }
-
-  __device__ static void store(const View& view, int row, int col, Values& v) {
-    if (view.packed && view.dtype == DType::bf16) return Packed<DType::bf16>::store(view, row, col, v);
-    if (view.packed && view.dtype == DType::f16) return Packed<DType::f16>::store(view, row, col, v);
-    if (view.dtype != DType::e4m3) return Loose::store(view, row, col, v);
-    Codes::store(view, row, col, v);
-  }
-};
 
 // One parameter's arguments.
 struct Update {
@@ -177,46 +144,26 @@ struct NarrowUpdater : ProducerBase<Packed<DType::bf16>> {
   }
 };
 
-// As many as fit in a kernel's 32 KB of arguments.
-struct Updates {
-  static constexpr int kMost = 96;
-  Update updates[kMost];
-  int first_tile[kMost + 1];
-  int count;
-};
+using Updates = TileBatch<Update>;
 
 __global__ void begin_kernel(const __grid_constant__ Updates all) {
-  const Update& update = all.updates[threadIdx.x];
+  const Update& update = all.items[threadIdx.x];
   update.metas.begin(update.rules, *update.state);
 }
 
 __global__ void end_kernel(const __grid_constant__ Updates all) {
-  const Update& update = all.updates[threadIdx.x];
+  const Update& update = all.items[threadIdx.x];
   update.metas.end(*update.state);
-}
-
-template <typename Updater>
-__global__ void __launch_bounds__(kTileThreads, 2) adamw_kernel(const __grid_constant__ Updates all) {
-  int index = 0;
-  for (int step = 64; step > 0; step /= 2) {
-    if (index + step < all.count && all.first_tile[index + step] <= blockIdx.x) index += step;
-  }
-  const Update& update = all.updates[index];
-  produce_tile(Updater{{}, update}, update.target, blockIdx.x - all.first_tile[index]);
 }
 
 template <typename Updater>
 void launch_updates(const Launch& launch, const std::vector<Update>& updates) {
   for (std::size_t first = 0; first < updates.size(); first += Updates::kMost) {
-    Updates all{};
-    bool has_metas = false;
-    for (; all.count < Updates::kMost && first + all.count < updates.size(); ++all.count) {
-      const Update& one = all.updates[all.count] = updates[first + all.count];
-      all.first_tile[all.count + 1] = all.first_tile[all.count] + one.target.tiles();
-      has_metas = has_metas || one.metas.grad.amax != nullptr;
-    }
+    const Updates all(updates, first);
+    const bool has_metas = std::any_of(all.items, all.items + all.count,
+                                       [](const Update& one) { return one.metas.grad.amax != nullptr; });
     if (has_metas) begin_kernel<<<1, all.count, 0, launch.stream>>>(all);
-    adamw_kernel<Updater><<<all.first_tile[all.count], kTileThreads, 0, launch.stream>>>(all);
+    produce_batch<Updater>(launch, all);
     if (has_metas) end_kernel<<<1, all.count, 0, launch.stream>>>(all);
   }
 }

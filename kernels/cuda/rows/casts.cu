@@ -18,6 +18,25 @@ struct CastProducer : ProducerBase<Access> {
   }
 };
 
+struct BlendProducer : ProducerBase<Loose> {
+  static constexpr bool kColumnSums = false;
+  static constexpr int kResidentBlocks = 2;
+  struct Loaded {
+    Loose::Raw x, into;
+  };
+  View x, into;
+  float share;
+
+  __device__ Loaded load(int row, int col) const {
+    return {Loose::load(x, row, col), share == 1 ? Loose::Raw{} : Loose::load(into, row, col)};
+  }
+  __device__ void compute(NoConstants, const Loaded& loaded, int, int, Values (&out)[1]) const {
+#pragma unroll
+    for (int i = 0; i < kRun; ++i)
+      out[0][i] = loaded.into.values[i] + share * (loaded.x.values[i] - loaded.into.values[i]);
+  }
+};
+
 __global__ void initialize_kernel(View out, int64_t size, float mean, float deviation, uint64_t key,
                                   int64_t first_row, int64_t first_col) {
   const int64_t index = global_thread();
@@ -108,6 +127,10 @@ void run(const Launch& launch, const Cast& op) {
   with_access({op.x, op.y.wide}, [&]<typename Access>(Access) {
     produce(launch, CastProducer<Access>{{}, op.x}, op.y, op.x.rows, op.x.cols);
   });
+}
+
+void run(const Launch& launch, const Blend& op) {
+  produce(launch, BlendProducer{{}, op.x, op.into, op.share}, {.wide = op.into}, op.x.rows, op.x.cols);
 }
 
 void run(const Launch& launch, const MeasureScale& op) {

@@ -132,7 +132,7 @@ void run(const Launch& launch, const Embed& op) {
 void run(const Launch& launch, const EmbedGrad& op) {
   const Table grad(op.grad);
   const auto rows = static_cast<int>(op.dout.rows);
-  if (op.grad.ids && launch.deterministic) {
+  if (op.grad.ids && launch.target.deterministic) {
     constexpr unsigned kOwners = 256;
     scatter_in_order_kernel<<<dim3(blocks_for(op.dout.cols, kThreads), kOwners), kThreads, 0,
                               launch.stream>>>(op.dout, rows, grad);

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "kernels/choice/choice.h"
 #include "kernels/cuda/common/sink.cuh"
 #include "kernels/cuda/ops.h"
 
@@ -334,13 +335,13 @@ struct Geometry {
 
   // Calls `launch` with the kernel that `pick(access, has_dropout)` gives for these views.
   template <typename Pick, typename LaunchKernel>
-  void with_kernel(std::initializer_list<View> views, Pick pick, LaunchKernel launch) const {
+  void with_kernel(Kernel choice, std::initializer_list<View> views, Pick pick, LaunchKernel launch) const {
     const auto prepare = [&](auto* kernel) {
       check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, 160 << 10),
             "cudaFuncSetAttribute");
       launch(kernel);
     };
-    if (threads > kPackedThreads) return prepare(pick(Loose{}, std::true_type{}));
+    if (choice == Kernel::loose_norm) return prepare(pick(Loose{}, std::true_type{}));
     with_access(views, [&]<typename Access>(Access access) {
       if constexpr (Access::kApproximate) {
         if (!shape.branch_dropout.batch && !shape.output_dropout.batch)
@@ -359,7 +360,7 @@ void run(const Launch& launch, const AddNorm& op) {
   const ForwardArgs args{geometry.shape,        op.stream, op.branch, op.bias, op.norm.gamma, op.beta, op.sum,
                          op.stats.as<float2>(), Sink(op.y)};
   geometry.with_kernel(
-      {x, op.stream, op.bias, op.norm.gamma, op.beta, op.sum, op.y.wide},
+      choose(op, launch.target).kernel, {x, op.stream, op.bias, op.norm.gamma, op.beta, op.sum, op.y.wide},
       []<typename Access>(Access, auto dropout) { return add_norm_kernel<Access, dropout.value>; },
       [&](auto* kernel) {
         kernel<<<geometry.strips, geometry.threads, geometry.shared_bytes, launch.stream>>>(args);
@@ -381,6 +382,7 @@ void run(const Launch& launch, const AddNormGrad& op) {
                           launch.scratch.as<float>(),
                           {bool{op.dgamma}, bool{op.dbeta}, bool{op.dbranch.column_sums}}};
   geometry.with_kernel(
+      choose(op, launch.target).kernel,
       {op.dy, op.dresidual, op.sum, op.norm.gamma, op.dsum, op.dbranch.wide},
       []<typename Access>(Access, auto dropout) { return add_norm_grad_kernel<Access, dropout.value>; },
       [&](auto* kernel) {

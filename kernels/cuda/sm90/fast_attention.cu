@@ -10,9 +10,11 @@ namespace quaver::cuda::fast {
 namespace {
 
 // There are as many warpgroups as the registers allow, and as many stages as shared memory does.
-template <int kHeadWidth>
+template <int kHeadWidth, Masking kMasking>
 struct Layout {
   static constexpr int kWidth = kHeadWidth;
+  static constexpr bool kBounded = kMasking != Masking::regular;
+  static constexpr bool kDrops = kMasking == Masking::dropping;
   static constexpr int kPanels = kWidth / kPanel;
   static constexpr int kGroups = kPanels == 1 ? 4 : 3;
   static constexpr int kWorkerRegisters = kPanels == 1 ? 112 : 160;
@@ -26,41 +28,43 @@ struct Layout {
     std::byte out[kGroups][kGroupBytes];
     std::byte codes[kGroups][kPanels][ResultWriter::kCodeBytes];
     Barrier keys_loaded[kStages], keys_free[kStages], queries_loaded, queries_free;
+    UnitQueue queue;
   };
 };
 
-// Lengths are counted in tiles of 64.
+// Lengths are counted in tiles of 64. To the bounded kernels, all rows are one sample.
 struct Args {
   CUtensorMap q, k, v;
   Sink out;
   float* stats;
   const int32_t* key_lengths;
-  const uint32_t* bias_pairs;
+  BiasPairs bias;
   int heads, heads_per_key_head, query_tiles, key_tiles;
   int query_blocks, units, units_per_head;
   float scale;  // of scores, for base 2
   float bias_scale;
   bool causal;
+  BoundedArgs bounded;
   uint32_t zero = 0;
 };
 
 // Some tiles of one head's queries, one for each warpgroup. The last may lie past the head's end.
 struct Queries {
   int sample, head, first_tile, last_tile;
-  int length;     // of the keys
+  int length;     // of the keys, if regular
   bool reversed;  // the last warpgroup has the first tile
+  int first_step, end_step;  // the tiles of keys that any of them sees
 
-  __device__ int steps(const Args& args, int tile) const {
+  __device__ int regular_steps(const Args& args, int tile) const {
     const int visible = (length + kGroupRows - 1) / kGroupRows;
     return args.causal ? min(visible, tile + 1) : visible;
   }
-  __device__ int steps(const Args& args) const { return steps(args, last_tile); }
 };
 
 // Under a causal mask a unit of work is an early and a late block of queries, the second in reverse, so that
 // all units and all warpgroups have the same work. Of an odd number of blocks, the last is as long as a pair.
 template <typename L, typename Body>
-__device__ void for_each_query_block(const Args& args, Body body) {
+__device__ void for_each_regular_block(const Args& args, Body body) {
   // From the last to the first, for the reason given at block_from_last.
   for (int unit = args.units - 1 - blockIdx.x; unit >= 0; unit -= gridDim.x) {
     const int head = unit / args.units_per_head;
@@ -74,8 +78,33 @@ __device__ void for_each_query_block(const Args& args, Body body) {
     for (int i = 0; i < (early < pairs ? 2 : 1); ++i) {
       const int block = early >= pairs ? early + pairs : i == 0 ? early : 2 * pairs - 1 - early;
       const int tile = block * L::kGroups;
-      body(Queries{sample, head % args.heads, tile, tile + L::kGroups - 1, length, i == 1});
+      Queries queries{sample, head % args.heads, tile, tile + L::kGroups - 1, length, i == 1};
+      queries.end_step = queries.regular_steps(args, queries.last_tile);
+      body(queries);
     }
+  }
+}
+
+// Bounded blocks also go from the last to the first, which in one long causal sample is the longest first.
+template <typename L, bool kLeads, typename Body>
+__device__ void for_each_query_block(const Args& args, typename L::Shared& shared, Body body) {
+  const auto run = [&](const int4& unit, bool odd = false) {
+    body(Queries{0, unit.y, unit.x, unit.x + L::kGroups - 1, 0, odd, unit.z, unit.w});
+  };
+  const auto describe = [&](int index) {
+    const int2 unit = unit_at<8>(args.units - 1 - index, args.query_blocks, args.heads);
+    const int tile = unit.x * L::kGroups;
+    const int own = min(tile + static_cast<int>(threadIdx.x) % kWarp % L::kGroups, args.query_tiles - 1);
+    const int4 steps = __ldg(args.bounded.bounds.query_tiles + own);
+    const int end = __reduce_max_sync(kWholeWarp, steps.y);
+    return int4{tile, unit.y, min(__reduce_min_sync(kWholeWarp, steps.x), end), end};
+  };
+  if constexpr (!L::kBounded) {
+    for_each_regular_block<L>(args, body);
+  } else if constexpr (kLeads) {
+    shared.queue.lead(args.bounded.bounds.next_unit, args.units, describe, run);
+  } else {
+    shared.queue.follow(run);
   }
 }
 
@@ -85,7 +114,7 @@ __device__ void load_blocks(const Args& args, typename L::Shared& shared) {
   constexpr int kHeadBytes = L::kPanels * kGroupBytes;
   RingPosition<L::kStages> ring;
   int parity = 0;
-  for_each_query_block<L>(args, [&](const Queries& queries) {
+  for_each_query_block<L, true>(args, shared, [&](const Queries& queries) {
     const int tiles = min(L::kGroups, args.query_tiles - queries.first_tile);
     shared.queries_free.wait(parity ^= 1);
     if (elect_one()) {
@@ -98,7 +127,7 @@ __device__ void load_blocks(const Args& args, typename L::Shared& shared) {
     }
     const int kv_head = queries.head / args.heads_per_key_head;
 #pragma unroll 1
-    for (int step = 0; step < queries.steps(args); ++step, ring.advance()) {
+    for (int step = queries.first_step; step < queries.end_step; ++step, ring.advance()) {
       const int row = (queries.sample * args.key_tiles + step) * kGroupRows;
       Barrier& loaded = shared.keys_loaded[ring.index];
       shared.keys_free[ring.index].wait(ring.parity ^ 1);
@@ -118,32 +147,39 @@ struct Softmax {
 
   // The shift is set well above a row's largest score, and moves again only once a score passes it. Nothing
   // is lost meanwhile, as BF16 has the range, and the exponents' signs tell it in half the time of a maximum.
-  template <int kSums>
-  __device__ void advance(float (&scores)[32], float scale, bool first, uint32_t (&p)[16],
-                          float (&out)[kSums]) {
+  // `first` says for each row whether these are the first scores that it sees. Unless kRowsDiffer, all rows
+  // of the warpgroup agree on that. `drop(i, low, high)` may clear the i-th pair, after it has been summed.
+  template <bool kRowsDiffer, int kSums, typename Drop>
+  __device__ void advance(float (&scores)[32], float scale, const bool (&first)[2], Drop drop,
+                          uint32_t (&p)[16], float (&out)[kSums]) {
     int signs[2] = {-1, -1};
 #pragma unroll
     for (int i = 0; i < 32; ++i) {
       scores[i] = scores[i] * scale - shift[i / 2 % 2];
       signs[i / 2 % 2] &= __float_as_int(scores[i]);
     }
-    if (first || __any_sync(kWholeWarp, (signs[0] & signs[1]) >= 0)) move_shift(scores, first, out);
+    const bool passed = (signs[0] & signs[1]) >= 0;
+    if (kRowsDiffer ? __any_sync(kWholeWarp, passed || first[0] || first[1])
+                    : first[0] || __any_sync(kWholeWarp, passed))
+      move_shift<kRowsDiffer>(scores, first, out);
 #pragma unroll
     for (int i = 0; i < 16; ++i) {
-      const float low = power_of_two(scores[2 * i]);
-      const float high = power_of_two(scores[2 * i + 1]);
+      float low = power_of_two(scores[2 * i]);
+      float high = power_of_two(scores[2 * i + 1]);
       sum[i % 2] += low + high;
+      drop(i, low, high);
       p[i] = Bf16::pack(low, high);
     }
   }
 
-  template <int kSums>
-  __device__ void move_shift(float (&exponents)[32], bool first, float (&out)[kSums]) {
+  template <bool kRowsDiffer, int kSums>
+  __device__ void move_shift(float (&exponents)[32], const bool (&first)[2], float (&out)[kSums]) {
     constexpr float kHeadroom = 8;
+    float shrink[2];
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
       const auto at = [row](int i) { return i / 2 * 4 + 2 * row + i % 2; };
-      float largest = first ? -INFINITY : -kHeadroom;
+      float largest = first[row] ? -INFINITY : -kHeadroom;
 #pragma unroll
       for (int i = 0; i < 16; ++i) largest = fmaxf(largest, exponents[at(i)]);
       largest = fmaxf(largest, __shfl_xor_sync(kWholeWarp, largest, 1));
@@ -151,12 +187,13 @@ struct Softmax {
       shift[row] += rise;
 #pragma unroll
       for (int i = 0; i < 16; ++i) exponents[at(i)] -= rise;
-      if (first) continue;
-      const float shrink = power_of_two(-rise);
-      sum[row] *= shrink;
-#pragma unroll
-      for (int i = 0; i < kSums / 2; ++i) out[at(i)] *= shrink;
+      shrink[row] = first[row] ? 1 : power_of_two(-rise);
     }
+    if (kRowsDiffer ? __all_sync(kWholeWarp, first[0] && first[1]) : first[0]) return;
+    sum[0] *= shrink[0];
+    sum[1] *= shrink[1];
+#pragma unroll
+    for (int i = 0; i < kSums; ++i) out[i] *= shrink[i / 2 % 2];
   }
 };
 
@@ -173,11 +210,11 @@ class Worker {
 
   __device__ void run() {
     int parity = 1;
-    for_each_query_block<L>(args_, [&](const Queries& queries) {
+    for_each_query_block<L, false>(args_, shared_, [&](const Queries& queries) {
       const int place = queries.reversed ? L::kGroups - 1 - warp_ / 4 : warp_ / 4;
       const int tile = queries.first_tile + place;
       const bool present = tile < args_.query_tiles;
-      const int steps = present ? queries.steps(args_, tile) : 0;
+      const int4 steps = steps_of(queries, tile, present);
       uint32_t q[kPairs];
       shared_.queries_loaded.wait(parity ^= 1);
       const uint32_t rows = shared_address(shared_.q[place]) + warp_ % 4 * kWarpRows * kSwizzleBytes;
@@ -188,11 +225,9 @@ class Worker {
 
       float out[kSums] = {};
       Softmax softmax;
+      if constexpr (L::kBounded) pass_over(queries.first_step, steps.x);
       attend(queries, tile, steps, q, softmax, out);
-      for (int step = steps; step < queries.steps(args_); ++step, ring_.advance()) {
-        shared_.keys_loaded[ring_.index].wait(ring_.parity);
-        signal(shared_.keys_free[ring_.index]);
-      }
+      pass_over(steps.y, queries.end_step);
       if (present) finish(queries, tile, softmax, out);
     });
     writer_.finish();
@@ -206,16 +241,49 @@ class Worker {
     return tile_descriptor(shared_address(shared_.kv[ring_.index][part]), kGroupBytes);
   }
 
-  __device__ void attend(const Queries& queries, int tile, int steps, uint32_t (&q)[kPairs], Softmax& softmax,
-                         float (&out)[kSums]) {
-    const int distances = (args_.query_tiles + args_.key_tiles) * kGroupRows - 1;
-    const int first_distance =
-        queries.head * distances + (args_.query_tiles - tile) * kGroupRows - 1 - own_row() + lane() % 4 * 2;
-    // There are no registers for the next scores beside P, so each product is awaited.
+  // A tile's range of steps within its block's, and if bounded, the range of those that need no mask.
+  __device__ int4 steps_of(const Queries& queries, int tile, bool present) const {
+    if constexpr (!L::kBounded) return {0, present ? queries.regular_steps(args_, tile) : 0, 0, 0};
+    int4 steps = present ? __ldg(args_.bounded.bounds.query_tiles + tile) : int4{INT_MAX, 0, 0, 0};
+    steps.x = min(steps.x, queries.end_step);
+    steps.y = max(steps.y, steps.x);
+    return UnitQueue::uniform(steps);
+  }
+
+  // Lets go of keys that only other warpgroups see.
+  __device__ void pass_over(int first, int end) {
 #pragma unroll 1
-    for (int step = 0; step < steps; ++step, ring_.advance()) {
+    for (int step = first; step < end; ++step, ring_.advance()) {
+      shared_.keys_loaded[ring_.index].wait(ring_.parity);
+      signal(shared_.keys_free[ring_.index]);
+    }
+  }
+
+  __device__ void attend(const Queries& queries, int tile, const int4& steps, uint32_t (&q)[kPairs],
+                         Softmax& softmax, float (&out)[kSums]) {
+    const BoundedArgs& bounded = args_.bounded;
+    const int row = tile * kGroupRows + own_row();
+    const int first_distance = args_.bias.entry(queries.head, row, lane() % 4 * 2);
+    uint32_t factors[2] = {};
+#pragma unroll
+    for (int i = 0; L::kDrops && i < 2 && steps.x < steps.y; ++i)
+      factors[i] = bounded.query_word(row + 8 * i, queries.head) * FactoredDraws::kSpread;
+      // There are no registers for the next scores beside P, so each product is awaited.
+#pragma unroll 1
+    for (int step = steps.x; step < steps.y; ++step, ring_.advance()) {
       float scores[32];
       uint32_t p[16];
+      uint4 words[2];
+#pragma unroll
+      for (int i = 0; L::kDrops && i < 2; ++i)
+        words[i] =
+            __ldg(reinterpret_cast<const uint4*>(bounded.bounds.key_words) + step * 8 + i * 4 + lane() % 4);
+      const auto drop = [&](int i, float& low, float& high) {
+        if constexpr (L::kDrops) {
+          if (bounded.drops_first(factors[i % 2], word_of(words[i / 8], i / 2 % 4))) low = 0;
+          if (bounded.drops_second(factors[i % 2], word_of(words[i / 8], i / 2 % 4))) high = 0;
+        }
+      };
       shared_.keys_loaded[ring_.index].wait(ring_.parity);
       begin_products();
       start_scores(q, stage(0), scores);
@@ -223,8 +291,13 @@ class Worker {
       await_products<0>();
       pin(scores);
       add_bias(first_distance + step * kGroupRows, scores);
-      hide(queries.length - step * kGroupRows, args_.causal && step == tile, scores);
-      softmax.advance(scores, args_.scale, step == 0, p, out);
+      bool first[2] = {!L::kBounded && step == 0, !L::kBounded && step == 0};
+      if constexpr (!L::kBounded) {
+        hide(queries.length - step * kGroupRows, args_.causal && step == tile, scores);
+      } else if (step < steps.z || step >= steps.w) {
+        hide_by_bounds(row, step * kGroupRows, first, scores);
+      }
+      softmax.advance<L::kBounded>(scores, args_.scale, first, drop, p, out);
       pin(out);
       begin_products();
       start_sums(p, stage(1), out);
@@ -255,7 +328,7 @@ class Worker {
     if constexpr (kBiased) {
 #pragma unroll
       for (int i = 0; i < 16; ++i) {
-        const float2 bias = Bf16::unpack(__ldg(args_.bias_pairs + distance + 8 * (i / 2 - i % 2)));
+        const float2 bias = Bf16::unpack(__ldg(args_.bias.pairs + distance + 8 * (i / 2 - i % 2)));
         scores[2 * i] += bias.x * args_.bias_scale;
         scores[2 * i + 1] += bias.y * args_.bias_scale;
       }
@@ -275,28 +348,45 @@ class Worker {
     }
   }
 
+  __device__ void hide_by_bounds(int row, int first_key, bool (&first)[2], float (&scores)[32]) const {
+    uint32_t visible[2];
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const int2 keys = __ldg(reinterpret_cast<const int2*>(args_.bounded.bounds.queries + row + 8 * i));
+      first[i] = keys.x < keys.y && static_cast<uint32_t>(keys.x - first_key) < kGroupRows;
+      visible[i] = columns_within<kGroupRows>(keys.x - first_key, keys.y - first_key, lane());
+    }
+    if (__all_sync(kWholeWarp, (visible[0] & visible[1]) == 0xFFFF)) return;
+#pragma unroll
+    for (int i = 0; i < 32; ++i) {
+      if ((visible[i / 2 % 2] & 1U << (i / 4 * 2 + i % 2)) == 0) scores[i] = -INFINITY;
+    }
+  }
+
   __device__ void finish(const Queries& queries, int tile, const Softmax& softmax, float (&out)[kSums]) {
     const int group = warp_ / 4;
+    const int row = (queries.sample * args_.query_tiles + tile) * kGroupRows;
+    const int rows = L::kBounded ? args_.bounded.query_rows - row : INT_MAX;
     const int64_t stats_tile =
         int64_t{queries.sample * args_.heads + queries.head} * args_.query_tiles + tile;
     float inverse[2];
 #pragma unroll
-    for (int row = 0; row < 2; ++row) {
-      const float sum = warp_sum<4>(softmax.sum[row]);
-      inverse[row] = sum == 0 ? 0 : __fdividef(1, sum);
-      if (lane() % 4 == 0)
-        args_.stats[stats_tile * kGroupRows + own_row() + 8 * row] =
-            softmax.shift[row] * (1 / kLog2E) + __logf(sum);
+    for (int i = 0; i < 2; ++i) {
+      const int own = own_row() + 8 * i;
+      const float sum = warp_sum<4>(softmax.sum[i]);
+      inverse[i] = sum == 0 ? 0 : __fdividef(L::kDrops ? args_.bounded.survivor_scale : 1, sum);
+      const int64_t index = L::kBounded ? args_.bounded.stat_index(row + own, queries.head, args_.heads)
+                                        : stats_tile * kGroupRows + own;
+      if (lane() % 4 == 0 && own < rows) args_.stats[index] = softmax.shift[i] * (1 / kLog2E) + __logf(sum);
     }
 #pragma unroll
     for (int i = 0; i < kSums; i += 2)
       Packed<DType::bf16>::round(out[i] * inverse[i / 2 % 2], out[i + 1] * inverse[i / 2 % 2], &out[i]);
-    const int row = (queries.sample * args_.query_tiles + tile) * kGroupRows;
     const int col = queries.head * L::kWidth;
 #pragma unroll
     for (int i = 0; i < L::kPanels; ++i) {
       ResultWriter::write_wide(args_.out.wide, shared_address(shared_.out[group]), &out[32 * i], row,
-                               col + i * kPanel);
+                               col + i * kPanel, rows);
     }
     if (args_.out.slot == nullptr) return;
     const auto codes = [&](int panel) { return shared_address(shared_.codes[group][panel]); };
@@ -305,7 +395,7 @@ class Worker {
     for (int i = 0; i < L::kPanels; ++i) writer_.stage_codes(codes(i), &out[32 * i]);
     sync_threads(1 + group, kWarpgroup);
 #pragma unroll
-    for (int i = 0; i < L::kPanels; ++i) writer_.write_codes(codes(i), row, col + i * kPanel);
+    for (int i = 0; i < L::kPanels; ++i) writer_.write_codes(codes(i), row, col + i * kPanel, rows);
   }
 
   const Args& args_;
@@ -326,6 +416,7 @@ __global__ void __launch_bounds__(L::kThreads, 1) attention_kernel(const __grid_
     }
     shared.queries_loaded.init(1);
     shared.queries_free.init(L::kWorkerWarps);
+    shared.queue.init(L::kWorkerWarps);
     fence_async_proxy();
   }
   __syncthreads();
@@ -339,35 +430,40 @@ __global__ void __launch_bounds__(L::kThreads, 1) attention_kernel(const __grid_
   }
 }
 
+// A tile or block of keys that is visited holds a key that some query of the step sees.
+constexpr int kBiasMargin = 512;
+
 __global__ void pair_bias_kernel(const uint16_t* bias, int count, uint32_t* pairs) {
-  const auto i = static_cast<int>(global_thread());
-  if (i < count) pairs[i] = bias[i] | uint32_t{bias[min(i + 1, count - 1)]} << 16;
+  const int i = static_cast<int>(global_thread()) - kBiasMargin;
+  const auto entry = [&](int at) { return uint32_t{bias[min(max(at, 0), count - 1)]}; };
+  if (i < count + kBiasMargin) pairs[i] = entry(i) | entry(i + 1) << 16;
 }
 
 template <typename L, bool kBiased>
 void start(const Launch& launch, const Attention& op) {
   const AttentionInputs& in = op.in;
-  const auto query_blocks = static_cast<int>(ceil_div(in.queries(), L::kGroups * kGroupRows));
-  const int units_per_head = in.causal ? (query_blocks + 1) / 2 : query_blocks;
-  auto* bias_pairs = launch.scratch.as<uint32_t>();
-  if (kBiased) pair_bias(launch, in.bias, bias_pairs);
+  const int64_t samples = L::kBounded ? 1 : in.batch;
+  const auto query_blocks = static_cast<int>(ceil_div(in.q.rows / samples, L::kGroups * kGroupRows));
+  const int units_per_head = in.causal && !L::kBounded ? (query_blocks + 1) / 2 : query_blocks;
+  Tensor scratch = launch.scratch;
   const Args args{tensor_map(in.q, kGroupRows),
                   tensor_map(in.k, kGroupRows),
                   tensor_map(in.v, kGroupRows),
                   Sink(op.out),
                   op.stats.as<float>(),
                   in.key_lengths.as<int32_t>(),
-                  bias_pairs,
+                  kBiased ? BiasPairs(launch, in, scratch) : BiasPairs(),
                   static_cast<int>(in.heads),
                   static_cast<int>(in.heads / in.kv_heads()),
-                  static_cast<int>(in.queries() / kGroupRows),
-                  static_cast<int>(in.keys() / kGroupRows),
+                  static_cast<int>(ceil_div(in.q.rows / samples, kGroupRows)),
+                  static_cast<int>(ceil_div(in.k.rows / samples, kGroupRows)),
                   query_blocks,
-                  static_cast<int>(in.batch * in.heads) * units_per_head,
+                  static_cast<int>(samples * in.heads) * units_per_head,
                   units_per_head,
                   in.scale * kLog2E,
                   1 / in.scale,
-                  in.causal};
+                  in.causal,
+                  L::kBounded ? BoundedArgs(launch, in, false, scratch) : BoundedArgs()};
   const auto kernel = attention_kernel<L, kBiased>;
   constexpr int kBytes = sizeof(typename L::Shared);
   check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kBytes),
@@ -377,16 +473,19 @@ void start(const Launch& launch, const Attention& op) {
 
 }  // namespace
 
-void pair_bias(const Launch& launch, const Tensor& bias, uint32_t* pairs) {
-  pair_bias_kernel<<<blocks_for(bias.size(), 256), 256, 0, launch.stream>>>(
-      bias.as<uint16_t>(), static_cast<int>(bias.size()), pairs);
+BiasPairs::BiasPairs(const Launch& launch, const AttentionInputs& in, Tensor& scratch)
+    : per_head(static_cast<int>(in.bias.size() / in.heads)), centre(static_cast<int>(in.longest()) - 1) {
+  const int64_t words = in.bias.size() + 2 * kBiasMargin;
+  uint32_t* first = take<uint32_t>(scratch, words) + kBiasMargin;
+  pair_bias_kernel<<<blocks_for(words, 256), 256, 0, launch.stream>>>(
+      in.bias.as<uint16_t>(), static_cast<int>(in.bias.size()), first);
+  pairs = first;
 }
 
-bool takes(const Attention& op) { return takes_inputs(op.in, kGroupRows, {op.out.wide}); }
-
-void run(const Launch& launch, const Attention& op) {
-  if (op.in.head_dim() == 2 * kPanel) return start<Layout<2 * kPanel>, false>(launch, op);
-  op.in.bias ? start<Layout<kPanel>, true>(launch, op) : start<Layout<kPanel>, false>(launch, op);
+void run(const Launch& launch, Kernel kernel, const Attention& op) {
+  with_variant(kernel, op.in, [&]<int kWidth, Masking kMasking, bool kBiased>() {
+    start<Layout<kWidth, kMasking>, kBiased>(launch, op);
+  });
 }
 
 }  // namespace quaver::cuda::fast

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <algorithm>
+#include <climits>
 
 #include "kernels/cuda/common/sink.cuh"
 #include "kernels/cuda/common/softmax.cuh"
+#include "kernels/cuda/sm90/attention_bounds.cuh"
 #include "kernels/cuda/sm90/hopper.cuh"
 #include "kernels/ops/attention.h"
 
@@ -21,17 +23,75 @@ constexpr int kDown = 16 * kSwizzleBytes / 16;
 
 using Bf16 = Pair<DType::bf16>;
 
-// Whether both lengths are multiples of `block`, and nothing is asked for that the kernels lack.
-inline bool takes_inputs(const AttentionInputs& in, int block, std::initializer_list<Tensor> others) {
-  const auto packed = [](const Tensor& x) { return View(x).packed; };
-  const bool known_width = in.head_dim() == kPanel || (in.head_dim() == 2 * kPanel && !in.bias);
-  return in.q.dtype == DType::bf16 && known_width && in.queries() % block == 0 && in.keys() % block == 0 &&
-         in.scale > 0 && !in.segments && !in.hidden_keys && !in.dropout.active() && packed(in.q) &&
-         packed(in.k) && packed(in.v) && std::all_of(others.begin(), others.end(), packed);
+// `regular` samples have one length, of whole tiles, and at most a causal mask and padded keys. The others go
+// by Bounds.
+enum class Masking : uint8_t { regular, bounded, dropping };
+
+// Calls `body<head width, masking, biased>()`.
+template <typename Body>
+void with_variant(Kernel kernel, const AttentionInputs& in, Body body) {
+  const auto with_masking = [&]<Masking kMasking>() {
+    if (in.head_dim() == 2 * kPanel) return body.template operator()<2 * kPanel, kMasking, false>();
+    if (in.bias) return body.template operator()<kPanel, kMasking, true>();
+    body.template operator()<kPanel, kMasking, false>();
+  };
+  if (kernel == Kernel::sm90_attention) return with_masking.template operator()<Masking::regular>();
+  if (in.dropout.active()) return with_masking.template operator()<Masking::dropping>();
+  with_masking.template operator()<Masking::bounded>();
 }
 
-// Word i of `pairs` gets entries i and i + 1 of the bias, since a thread holds two neighbouring scores.
-void pair_bias(const Launch& launch, const Tensor& bias, uint32_t* pairs);
+// The relative bias. Word i of `pairs` has entries i and i + 1, since a thread holds two neighbouring scores.
+// There is a finite margin at both ends, which the hidden scores of an edge tile read.
+struct BiasPairs {
+  const uint32_t* pairs = nullptr;
+  int per_head = 0;
+  int centre = 0;  // the entry for a key in its query's row
+
+  BiasPairs() = default;
+  // It takes the front of `scratch`.
+  BiasPairs(const Launch& launch, const AttentionInputs& in, Tensor& scratch);
+
+  __device__ int entry(int head, int query, int key) const { return head * per_head + centre + key - query; }
+};
+
+// What the bounded kernels need besides.
+struct BoundedArgs {
+  Bounds bounds = {};
+  int query_rows = 0, key_rows = 0;
+  int queries = 0;  // of each entry of the batch, as the statistics lie
+  uint32_t longest = 0;
+  uint32_t drop_limit = 0;
+  float survivor_scale = 1;
+
+  BoundedArgs() = default;
+  BoundedArgs(const Launch& launch, const AttentionInputs& in, bool backward, Tensor& scratch)
+      : bounds(find_bounds(launch, in, backward, scratch)),
+        query_rows(static_cast<int>(in.q.rows)),
+        key_rows(static_cast<int>(in.k.rows)),
+        queries(static_cast<int>(in.queries())),
+        longest(static_cast<uint32_t>(in.longest())),
+        drop_limit(FactoredDraws::limit(in.dropout.mask())),
+        survivor_scale(in.dropout.mask().survivor_scale) {}
+
+  __device__ int64_t stat_index(int row, int head, int heads) const {
+    return (int64_t{row / queries} * heads + head) * queries + row % queries;
+  }
+  __device__ uint32_t query_word(int row, int head) const {
+    return FactoredDraws::query_word(__ldg(&bounds.queries[row].z), head * longest);
+  }
+
+  // `factor` is a row's word times kSpread, and `words` holds those of two columns.
+  __device__ bool drops_first(uint32_t factor, uint32_t words) const {
+    return factor * (words & 0xFFFF) < drop_limit;
+  }
+  __device__ bool drops_second(uint32_t factor, uint32_t words) const {
+    return factor * (words >> 16) < drop_limit;
+  }
+};
+
+__device__ inline uint32_t word_of(const uint4& four, int i) {
+  return i == 0 ? four.x : i == 1 ? four.y : i == 2 ? four.z : four.w;
+}
 
 // The descriptor step to the i-th 16 columns of a head.
 __device__ constexpr int along(int i, int panel_bytes) { return i / 4 * panel_bytes / 16 + i % 4 * kAlong; }

@@ -6,12 +6,15 @@
 // Our own attention on the tensor cores, for BF16 heads of width 64 or 128.
 namespace quaver::cuda::fast {
 
-bool takes(const Attention& op);
-bool takes(const AttentionGrad& op);
+// What the backward pass does to dk and dv while it holds them.
+struct KeyFinish {
+  CastOut dkv;           // if present, they go to its FP8 forms and column sums instead, side by side
+  Rotate back;           // if it has angles, dk is first turned back by them
+  bool wide_dk = false;  // leaves dk out of the first
+};
 
-void run(const Launch& launch, const Attention& op);
-// If `dkv` is present, dk and dv go to its FP8 forms and column sums instead, side by side. If `back` has
-// angles, dk is first turned back by them.
-void run(const Launch& launch, const AttentionGrad& op, const CastOut& dkv = {}, const Rotate& back = {});
+// `kernel` is what kernels/choice gives for the op, and one of ours.
+void run(const Launch& launch, Kernel kernel, const Attention& op);
+void run(const Launch& launch, Kernel kernel, const AttentionGrad& op, const KeyFinish& finish = {});
 
 }  // namespace quaver::cuda::fast

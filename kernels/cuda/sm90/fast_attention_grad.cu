@@ -32,18 +32,21 @@ class Worker {
 
   __device__ void run() {
     if (group() == 1) pass_turn();
-    for_each_key_block(args_, [&](const Keys& keys) {
+    for_each_key_block<L>(args_, shared_, [&](const Keys& keys) {
       float dk[kSums] = {}, dv[kSums] = {};
       if (keys.visible > 0) {
         shared_.keys_loaded[key_ring_.index].wait(key_ring_.parity);
         const int last_head = (keys.kv_head + 1) * (args_.heads / args_.kv_heads) - 1;
-        for_each_query_block<L>(args_, keys, [&](int head, int block) {
+        for_each_query_block(args_, keys, [&](int head, int block) {
           step({args_.causal ? block * L::kQueries - keys.block * kBlock : kBlock, keys.visible,
-                keys.distance(args_, head, block), head == last_head && block == args_.query_blocks - 1},
+                keys.distance(args_, head, block), head == last_head && block == keys.end_query_block - 1,
+                keys.block * kBlock, block * L::kQueries},
                dk, dv);
         });
         key_ring_.advance();
       }
+#pragma unroll
+      for (int i = 0; L::kDrops && i < kSums; ++i) dv[i] *= args_.inverse_scale;
       if (args_.angles != nullptr) turn_back(keys, dk);
       write_keys(keys, dk, dv);
     });
@@ -64,6 +67,7 @@ class Worker {
     int visible_keys;
     int distance;
     bool last;  // of these keys
+    int first_key, first_query;  // rows, if bounded
   };
   // The biases of a thread's scores, two queries a word. Its lower row has them one word later.
   static constexpr int kBiasWords = kBiased ? kBlock / 8 + 1 : 1;
@@ -91,8 +95,24 @@ class Worker {
     uint32_t address_;
     uint4 fours_[kPairs / 4];
   };
-  using Shifts = OwnTerms<kBiased ? 1 : 4>;
-  using Expectations = OwnTerms<4>;
+  // Likewise for 16-bit terms, a pair of queries a word.
+  class OwnWords {
+   public:
+    __device__ OwnWords(const uint16_t* terms, int lane)
+        : address_(shared_address(terms) + lane % 4 * 16), next_(load_shared(address_)) {}
+
+    __device__ uint32_t of(int i) {
+      if (i % 8 == 0) four_ = next_;
+      if (i % 8 == 4 && i + 4 < kPairs) next_ = load_shared(address_ + (i + 4) * 8);
+      return word_of(four_, i / 2 % 4);
+    }
+
+   private:
+    uint32_t address_;
+    uint4 next_, four_;
+  };
+  using Shifts = OwnTerms<kBiased || L::kDrops ? 1 : L::kBounded ? 2 : 4>;
+  using Expectations = OwnTerms<L::kBounded ? 2 : 4>;
 
   __device__ int group() const { return warp_ / 4; }
   __device__ int own_key() const { return warp_ * kWarpRows + lane_ / 4; }
@@ -109,27 +129,40 @@ class Worker {
     uint32_t p[kPairs], ds[kPairs], bias[kBiasWords];
 
     if constexpr (kBiased) {
-      const uint32_t* first = args_.bias_pairs + (place.distance + own_key() - lane_ % 4 * 2 - 1);
+      const uint32_t* first = args_.bias.pairs + (place.distance + own_key() - lane_ % 4 * 2 - 1);
 #pragma unroll
       for (int i = 0; i < kBiasWords; ++i) bias[i] = __ldg(first + 8 * (1 - i));
     }
+    int2 seen[2];
+    if constexpr (L::kBounded) load_bounds(place, seen);
     shared_.queries_loaded[stage].wait(ring_.parity);
     Shifts shifts(shared_.terms[stage].shift, lane_);
     begin_products();
     start_scores(scores, shared_.k[key_ring_.index], q);
     start_scores(dp, shared_.v[key_ring_.index % L::kValueBuffers], dout);
+    const bool edge = L::kBounded && is_edge(place, seen);
+    uint32_t key_words[2];
+#pragma unroll
+    for (int i = 0; L::kDrops && i < 2; ++i)
+      key_words[i] = __ldg(args_.bounded.bounds.key_words + place.first_key + word_index(own_key()) + 2 * i);
     await_products<1>();
     take_turn();
     pin(scores);
-    probabilities(scores, place, shifts, bias, p);
+    if (edge) hide_by_bounds(place, scores);
+    probabilities(scores, place, shifts, bias, dropper(key_words), p);
     pass_turn();
 
-    Expectations expectations(shared_.terms[stage].expected, lane_);
+    std::conditional_t<L::kDrops, OwnWords, Expectations> expectations(shared_.terms[stage].expected, lane_);
+    const auto start_dv = [&] {
+#pragma unroll
+      for (int i = 0; i < kPairs / 4; ++i) multiply_bf16_registers(dv, &p[4 * i], dout + i * kDown);
+    };
     await_late_ds();
     begin_products();
     start_late_dq(dq);
-#pragma unroll
-    for (int i = 0; i < kPairs / 4; ++i) multiply_bf16_registers(dv, &p[4 * i], dout + i * kDown);
+    // dS needs P whole, and dv needs it dropped. The registers hold only one of the two, so dv then goes
+    // later.
+    if constexpr (!L::kDrops) start_dv();
     commit_products();
     await_products<1>();
     pin(dp);
@@ -137,6 +170,7 @@ class Worker {
     score_gradients(dp, p, expectations, ds);
 
     begin_products();
+    if constexpr (L::kDrops) start_dv();
 #pragma unroll
     for (int i = 0; i < kPairs / 4; ++i) multiply_bf16_registers(dk, &ds[4 * i], q + i * kDown);
     commit_products();
@@ -169,9 +203,55 @@ class Worker {
     commit_products();
   }
 
+  // The ranges of the queries that see this thread's two keys.
+  __device__ void load_bounds(const Place& place, int2 (&seen)[2]) const {
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      // Volatile, or else the compiler keeps the first load's registers for the second.
+      asm volatile("ld.global.nc.v2.b32 {%0, %1}, [%2];"
+                   : "=r"(seen[i].x), "=r"(seen[i].y)
+                   : "l"(args_.bounded.bounds.keys + place.first_key + own_key() + 8 * i));
+    }
+  }
+
+  __device__ static bool is_edge(const Place& place, const int2 (&seen)[2]) {
+    return __any_sync(kWholeWarp, max(seen[0].x, seen[1].x) > place.first_query ||
+                                      min(seen[0].y, seen[1].y) < place.first_query + L::kQueries);
+  }
+
+  __device__ void hide_by_bounds(const Place& place, float (&scores)[2 * kPairs]) const {
+    int2 seen[2];
+    load_bounds(place, seen);
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      const uint32_t visible = columns_within<L::kQueries>(seen[row].x - place.first_query,
+                                                           seen[row].y - place.first_query, lane_);
+#pragma unroll
+      for (int i = 0; i < kPairs; ++i) {
+        if ((visible & 1U << i) == 0) scores[i / 2 * 4 + 2 * row + i % 2] = -INFINITY;
+      }
+    }
+  }
+
+  // A function that marks those of the i-th pair of probabilities that are dropped, by their sign.
+  __device__ auto dropper(const uint32_t (&key_words)[2]) const {
+    if constexpr (L::kDrops) {
+      return [this, words = OwnWords(shared_.terms[ring_.index].words, lane_),
+              upper = key_words[0] * FactoredDraws::kSpread,
+              lower = key_words[1] * FactoredDraws::kSpread](int i, float& low, float& high) mutable {
+        const uint32_t pair = words.of(i);
+        if (args_.bounded.drops_first(i % 2 == 0 ? upper : lower, pair)) low = -low;
+        if (args_.bounded.drops_second(i % 2 == 0 ? upper : lower, pair)) high = -high;
+      };
+    } else {
+      return [](int, float&, float&) {};
+    }
+  }
+
+  template <typename Drop>
   __device__ void probabilities(float (&scores)[2 * kPairs], const Place& place, Shifts& shifts,
-                                const uint32_t (&bias)[kBiasWords], uint32_t (&p)[kPairs]) const {
-    if (place.lead < kBlock) {
+                                const uint32_t (&bias)[kBiasWords], Drop drop, uint32_t (&p)[kPairs]) const {
+    if (!L::kBounded && place.lead < kBlock) {
       const int ahead = own_key() - place.lead - lane_ % 4 * 2;  // its first key, less its first query
 #pragma unroll
       for (int i = 0; i < 2 * kPairs; ++i) {
@@ -186,8 +266,10 @@ class Worker {
         const float2 pair = Bf16::unpack(bias[i / 2 + 1 - i % 2]);  // the later query has the lower entry
         shift = {shift.x - pair.y * kLog2E, shift.y - pair.x * kLog2E};
       }
-      p[i] = Bf16::pack(power_of_two(scores[2 * i] * scale - shift.x),
-                        power_of_two(scores[2 * i + 1] * scale - shift.y));
+      float low = power_of_two(scores[2 * i] * scale - shift.x);
+      float high = power_of_two(scores[2 * i + 1] * scale - shift.y);
+      drop(i, low, high);
+      p[i] = Bf16::pack(low, high);
       if (kPadded && own_key() + i % 2 * 8 >= place.visible_keys) p[i] = 0;
     }
   }
@@ -200,6 +282,20 @@ class Worker {
       const uint32_t surprise =
           Bf16::pack(dp[2 * i] * args_.scale - expected.x, dp[2 * i + 1] * args_.scale - expected.y);
       asm("mul.rn.bf16x2 %0, %1, %2;" : "=r"(ds[i]) : "r"(p[i]), "r"(surprise));
+    }
+  }
+
+  // dS = P (dP where kept - expected), in BF16: dropout's own noise leaves the two nothing to cancel. It
+  // leaves P dropped.
+  __device__ void score_gradients(const float (&dp)[2 * kPairs], uint32_t (&p)[kPairs],
+                                  OwnWords& expectations, uint32_t (&ds)[kPairs]) const {
+#pragma unroll
+    for (int i = 0; i < kPairs; ++i) {
+      asm("{.reg .b32 whole, term; abs.bf16x2 whole, %1; mul.rn.bf16x2 term, whole, %3; max.bf16x2 %1, %1, "
+          "%4;"
+          " fma.rn.bf16x2 %0, %1, %2, term;}"
+          : "=r"(ds[i]), "+r"(p[i])
+          : "r"(Bf16::pack(dp[2 * i], dp[2 * i + 1])), "r"(expectations.of(i)), "r"(0));
     }
   }
 
@@ -230,6 +326,7 @@ class Worker {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int row = keys.row(args_) + own_key() + 8 * half;
+      if (L::kBounded && row >= args_.bounded.key_rows) continue;
       const int position = args_.positions != nullptr ? args_.positions[row] : row % args_.sequence;
       const auto* cosines =
           reinterpret_cast<const float2*>(args_.angles + int64_t{position} * L::kWidth) + lane_ % 4;
@@ -252,23 +349,26 @@ class Worker {
   __device__ void write_keys(const Keys& keys, const float (&dk)[kSums], const float (&dv)[kSums]) {
     const uint32_t stage = shared_address(shared_.dq[ring_.index][group()]);
     const int row = keys.row(args_) + group() * kGroupRows;
+    const int rows = L::kBounded ? args_.bounded.key_rows - row : INT_MAX;
     const int dv_col = args_.kv_heads * L::kWidth;
+    const bool casts = args_.dkv.slot != nullptr;
+    const bool casts_dk = casts && !args_.wide_dk;
     await_helpers();
 #pragma unroll
     for (int panel = 0; panel < L::kPanels; ++panel) {
       const int col = keys.kv_head * L::kWidth + panel * kPanel;
-      if (args_.dkv.slot == nullptr) {
-        ResultWriter::write_wide(args_.dk, stage, &dk[32 * panel], row, col);
-        ResultWriter::write_wide(args_.dv, stage, &dv[32 * panel], row, col);
+      if (!casts_dk) ResultWriter::write_wide(args_.dk, stage, &dk[32 * panel], row, col, rows);
+      if (!casts) {
+        ResultWriter::write_wide(args_.dv, stage, &dv[32 * panel], row, col, rows);
         continue;
       }
-      writer_.stage_codes(stage, &dk[32 * panel]);
+      casts_dk ? writer_.stage_codes(stage, &dk[32 * panel]) : sync_threads(1 + group(), kWarpgroup);
       writer_.stage_codes(stage + ResultWriter::kCodeBytes, &dv[32 * panel]);
       sync_threads(1 + group(), kWarpgroup);
-      writer_.write_codes(stage, row, col);
-      writer_.write_codes(stage + ResultWriter::kCodeBytes, row, dv_col + col);
+      if (casts_dk) writer_.write_codes(stage, row, col, rows);
+      writer_.write_codes(stage + ResultWriter::kCodeBytes, row, dv_col + col, rows);
       if (args_.dkv_sums != nullptr) {
-        ResultWriter::add_column_sums(&dk[32 * panel], args_.dkv_sums + col);
+        if (casts_dk) ResultWriter::add_column_sums(&dk[32 * panel], args_.dkv_sums + col);
         ResultWriter::add_column_sums(&dv[32 * panel], args_.dkv_sums + dv_col + col);
       }
       sync_threads(1 + group(), kWarpgroup);
@@ -293,6 +393,7 @@ __global__ void __launch_bounds__(3 * kWarpgroup, 1)
     shared.keys_loaded[threadIdx.x].init(1);
     shared.keys_free[threadIdx.x].init(kWorkerWarps);
     if (threadIdx.x == 0) shared.values_free.init(kWorkerWarps);
+    if (threadIdx.x == 0) shared.queue.init(kWorkerWarps + (kBiased ? kBiasWarps : 1));
     shared.queries_loaded[threadIdx.x].init(1);
     shared.queries_free[threadIdx.x].init(kWorkerWarps * kWarp);
     shared.written[threadIdx.x].init(kWorkerWarps);
@@ -317,7 +418,7 @@ __global__ void __launch_bounds__(3 * kWarpgroup, 1)
 template <typename L>
 __global__ void __launch_bounds__(256)
     prepare_kernel(View out, View dout, View dq, const float* stats, typename L::Terms* terms, int heads,
-                   int query_blocks, float scale) {
+                   int query_blocks, float scale, const __grid_constant__ BoundedArgs bounded) {
   using Access = Packed<DType::bf16>;
   constexpr int kPasses = 4;
   constexpr int kLanes = L::kWidth / kRun;
@@ -326,14 +427,24 @@ __global__ void __launch_bounds__(256)
   const int index = (row_block / query_blocks * heads + head) * query_blocks + row_block % query_blocks;
   const int col = head * L::kWidth + threadIdx.x % kLanes * kRun;
   const auto query = [](int pass) { return pass * (L::kQueries / kPasses) + threadIdx.x / kLanes; };
-  uint4 outs[kPasses], douts[kPasses];
+  const int rows = L::kBounded ? bounded.query_rows - row_block * L::kQueries : INT_MAX;
+  uint4 outs[kPasses] = {}, douts[kPasses] = {};
 #pragma unroll
   for (int pass = 0; pass < kPasses; ++pass) {
+    if (query(pass) >= rows) continue;
     outs[pass] = Access::load(out, row_block * L::kQueries + query(pass), col);
     douts[pass] = Access::load(dout, row_block * L::kQueries + query(pass), col);
   }
-  if (threadIdx.x < L::kQueries)
-    terms[index].shift[term_index(threadIdx.x)] = stats[int64_t{index} * L::kQueries + threadIdx.x] * kLog2E;
+  if (const int own = threadIdx.x; own < L::kQueries) {
+    const int row = row_block * L::kQueries + own;
+    const int64_t at =
+        L::kBounded ? bounded.stat_index(row, head, heads) : int64_t{index} * L::kQueries + own;
+    const float stat = own < rows ? stats[at] : 0;
+    // A query that sees no key has minus infinity, which its hidden scores must not be taken from.
+    terms[index].shift[term_index(own)] =
+        stat == -INFINITY ? 0 : stat * kLog2E - (L::kDrops ? log2f(scale * bounded.survivor_scale) : 0);
+    if constexpr (L::kDrops) terms[index].words[word_index(own)] = bounded.query_word(row, head);
+  }
 #pragma unroll
   for (int pass = 0; pass < kPasses; ++pass) {
     Values a, b, zeros = {};
@@ -343,23 +454,29 @@ __global__ void __launch_bounds__(256)
 #pragma unroll
     for (int i = 0; i < kRun; ++i) dot += a[i] * b[i];
     dot = warp_sum<kLanes>(dot);
-    if (threadIdx.x % kLanes == 0) terms[index].expected[term_index(query(pass))] = dot * scale;
-    Access::store(dq, row_block * L::kQueries + query(pass), col, zeros);
+    if (threadIdx.x % kLanes == 0) {
+      if constexpr (L::kDrops) {
+        terms[index].expected[word_index(query(pass))] =
+            Bf16::pack(dot == 0 ? 0 : -dot / bounded.survivor_scale, 0);
+      } else {
+        terms[index].expected[term_index(query(pass))] = dot * scale;
+      }
+    }
+    if (query(pass) < rows) Access::store(dq, row_block * L::kQueries + query(pass), col, zeros);
   }
 }
 
 template <typename L, bool kBiased>
-void start(const Launch& launch, const AttentionGrad& op, const CastOut& dkv, const Rotate& back) {
+void start(const Launch& launch, const AttentionGrad& op, const KeyFinish& finish) {
   const AttentionInputs& in = op.in;
+  const int64_t samples = L::kBounded ? 1 : in.batch;
   const auto heads = static_cast<int>(in.heads);
-  const auto query_blocks = static_cast<int>(in.queries() / L::kQueries);
-  const auto key_blocks = static_cast<int>(in.keys() / kBlock);
-  const int units_per_head = in.causal ? (key_blocks + 1) / 2 : key_blocks;
-  auto* terms = launch.scratch.as<typename L::Terms>();
-  auto* bias_pairs = reinterpret_cast<uint32_t*>(terms + op.stats.size() / L::kQueries);
-  if (kBiased) pair_bias(launch, in.bias, bias_pairs);
-  prepare_kernel<L><<<blocks_for(op.stats.size(), L::kQueries), 256, 0, launch.stream>>>(
-      op.out, op.dout, op.dq, op.stats.as<float>(), terms, heads, query_blocks, in.scale);
+  const auto query_blocks = static_cast<int>(ceil_div(in.q.rows / samples, L::kQueries));
+  const auto key_blocks = static_cast<int>(ceil_div(in.k.rows / samples, kBlock));
+  const int units_per_head = in.causal && !L::kBounded ? (key_blocks + 1) / 2 : key_blocks;
+  Tensor scratch = launch.scratch;
+  const int64_t steps = samples * heads * query_blocks;
+  auto* terms = take<typename L::Terms>(scratch, steps);
   const Args args{tensor_map(in.q, L::kQueries),
                   tensor_map(in.k, kBlock),
                   tensor_map(in.v, kBlock),
@@ -367,43 +484,43 @@ void start(const Launch& launch, const AttentionGrad& op, const CastOut& dkv, co
                   tensor_map(op.dq, kGroupRows),
                   op.dk,
                   op.dv,
-                  launch.scratch.as<float>(),
-                  Sink(dkv),
-                  dkv.column_sums.as<float>(),
-                  back.angles.as<float>(),
-                  back.positions.as<int32_t>(),
-                  static_cast<int>(back.sequence),
+                  reinterpret_cast<const float*>(terms),
+                  Sink(finish.dkv),
+                  finish.dkv.column_sums.as<float>(),
+                  finish.wide_dk,
+                  finish.back.angles.as<float>(),
+                  finish.back.positions.as<int32_t>(),
+                  static_cast<int>(finish.back.sequence),
                   in.key_lengths.as<int32_t>(),
-                  bias_pairs,
+                  kBiased ? BiasPairs(launch, in, scratch) : BiasPairs(),
                   op.dbias.as<float>(),
                   heads,
                   static_cast<int>(in.kv_heads()),
                   query_blocks,
                   key_blocks,
-                  static_cast<int>(in.batch * in.kv_heads()) * units_per_head,
+                  static_cast<int>(samples * in.kv_heads()) * units_per_head,
                   units_per_head,
                   in.scale,
                   1 / in.scale,
-                  in.causal};
-  const auto kernel =
-      in.key_lengths ? attention_grad_kernel<L, kBiased, true> : attention_grad_kernel<L, kBiased, false>;
-  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(typename L::Shared)),
+                  in.causal,
+                  L::kBounded ? BoundedArgs(launch, in, true, scratch) : BoundedArgs()};
+  prepare_kernel<L><<<static_cast<unsigned>(steps), 256, 0, launch.stream>>>(
+      op.out, op.dout, op.dq, op.stats.as<float>(), terms, heads, query_blocks, in.scale, args.bounded);
+  const auto kernel = in.key_lengths ? attention_grad_kernel<L, kBiased, !L::kBounded>
+                                     : attention_grad_kernel<L, kBiased, false>;
+  constexpr int kBytes = sizeof(typename L::Shared);
+  static_assert(kBytes <= 227 << 10);
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kBytes),
         "cudaFuncSetAttribute");
-  kernel<<<std::min(launch.multiprocessors, args.units), 3 * kWarpgroup, sizeof(typename L::Shared),
-           launch.stream>>>(args);
+  kernel<<<std::min(launch.multiprocessors, args.units), 3 * kWarpgroup, kBytes, launch.stream>>>(args);
 }
 
 }  // namespace
 
-bool takes(const AttentionGrad& op) {
-  return op.coarse_dq && !op.deterministic &&
-         takes_inputs(op.in, kBlock, {op.out, op.dout, op.dq, op.dk, op.dv});
-}
-
-void run(const Launch& launch, const AttentionGrad& op, const CastOut& dkv, const Rotate& back) {
-  if (op.in.head_dim() == 2 * kPanel) return start<Layout<2 * kPanel>, false>(launch, op, dkv, back);
-  op.in.bias ? start<Layout<kPanel>, true>(launch, op, dkv, back)
-             : start<Layout<kPanel>, false>(launch, op, dkv, back);
+void run(const Launch& launch, Kernel kernel, const AttentionGrad& op, const KeyFinish& finish) {
+  with_variant(kernel, op.in, [&]<int kWidth, Masking kMasking, bool kBiased>() {
+    start<Layout<kWidth, kMasking>, kBiased>(launch, op, finish);
+  });
 }
 
 }  // namespace quaver::cuda::fast

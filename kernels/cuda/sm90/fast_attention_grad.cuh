@@ -1,5 +1,7 @@
 #pragma once
 
+#include <type_traits>
+
 #include "kernels/cuda/sm90/fast_attention.cuh"
 
 // The shared memory of attention's backward pass, and the order of its work, which all its warps follow.
@@ -11,19 +13,29 @@ constexpr int kWorkerWarps = 8;
 constexpr int kBiasWarps = 3;
 
 // A step takes as many queries as make one tile, so it has as many products at either width.
-template <int kHeadWidth>
+template <int kHeadWidth, Masking kMasking>
 struct Layout {
   static constexpr int kWidth = kHeadWidth;
+  static constexpr bool kBounded = kMasking != Masking::regular;
+  static constexpr bool kDrops = kMasking == Masking::dropping;
   static constexpr int kPanels = kWidth / kPanel;
   static constexpr int kQueries = kBlock / kPanels;
   static constexpr int kQueryPanelBytes = kTileBytes / kPanels;
   static constexpr int kValueBuffers = 2 / kPanels;
 
   // Of a step's queries, in the order of term_index.
-  struct Terms {
+  struct PlainTerms {
     float shift[kQueries];     // the softmax's log denominator, in base 2
     float expected[kQueries];  // scale * dout . out
   };
+  // With dropout, P is taken times the scale and the survivors' scale. The last two are in the order of
+  // word_index.
+  struct DroppingTerms {
+    float shift[kQueries];
+    uint16_t expected[kQueries];  // -dout . out over the survivors' scale, in BF16
+    uint16_t words[kQueries];
+  };
+  using Terms = std::conditional_t<kDrops, DroppingTerms, PlainTerms>;
 
   // Steps take turns at the two halves of everything but k and v.
   struct Shared {
@@ -36,6 +48,7 @@ struct Layout {
     Barrier keys_loaded[2], keys_free[2], values_free, queries_loaded[2], queries_free[2];
     // A step's dS and dq: in memory; visible to the tensor cores; no longer read by the helpers.
     Barrier written[2], published[2], sent[2];
+    UnitQueue queue;
   };
 
   // The warpgroups share dq by its queries if a head has one panel, and else by its panels.
@@ -48,6 +61,7 @@ __device__ inline int term_index(int query) {
   return query / 16 * 16 + query % 8 / 2 * 4 + query % 16 / 8 * 2 + query % 2;
 }
 
+// To the bounded kernels, all rows are one sample.
 struct Args {
   CUtensorMap q, k, v, dout;  // boxes of a block's rows
   CUtensorMap dq;             // boxes of a warpgroup's
@@ -55,35 +69,37 @@ struct Args {
   const float* terms;  // a Layout's Terms for each block of each head's queries
   Sink dkv;            // if it has a slot, it takes the place of dk and dv
   float* dkv_sums;
+  bool wide_dk;
   const float* angles;  // these three are a Rotate's, for dk; the first is optional
   const int32_t* positions;
   int sequence;
   const int32_t* key_lengths;
-  const uint32_t* bias_pairs;
+  BiasPairs bias;
   float* dbias;
   int heads, kv_heads, query_blocks, key_blocks;
   int units, units_per_head;
   float scale, inverse_scale;
   bool causal;
+  BoundedArgs bounded;
   int zero = 0;
 };
 
 struct Keys {
   int sample, kv_head, block;
   int visible;  // the keys from its first to the sample's length; with none, the block takes no steps
+  int first_query_block, end_query_block;
 
   __device__ int row(const Args& args) const { return (sample * args.key_blocks + block) * kBlock; }
 
-  // The bias entry of its first key and the first query of a block.
+  // The bias entry of its first key and the first query of a block. With a bias, both blocks are as long.
   __device__ int distance(const Args& args, int head, int query_block) const {
-    return head * ((args.query_blocks + args.key_blocks) * kBlock - 1) +
-           (args.query_blocks + block - query_block) * kBlock - 1;
+    return args.bias.entry(head, query_block * kBlock, block * kBlock);
   }
 };
 
 // Under a causal mask a unit of work is an early and a late block of keys, so that all units are equal.
-template <typename Body>
-__device__ void for_each_key_block(const Args& args, Body body) {
+template <typename L, typename Body>
+__device__ void for_each_regular_block(const Args& args, Body body) {
   for (int unit = blockIdx.x; unit < args.units; unit += gridDim.x) {
     const int head = unit / args.units_per_head;
     const int first = unit % args.units_per_head;
@@ -94,19 +110,39 @@ __device__ void for_each_key_block(const Args& args, Body body) {
 #pragma unroll 1
     for (int i = 0; i < (args.causal && last != first ? 2 : 1); ++i) {
       const int block = i == 0 ? first : last;
-      body(Keys{sample, head % args.kv_heads, block, length - block * kBlock});
+      body(Keys{sample, head % args.kv_heads, block, length - block * kBlock,
+                args.causal ? block * L::kPanels : 0, args.query_blocks});
     }
   }
 }
 
-template <typename L, typename Body>
+// Bounded blocks go from the first to the last, which in one long causal sample is the longest first.
+template <typename L, bool kLeads = false, typename Body>
+__device__ void for_each_key_block(const Args& args, typename L::Shared& shared, Body body) {
+  const auto run = [&](const int4& unit, bool /*odd*/ = false) {
+    body(Keys{0, unit.y, unit.x, unit.z < unit.w ? kBlock : 0, unit.z, unit.w});
+  };
+  const auto describe = [&](int index) {
+    const int2 unit = unit_at<16>(index, args.key_blocks, args.kv_heads);
+    const int2 queries = __ldg(args.bounded.bounds.key_blocks + unit.x);
+    return int4{unit.x, unit.y, queries.x / L::kQueries, (queries.y + L::kQueries - 1) / L::kQueries};
+  };
+  if constexpr (!L::kBounded) {
+    for_each_regular_block<L>(args, body);
+  } else if constexpr (kLeads) {
+    shared.queue.lead(args.bounded.bounds.next_unit, args.units, describe, run);
+  } else {
+    shared.queue.follow(run);
+  }
+}
+
+template <typename Body>
 __device__ void for_each_query_block(const Args& args, const Keys& keys, Body body) {
   const int group = args.heads / args.kv_heads;
 #pragma unroll 1
   for (int head = keys.kv_head * group; head < (keys.kv_head + 1) * group; ++head) {
 #pragma unroll 1
-    for (int block = args.causal ? keys.block * L::kPanels : 0; block < args.query_blocks; ++block)
-      body(head, block);
+    for (int block = keys.first_query_block; block < keys.end_query_block; ++block) body(head, block);
   }
 }
 

@@ -8,7 +8,7 @@ namespace quaver::cuda::fast::grad {
 template <typename L>
 __device__ void load_blocks(const Args& args, typename L::Shared& shared) {
   RingPosition<2> key_ring, ring;
-  for_each_key_block(args, [&](const Keys& keys) {
+  for_each_key_block<L, true>(args, shared, [&](const Keys& keys) {
     if (keys.visible <= 0) return;
     Barrier& keys_loaded = shared.keys_loaded[key_ring.index];
     shared.keys_free[key_ring.index].wait(key_ring.parity ^ 1);
@@ -21,7 +21,7 @@ __device__ void load_blocks(const Args& args, typename L::Shared& shared) {
                             kTileBytes, keys_loaded);
     }
     key_ring.advance();
-    for_each_query_block<L>(args, keys, [&](int head, int block) {
+    for_each_query_block(args, keys, [&](int head, int block) {
       const int row = (keys.sample * args.query_blocks + block) * L::kQueries;
       Barrier& loaded = shared.queries_loaded[ring.index];
       shared.queries_free[ring.index].wait(ring.parity ^ 1);
@@ -71,8 +71,9 @@ __device__ inline void add_diagonal(uint32_t ds, int offset, float factor, float
     (col >= row ? right : left) += col % 2 == 0 ? pair.x : pair.y;
   }
   if (offset >= kSquares) return;
-  atomicAdd(dbias - 8 * offset - row, right * factor);
-  if (row > 0) atomicAdd(dbias - 8 * offset - row + 8, left * factor);
+  // A distance that no query sees may lie outside the bias. Its sum is 0, or NaN.
+  if (fabsf(right) > 0) atomicAdd(dbias - 8 * offset - row, right * factor);
+  if (fabsf(left) > 0) atomicAdd(dbias - 8 * offset - row + 8, left * factor);
 }
 
 template <typename L>
@@ -104,9 +105,9 @@ __device__ void follow_steps(const Args& args, typename L::Shared& shared, int h
     }
     __syncwarp();
   };
-  for_each_key_block(args, [&](const Keys& keys) {
+  for_each_key_block<L>(args, shared, [&](const Keys& keys) {
     if (keys.visible <= 0) return;
-    for_each_query_block<L>(args, keys, [&](int head, int block) {
+    for_each_query_block(args, keys, [&](int head, int block) {
       publish();
       late_row = (keys.sample * args.query_blocks + block) * L::kQueries;
       late_col = head * L::kWidth;

@@ -12,7 +12,9 @@ class ResultWriter {
       : sink_(sink), scale_(sink.slot ? sink.slot->scale : 1) {}
 
   // A warp writes its rows in BF16, through its own quarter of `stage`. `row` is the warpgroup's first.
-  __device__ static void write_wide(const View& out, uint32_t stage, const float* sums, int row, int col) {
+  // Here and below, `rows` says how many of the 64 exist; the others must be zero.
+  __device__ static void write_wide(const View& out, uint32_t stage, const float* sums, int row, int col,
+                                    int rows) {
     const int first = warp() * kWarpRows;
     store_sums(stage + first * kSwizzleBytes, sums);
     __syncwarp();
@@ -24,7 +26,10 @@ class ResultWriter {
     uint16_t* target = out.at<uint16_t>(row + first + lane() / 8, col + lane() % 8 * kRun);
     // The compiler splits a plain assignment here into stores of 4 bytes.
 #pragma unroll
-    for (int i = 0; i < 4; ++i) __stwb(reinterpret_cast<uint4*>(target + 4 * i * out.stride), runs[i]);
+    for (int i = 0; i < 4; ++i) {
+      if (first + 4 * i + lane() / 8 < rows)
+        __stwb(reinterpret_cast<uint4*>(target + 4 * i * out.stride), runs[i]);
+    }
   }
 
   // Leaves a warp's FP8 codes in `stage`, of kCodeBytes. Once the warpgroup has met, write_codes sends them.
@@ -32,9 +37,9 @@ class ResultWriter {
     sink_.e5m2 ? encode<true>(stage, sums) : encode<false>(stage, sums);
   }
 
-  __device__ void write_codes(uint32_t stage, int row, int col) const {
-    if (sink_.rows) write_rows(stage, row, col);
-    if (sink_.columns) write_columns(stage, row, col);
+  __device__ void write_codes(uint32_t stage, int row, int col, int rows) const {
+    if (sink_.rows) write_rows(stage, row, col, rows);
+    if (sink_.columns) write_columns(stage, row, col, rows);
   }
 
   // Adds the sums of a warp's rows to 64 totals.
@@ -81,10 +86,11 @@ class ResultWriter {
     }
   }
 
-  __device__ void write_rows(uint32_t stage, int row, int col) const {
+  __device__ void write_rows(uint32_t stage, int row, int col, int rows) const {
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       const int own = warp() * kWarpRows + 8 * i + lane() / 4;
+      if (own >= rows) continue;
       const uint4 mixed = load_shared(stage + place(own, lane() % 4));
       *reinterpret_cast<uint4*>(sink_.rows.at<uint8_t>(row + own, col + lane() % 4 * 16)) = {
           __byte_perm(mixed.x, mixed.y, 0x5410), __byte_perm(mixed.z, mixed.w, 0x5410),
@@ -93,13 +99,14 @@ class ResultWriter {
   }
 
   // A warp takes 16 columns, and a thread 16 rows of two of them, two rows a word.
-  __device__ void write_columns(uint32_t stage, int row, int col) const {
+  __device__ void write_columns(uint32_t stage, int row, int col, int rows) const {
     uint32_t words[8];
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       const int source = lane() % 8 / 2 * 16 + 8 * i + lane() / 8 * 2 + lane() % 2;
       load_transposed_matrices(stage + place(source, warp()), &words[4 * i]);
     }
+    if (lane() % 4 * 16 >= rows) return;
     const int first = col + warp() * 16 + lane() / 4 % 2 * kRun + lane() / 8 * 2;
 #pragma unroll
     for (int i = 0; i < 2; ++i) {

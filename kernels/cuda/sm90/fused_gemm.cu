@@ -1,3 +1,4 @@
+#include "kernels/choice/choice.h"
 #include "kernels/cuda/common/gates.cuh"
 #include "kernels/cuda/common/softmax.cuh"
 #include "kernels/cuda/ops.h"
@@ -41,6 +42,7 @@ class PassWriter {
 
   // The wait for the last flush comes as late as it can, when it is usually over.
   __device__ void end(const Tile& tile, int pass) const {
+    if (!target_.sink.columns) return;
     if (kParts == 2 || pass % 2 == 0) team_.sync();
     stage_pass(team_, pass % 2 * kPassBands, codes_);
     if (kParts == 1 && pass % 2 == 0) return;
@@ -245,52 +247,20 @@ class SoftmaxEpilogue {
   const Team& team_;
 };
 
-bool is_packed_bf16(const Tensor& tensor) {
-  return !tensor || (tensor.dtype == DType::bf16 && View(tensor).packed);
-}
-
-bool takes_product(const Gemm& op) {
-  return op.fast_accumulation && op.b.data.dtype == DType::e4m3 && op.b.layout == ScaleLayout::tensor &&
-         !op.accumulate && !op.bias && is_packed_bf16(op.out);
-}
-
-// The pairings that the model families use.
-constexpr bool is_compiled(Activation kind, bool gated) {
-  return gated ? kind == Activation::silu || kind == Activation::gelu_tanh : kind != Activation::silu;
-}
-
-template <typename Op>
-bool takes_activation(const Gemm& gemm, const Op& op, const CastOut& out) {
-  const bool whole_tiles =
-      gemm.out.rows % (2 * kTile) == 0 && gemm.out.cols % (2 * kTile) == 0 && op.x.rows == gemm.out.rows;
-  const bool fp8_alone = out.rows && out.columns && !out.wide && out.rows.dtype == gemm.a.data.dtype;
-  return takes_product(gemm) && whole_tiles && fp8_alone && is_compiled(op.kind, op.gated) &&
-         !op.dropout.active() && !(op.gated && (op.bias || out.column_sums)) && is_packed_bf16(op.x) &&
-         is_packed_bf16(op.bias);
-}
-
 // Calls `body<kind, gated>()`.
 template <typename Body>
 void with_compiled(Activation kind, bool gated, Body body) {
   with_activation(kind, [&]<typename Kind>(Kind) {
-    if constexpr (is_compiled(Kind::value, true)) {
+    if constexpr (is_fusable(Kind::value, true)) {
       if (gated) body.template operator()<Kind::value, true>();
     }
-    if constexpr (is_compiled(Kind::value, false)) {
+    if constexpr (is_fusable(Kind::value, false)) {
       if (!gated) body.template operator()<Kind::value, false>();
     }
   });
 }
 
 }  // namespace
-
-bool takes(const GemmActivate& op) {
-  return takes_activation(op.gemm, op.activate, op.activate.y) && op.gemm.a.data.dtype == DType::e4m3;
-}
-bool takes(const GemmActivateGrad& op) { return takes_activation(op.gemm, op.activate, op.activate.dx); }
-bool takes(const GemmCrossEntropy& op) {
-  return takes_product(op.gemm) && op.gemm.a.data.dtype == DType::e4m3;
-}
 
 void run(const Launch& launch, const GemmActivate& op) {
   const Activate& rest = op.activate;

@@ -7,10 +7,6 @@
 // BF16 activations. For a product alone, cuBLASLt is about 15% faster.
 namespace quaver::cuda::fused {
 
-bool takes(const GemmActivate& op);
-bool takes(const GemmActivateGrad& op);
-bool takes(const GemmCrossEntropy& op);
-
 void run(const Launch& launch, const GemmActivate& op);
 void run(const Launch& launch, const GemmActivateGrad& op);
 void run(const Launch& launch, const GemmCrossEntropy& op);

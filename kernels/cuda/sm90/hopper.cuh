@@ -143,12 +143,23 @@ struct RingPosition {
 // Describes an FP8 or BF16 matrix to TMA, for swizzled boxes of `box_rows` rows. Reads outside it give zeros,
 // and writes outside it are dropped. Its address and stride must be multiples of 16 bytes.
 CUtensorMap tensor_map(const Tensor& tensor, int box_rows);
+// Likewise for `count` matrices, one below the other. A box ends with its own matrix.
+CUtensorMap stack_map(const Tensor& stack, int64_t count, int box_rows);
 
 __device__ inline void load_box(const CUtensorMap& map, int row, int col, uint32_t to, Barrier& done) {
   asm volatile(
       "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], "
       "[%4];" ::"r"(to),
       "l"(&map), "r"(col), "r"(row), "r"(done.address())
+      : "memory");
+}
+
+__device__ inline void load_stacked_box(const CUtensorMap& map, int matrix, int row, int col, uint32_t to,
+                                        Barrier& done) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4}], "
+      "[%5];" ::"r"(to),
+      "l"(&map), "r"(col), "r"(row), "r"(matrix), "r"(done.address())
       : "memory");
 }
 
@@ -183,6 +194,15 @@ __device__ inline void store_box(const CUtensorMap& map, int row, int col, uint3
       "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];"
       " cp.async.bulk.commit_group;" ::"l"(&map),
       "r"(col), "r"(row), "r"(from)
+      : "memory");
+}
+
+__device__ inline void store_stacked_box(const CUtensorMap& map, int matrix, int row, int col,
+                                         uint32_t from) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];"
+      " cp.async.bulk.commit_group;" ::"l"(&map),
+      "r"(col), "r"(row), "r"(matrix), "r"(from)
       : "memory");
 }
 
@@ -239,6 +259,17 @@ __device__ void multiply_fp8(float (&d)[64], uint64_t a, uint64_t b, bool add) {
   } else {
     QUAVER_FP8_PRODUCT("e5m2");
   }
+}
+
+// d [64, 128] = a [64, 16] b [128, 16]^T in FP16, or d += that. Either input may be stored transposed.
+template <bool kTransposedA, bool kTransposedB>
+__device__ void multiply_f16(float (&d)[64], uint64_t a, uint64_t b, bool add) {
+  asm volatile(
+      "{.reg .pred add; setp.ne.b32 add, %66, 0;"
+      " wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {" QUAVER_FIRST_64
+      "}, %64, %65, add, 1, 1, %67, %68;}"
+      : QUAVER_32_SUMS(0), QUAVER_32_SUMS(32)
+      : "l"(a), "l"(b), "r"(int{add}), "n"(int{kTransposedA}), "n"(int{kTransposedB}));
 }
 
 // d [64, 128] = a [64, 16] b [128, 16]^T in BF16, or d += that.
