@@ -1,22 +1,22 @@
 #!/usr/bin/env python3
-"""Turns the results of compare.py and convergence.py into charts and Markdown tables for the docs.
+"""Turns the results of compare.py, race.py and convergence.py into charts and Markdown tables for the docs.
 
-    tools/bench/charts.py compare.json convergence.json --out FOLDER
+    tools/bench/charts.py compare.json race.json convergence.json --out docs/images
 
-It writes those of speed.svg, sweeps.svg, convergence.svg and convergence-small.svg that there are runs for,
-and prints the tables. A run in a later file replaces the same run in an earlier one.
+It writes those of race.svg, speed.svg and sweeps.svg that there are runs for, and prints the tables. A run in
+a later file replaces the same run in an earlier one. The figures of other trainers come from peers.json.
 """
 
 import argparse
 import json
 import math
+from itertools import cycle
 from pathlib import Path
 
 from matplotlib import rcParams
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from records import Record, load
-from tables import ENGINES, baseline_of, card, convergence_table, gap, grouped, profile_table, speed_tables
+from tables import ENGINES, card, convergence_table, grouped, profile_table, race_table, speed_tables
 
 # The same bytes from the same results, with text left as text.
 rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "quaver", "font.size": 9, "legend.frameon": False})
@@ -25,20 +25,9 @@ rcParams.update({"axes.spines.top": False, "axes.spines.right": False})
 
 ENGINE_COLORS = {"fp8": "#0b62c4", "bf16": "#8fbdee", "torch": "#6b7280"}
 REPORTED_COLOR = "#d5d8de"
-VARIANT_COLORS = {
-    "bf16": "#222222",
-    "bf16-seed2": "#a3a8b1",
-    "delayed": "#0b62c4",
-    "delayed-seed2": "#8fbdee",
-    "current": "#e08a00",
-    "blockwise": "#0a9468",
-    "O1": "#56b4e9",
-    "O2": "#d1410c",
-    "O3": "#b660a0",
-    "as-7b": "#7a3e9d",
-}
+RACE_COLORS = ("#0b62c4", "#6b7280", "#e08a00")
 
-# Tokens a second that were not measured here, by trainer and workload.
+# Figures that were not measured here, by trainer: tokens a second by workload, or losses by seconds.
 Peers = dict[str, dict[str, float]]
 
 
@@ -104,54 +93,35 @@ def sweeps_chart(records: list[Record]) -> Figure:
     return figure
 
 
-def draw_curves(losses: Axes, gaps: Axes, runs: list[Record]) -> None:
-    """The validation losses, and below them each one's distance from BF16's, which is too small to see."""
-    curves = {run["variant"]: dict(run["validation_curve"]) for run in runs}
-    gaps.axhspan(-1, 1, color="#eef0f3")
-    for run in sorted(runs, key=lambda run: list(VARIANT_COLORS).index(run["variant"])):
-        curve = {step: loss for step, loss in run["validation_curve"] if loss is not None}
-        millions = run["tokens"] / run["step"] / 1e6  # of tokens a step
-        percent = gap(run, runs)
-        label = run["variant"] + ("" if percent is None or run["variant"] == "bf16" else f" {percent:+.2f}%")
-        style = {"color": VARIANT_COLORS[run["variant"]], "linewidth": 1.2}
-        losses.plot([step * millions for step in curve], list(curve.values()), label=label, **style)
-        reference = curves.get(baseline_of(run), {})
-        shared = [step for step in curve if reference.get(step)]
-        apart = [100 * (curve[step] / reference[step] - 1) for step in shared]
-        gaps.plot([step * millions for step in shared], apart, **style)
-    losses.legend(fontsize=8, labelspacing=0.2)
-    losses.tick_params(labelbottom=False)
-    losses.set_ylabel("validation loss")
-    gaps.set(xlabel="million tokens", ylabel="gap, %")
-
-
-def convergence_chart(records: list[Record]) -> Figure:
-    comparisons = grouped(records, "comparison")
-    columns = min(len(comparisons), 2 if len(comparisons) <= 4 else 3)
-    rows = math.ceil(len(comparisons) / columns)
-    figure = Figure((max(4.4, 8.8 * (columns > 1)), 3.1 * rows), layout="constrained")
-    grid = figure.add_gridspec(2 * rows, columns, height_ratios=[2, 1] * rows)
-    for index, (name, runs) in enumerate(comparisons.items()):
-        row, column = divmod(index, columns)
-        losses = figure.add_subplot(grid[2 * row, column])
-        losses.set_title(
-            f"{name}, {runs[0]['parameters'] / 1e6:.0f}M", loc="left", fontsize=10, fontweight="bold"
-        )
-        draw_curves(losses, figure.add_subplot(grid[2 * row + 1, column], sharex=losses), runs)
+def race_chart(records: list[Record], peers: Peers) -> Figure:
+    """Each point is a finished run, since a loss in the middle of a schedule says little."""
+    figure = Figure((6.4, 3.4), layout="constrained")
+    axes = figure.add_subplot()
+    curves = {"Quaver FP8": [(run["elapsed_s"], run["val_loss"]) for run in records]}
+    curves |= {
+        f"{peer} *": [(float(s), loss) for s, loss in points.items()] for peer, points in peers.items()
+    }
+    for (label, points), color in zip(curves.items(), cycle(RACE_COLORS)):
+        seconds, losses = zip(*sorted(points), strict=True)
+        axes.plot(seconds, losses, marker="o", color=color, label=label)
+    axes.set(xlabel="seconds of training", ylabel="validation loss", xlim=(0, None))
+    axes.set_title("12 layers of width 768, from random weights", loc="left", fontsize=10, fontweight="bold")
+    axes.legend()
+    figure.supxlabel(
+        "Each point is a finished run." + " * A reported figure, not rerun here." * bool(peers), fontsize=8
+    )
     return figure
 
 
-def charts(records: list[Record], peers: Peers) -> dict[str, Figure]:
+def charts(records: list[Record], peers: dict[str, Peers]) -> dict[str, Figure]:
     timed = [run for run in records if run.get("engine") in ENGINE_COLORS and "tokens_per_s" in run]
-    trained = [run for run in records if "variant" in run and "error" not in run]
     figures = {}
+    if runs := [run for run in records if run.get("entry") == "recipe" and "error" not in run]:
+        figures["race"] = race_chart(runs, peers.get("race", {}))
     if runs := [run for run in timed if run["group"] == "workload"]:
-        figures["speed"] = speed_chart(runs, peers)
-    if runs := [run for run in timed if run["group"] != "workload"]:
+        figures["speed"] = speed_chart(runs, peers.get("speed", {}))
+    if runs := [run for run in timed if run["group"] not in ("workload", "real")]:
         figures["sweeps"] = sweeps_chart(runs)
-    for name, small in (("convergence", False), ("convergence-small", True)):
-        if runs := [run for run in trained if run["comparison"].startswith("small-") == small]:
-            figures[name] = convergence_chart(runs)
     return figures
 
 
@@ -160,8 +130,10 @@ def tables(records: list[Record]) -> dict[str, str]:
         f"Speed by {group}": table
         for group, table in speed_tables(r for r in records if "engine" in r).items()
     }
-    if trained := [run for run in records if "variant" in run]:
+    if trained := [run for run in records if "branch" in run]:
         by_title["Convergence"] = convergence_table(trained)
+    if raced := [run for run in records if "entry" in run]:
+        by_title["The race"] = race_table(raced)
     for run in records:
         if "profile" in run:
             by_title[f"Time by op: {run['case']}, {ENGINES[run['engine']]}"] = profile_table(run["profile"])
@@ -172,14 +144,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("results", nargs="+", type=Path)
     parser.add_argument("--out", type=Path, required=True, help="the folder for the charts")
-    parser.add_argument(
-        "--peers", type=Path, help='reported figures: {"TRAINER": {"WORKLOAD": TOKENS_PER_S}}'
-    )
+    parser.add_argument("--peers", type=Path, default=Path(__file__).with_name("peers.json"))
     parser.add_argument("--format", choices=("svg", "png"), default="svg")
     args = parser.parse_args()
     try:
         records = load(args.results)
-        peers = json.loads(args.peers.read_text()) if args.peers else {}
+        peers = json.loads(args.peers.read_text())
     except (OSError, ValueError) as error:
         parser.error(str(error))
     args.out.mkdir(parents=True, exist_ok=True)

@@ -1,18 +1,29 @@
-"""Real text that is at hand wherever PyTorch is: the Python sources of an installed environment."""
+#!/usr/bin/env python3
+"""Real text that is at hand wherever PyTorch is: the Python sources of an installed environment.
 
+    tools/bench/corpus.py FOLDER
+
+writes the JSON Lines that race.py, convergence.py and compare.py read with --text FOLDER.
+"""
+
+import argparse
 import hashlib
 import json
 import os
 import random
+import sysconfig
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
 # Larger files are mostly generated tables, and one of them would fill the validation set.
-LARGEST_FILE = 256 << 10
+LARGEST_FILE = 128 << 10
+CHARACTERS = {"validation": 2.3e6, "trunk": 64e6, "train": float("inf")}
+EXAMPLES, LONGEST_EXAMPLE = 8192, 4000
 
 
-def documents(folders: Sequence[Path], seed: int) -> Iterator[str]:
-    """Each distinct source once, in an order that depends only on the files and the seed."""
+def documents(folders: Sequence[Path]) -> Iterator[str]:
+    """Each distinct source once, in an order that depends only on the files."""
     paths = sorted(
         f"{parent}/{name}"
         for folder in folders
@@ -20,7 +31,7 @@ def documents(folders: Sequence[Path], seed: int) -> Iterator[str]:
         for name in names
         if name.endswith(".py")
     )
-    random.Random(seed).shuffle(paths)
+    random.Random(0).shuffle(paths)
     seen = set()
     for path in map(Path, paths):
         try:
@@ -34,25 +45,43 @@ def documents(folders: Sequence[Path], seed: int) -> Iterator[str]:
             yield text
 
 
-class Corpus:
-    """JSON Lines files of whole documents: one that is held out, and as many parts as are asked for."""
+def write_documents(path: Path, texts: Iterator[str], characters: float) -> None:
+    """Whole documents, until they have that many characters or there are no more."""
+    with path.open("w") as file:
+        for text in texts:
+            file.write(json.dumps({"text": text}) + "\n")
+            characters -= len(text)
+            if characters <= 0:
+                return
 
-    def __init__(self, texts: Iterator[str], folder: Path, validation_size: int, part_size: int) -> None:
-        self._texts, self._folder, self._part_size = texts, folder, part_size
-        self._parts: list[Path] = []
-        self.validation = self._write("validation", validation_size)
 
-    def parts(self, count: int) -> list[Path]:
-        while len(self._parts) < count:
-            self._parts.append(self._write(f"part-{len(self._parts)}", self._part_size))
-        return self._parts[:count]
+def write_examples(path: Path, texts: Iterator[str]) -> None:
+    """The starts of documents as prompts and answers, about as uneven in length as a chat data set's."""
+    lengths = random.Random(0)
+    with path.open("w") as file:
+        for text in islice((text for text in texts if len(text) >= LONGEST_EXAMPLE), EXAMPLES):
+            end = min(30 + int(lengths.lognormvariate(6.8, 0.9)), LONGEST_EXAMPLE)
+            file.write(json.dumps({"prompt": text[: end // 3], "completion": text[end // 3 : end]}) + "\n")
 
-    def _write(self, name: str, characters: int) -> Path:
-        path = self._folder / f"{name}.jsonl"
-        with path.open("w") as file:
-            for text in self._texts:
-                file.write(json.dumps({"text": text}) + "\n")
-                characters -= len(text)
-                if characters <= 0:
-                    return path
-        raise ValueError("the sources hold too little text; add --sources, or lower --tokens")
+
+def part_of(folder: Path, name: str, tokenized: bool = True) -> Path:
+    """A part of the text in a folder: its shard of GPT-2's tokens if it has one, or else its JSON Lines."""
+    shard = folder / f"{name}.tok"
+    return (shard if tokenized and shard.exists() else shard.with_suffix(".jsonl")).resolve()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--sources", type=Path, action="append", help="a folder of Python; repeatable")
+    args = parser.parse_args()
+    sources = args.sources or [Path(sysconfig.get_path("purelib"))]
+    args.folder.mkdir(parents=True, exist_ok=True)
+    write_examples(args.folder / "examples.jsonl", documents(sources))
+    texts = documents(sources)
+    for name, characters in CHARACTERS.items():
+        write_documents(args.folder / f"{name}.jsonl", texts, characters)
+
+
+if __name__ == "__main__":
+    main()

@@ -15,7 +15,7 @@ ROOT = Path(__file__).resolve().parents[2]
 Record = dict[str, Any]
 
 
-def sweep_parser(description: str | None, out: str) -> argparse.ArgumentParser:
+def sweep_parser(description: str | None, out: str, needs_text: bool = True) -> argparse.ArgumentParser:
     """A parser with the options that every sweep takes."""
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--quaver", default=str(ROOT / "build/quaver"), help="the executable")
@@ -24,6 +24,10 @@ def sweep_parser(description: str | None, out: str) -> argparse.ArgumentParser:
     )
     parser.add_argument(
         "--set", action="append", default=[], metavar="KEY=VALUE", help="for every Quaver run"
+    )
+    parser.add_argument("--text", type=Path, required=needs_text, help="a folder that corpus.py has filled")
+    parser.add_argument(
+        "--tokenizer", default="openai-community/gpt2", help="GPT-2's; a hub name or a folder"
     )
     parser.add_argument("--timeout", type=float, metavar="SECONDS", help="gives up on a run after this long")
     return parser
@@ -47,6 +51,20 @@ def run_json(command: Sequence[str | Path], timeout: float | None = None) -> Rec
         return json.loads(done.stdout.splitlines()[-1])
     except (IndexError, ValueError):
         return {"error": f"the output is not JSON: {done.stdout[-200:]!r}"}
+
+
+def train(config: Path, folder: Path, settings: Sequence[str], args: argparse.Namespace) -> Record:
+    """What `quaver train --json` says of a run that ends with a validation loss, and the run's totals."""
+    options = set_options([*settings, *args.set, f"run.dir={folder}"])
+    result = run_json([args.quaver, "train", config, "--json", *options], args.timeout)
+    if "error" in result:
+        return result
+    if not result["finished"] or result["val_loss"] is None:
+        return {"error": f"there is no final validation loss at step {result['step']}"}
+    lines = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+    last = next(line for line in reversed(lines) if "elapsed_s" in line)
+    del result["run"]
+    return result | {key: last[key] for key in ("tokens", "elapsed_s", "epoch")}
 
 
 def load(paths: Iterable[Path]) -> list[Record]:

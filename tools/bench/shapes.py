@@ -25,6 +25,9 @@ class Shape:
     target_sequence: int = 0
     predictions: int = 0
     rope_theta: float = 10000
+    dropout: float = 0
+    attention_dropout: float = 0
+    rank: int = 0  # of LoRA
 
     @property
     def tokens_per_step(self) -> int:

@@ -6,6 +6,8 @@ from records import Record
 
 ENGINES = {"fp8": "Quaver FP8", "train": "`quaver train`", "bf16": "Quaver BF16", "torch": "PyTorch BF16"}
 
+ALLOWED_GAP = 0.005  # nats over BF16
+
 # What an H100 sustains: copies, and large GEMMs in cuBLASLt.
 BYTES_PER_S, FP8_FLOPS_PER_S, WIDE_FLOPS_PER_S = 3.0e12, 1279e12, 686e12
 
@@ -22,63 +24,53 @@ def grouped(records: Iterable[Record], key: str) -> dict[str, list[Record]]:
     return groups
 
 
-def baseline_of(run: Record) -> str:
-    """The BF16 run that a run is held against. An FP8 run's has the same seed."""
-    return "bf16-seed2" if run["variant"] == "delayed-seed2" else "bf16"
-
-
 def gap(run: Record, runs: Iterable[Record]) -> float | None:
-    """The percentage by which a run ends above its baseline, if both finished."""
-    for other in runs:
-        if other["variant"] == baseline_of(run) and "error" not in other and "error" not in run:
-            return 100 * (run["val_loss"] / other["val_loss"] - 1)
-    return None
+    """The nats by which a branch ends above its twin in BF16, if both finished."""
+    if "error" in run or run["branch"] == "trunk" or run["branch"].endswith("bf16"):
+        return None
+    twin = f"{run['model']}:{'muon-' if run['branch'].startswith('muon') else ''}bf16"
+    return next(
+        (run["val_loss"] - one["val_loss"] for one in runs if one["id"] == twin and "error" not in one), None
+    )
 
 
-def verdict(run: Record, runs: Sequence[Record]) -> str:
-    """An FP8 run passes within 1% of BF16, or within the distance between two BF16 seeds."""
-    percent = gap(run, runs)
-    if percent is None or run["variant"].startswith("bf16"):
-        return ""
-    spread = max(abs(gap(other, runs) or 0) for other in runs if other["variant"].startswith("bf16"))
-    return "within 1%" if abs(percent) <= 1 else "within the seeds" if abs(percent) <= spread else "outside"
+def convergence_table(records: Sequence[Record]) -> str:
+    def row(run: Record) -> list[str]:
+        if "error" in run:
+            return [run["model"], run["branch"], "failed", "", "", ""]
+        nats = gap(run, records)
+        apart = "" if nats is None else f"{nats:+.4f}" + (", too far" if nats > ALLOWED_GAP else "")
+        return [
+            run["model"],
+            run["branch"],
+            f"{run['tokens'] / 1e6:.1f}M",
+            f"{run['val_loss']:.4f}",
+            apart,
+            str(run["skipped_steps"]),
+        ]
+
+    return markdown(
+        ["model", "branch", "tokens", "validation loss", "over BF16", "skipped"], map(row, records)
+    )
 
 
-def convergence_table(records: Iterable[Record]) -> str:
-    rows = []
-    for name, runs in grouped(records, "comparison").items():
-        for run in sorted(
-            runs, key=lambda run: (not run["variant"].startswith("bf16"), run["variant"].lower())
-        ):
-            if "error" in run:
-                rows.append([name, "", "", run["variant"], "failed", "", "", "", ""])
-                continue
-            percent = gap(run, runs)
-            rows.append(
-                [
-                    name,
-                    f"{run['parameters'] / 1e6:.1f}M",
-                    f"{run['tokens'] / 1e6:.1f}M",
-                    run["variant"],
-                    f"{run['val_loss']:.4f}",
-                    "" if percent is None or run["variant"] == "bf16" else f"{percent:+.2f}%",
-                    verdict(run, runs),
-                    str(run["skipped_steps"]),
-                    f"{run['tokens_per_s']:,.0f}" + (" (shared)" if run["jobs"] > 1 else ""),
-                ]
-            )
-    header = [
-        "model",
-        "parameters",
-        "tokens",
-        "run",
-        "validation loss",
-        "gap",
-        "check",
-        "skipped",
-        "tokens/s",
-    ]
-    return markdown(header, rows)
+def race_table(records: Iterable[Record]) -> str:
+    def row(run: Record) -> list[str]:
+        if "error" in run:
+            return [run["entry"], str(run["seed"]), "failed", "", "", "", ""]
+        exported = f"{run['export_loss']:.4f}" if "export_loss" in run else ""
+        times = [f"{run[key]:.1f}" for key in ("start_up_s", "elapsed_s")]
+        return [
+            run["entry"],
+            str(run["seed"]),
+            f"{run['tokens'] / 1e6:.1f}M",
+            *times,
+            f"{run['val_loss']:.4f}",
+            exported,
+        ]
+
+    header = ["entry", "seed", "tokens", "start-up, s", "seconds", "validation loss", "in transformers"]
+    return markdown(header, map(row, records))
 
 
 def speed_table(records: Iterable[Record]) -> str:

@@ -35,7 +35,7 @@ def measure(shape: Shape, steps: int, gpu: bool) -> Record:
     for module in model.modules():
         if isinstance(module, Layer | Loss):
             module.compile(dynamic=False)
-    parameters = list(model.parameters())
+    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimizer = torch.optim.AdamW(parameters, lr=1e-4, betas=(0.9, 0.95), weight_decay=0.1, fused=True)
 
     def step(passes: int) -> float:

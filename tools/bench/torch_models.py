@@ -33,6 +33,7 @@ class Attention(nn.Module):
         self.width = shape.hidden // shape.heads
         self.heads = [shape.heads, shape.kv_heads, shape.kv_heads]
         self.causal = shape.family not in ("bert", "t5")  # T5's decoder has its mask in the bias
+        self.dropout = shape.attention_dropout
         self.scale = 1.0 if shape.family == "t5" else None
         bias = shape.family not in ("llama", "t5")
         keys_and_values = 2 * shape.kv_heads * self.width
@@ -54,7 +55,14 @@ class Attention(nn.Module):
             q, k = rotated(q, turns), rotated(k, turns)
         grouped = self.heads[0] != self.heads[1]
         mixed = functional.scaled_dot_product_attention(
-            q, k, v, attn_mask=bias, is_causal=self.causal, scale=self.scale, enable_gqa=grouped
+            q,
+            k,
+            v,
+            attn_mask=bias,
+            dropout_p=self.dropout,
+            is_causal=self.causal,
+            scale=self.scale,
+            enable_gqa=grouped,
         )
         return self.out(mixed.transpose(1, 2).reshape(x.shape))
 
@@ -86,6 +94,7 @@ class Layer(nn.Module):
     def __init__(self, shape: Shape, cross: bool = False) -> None:
         super().__init__()
         self.post_norm = shape.family == "bert"
+        self.drop = nn.Dropout(shape.dropout)
         self.attention, self.attention_norm = Attention(shape), Norm(shape)
         self.mlp, self.mlp_norm = Mlp(shape), Norm(shape)
         if cross:
@@ -95,12 +104,12 @@ class Layer(nn.Module):
         self, x: Tensor, turns: Tensor | None = None, bias: Tensor | None = None, memory: Tensor | None = None
     ) -> Tensor:
         if self.post_norm:
-            x = self.attention_norm(x + self.attention(x))
-            return self.mlp_norm(x + self.mlp(x))
-        x = x + self.attention(self.attention_norm(x), turns, bias)
+            x = self.attention_norm(x + self.drop(self.attention(x)))
+            return self.mlp_norm(x + self.drop(self.mlp(x)))
+        x = x + self.drop(self.attention(self.attention_norm(x), turns, bias))
         if memory is not None:
-            x = x + self.cross(self.cross_norm(x), memory=memory)
-        return x + self.mlp(self.mlp_norm(x))
+            x = x + self.drop(self.cross(self.cross_norm(x), memory=memory))
+        return x + self.drop(self.mlp(self.mlp_norm(x)))
 
 
 class Loss(nn.Module):
@@ -211,7 +220,34 @@ class EncoderDecoder(Model):
         return self.score(x)
 
 
+class Adapted(nn.Module):
+    """A frozen projection with a LoRA pair. A fused one gets a single pair, and in Quaver one a part."""
+
+    def __init__(self, base: nn.Linear, rank: int) -> None:
+        super().__init__()
+        self.base = base
+        self.down, self.up = (
+            nn.Linear(base.in_features, rank, False),
+            nn.Linear(rank, base.out_features, False),
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.base(x) + self.up(self.down(x))
+
+
+def adapt(model: Model, rank: int) -> None:
+    model.requires_grad_(False).bfloat16()
+    for block in [module for module in model.modules() if isinstance(module, Attention | Mlp)]:
+        for name, child in list(block.named_children()):
+            if isinstance(child, nn.Linear):
+                setattr(block, name, Adapted(child, rank))
+
+
 def make_model(shape: Shape) -> Model:
-    if shape.family == "t5":
-        return EncoderDecoder(shape)
-    return LearnedPositions(shape) if is_classic(shape) else RotaryPositions(shape)
+    kind = (
+        EncoderDecoder if shape.family == "t5" else LearnedPositions if is_classic(shape) else RotaryPositions
+    )
+    model = kind(shape)
+    if shape.rank > 0:
+        adapt(model, shape.rank)
+    return model

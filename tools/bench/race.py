@@ -1,0 +1,104 @@
+#!/usr/bin/env python3
+"""Runs configs/bench/race.yaml, whole or without one part of its recipe, and prints seconds and losses.
+
+    tools/bench/race.py --text FOLDER --seeds 2 3 --export     the race, and the exports' losses
+    tools/bench/race.py --text FOLDER --tokens 10e6 all        what each part gives
+
+The exit status is 1 if a run fails or reads its text more than once.
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+from itertools import product
+from pathlib import Path
+
+from corpus import part_of
+from records import ROOT, Record, Results, run_json, sweep_parser, train
+from tables import race_table
+
+CONFIG = ROOT / "configs/bench/race.yaml"
+USUAL_START = [
+    "model.init=normal",
+    "model.embedding_std=0.02",
+    "model.zero_outputs=false",
+    "model.zero_head=false",
+]
+ADAMW = [
+    "optimizer.kind=adamw",
+    "optimizer.warmup=0.1",
+    "optimizer.clip=1",
+    "optimizer.min_lr=0",
+    "optimizer.schedule=wsd",
+    "optimizer.decay_steps=0.6",
+]
+PLAIN_LLAMA = [
+    *USUAL_START,
+    "model.family=llama",
+    "optimizer.weight_decay=null",
+    "optimizer.clip=null",
+    "optimizer.warmup=null",
+]
+ENTRIES = {
+    "recipe": [],
+    "no-qk-norm": ["model.qk_norm=false"],
+    "usual-start": USUAL_START,
+    "batch-64": ["train.batch=64"],
+    "bf16": ["fp8.enabled=false"],
+    "llama-muon": PLAIN_LLAMA,
+    **{f"llama-adamw-{lr}": [*PLAIN_LLAMA, *ADAMW, f"optimizer.lr={lr}"] for lr in ("5e-4", "1e-3", "2e-3")},
+}
+
+
+def export_loss(run: Path, args: argparse.Namespace) -> Record:
+    exported = run.with_name("export")
+    subprocess.run([args.quaver, "export", run, "--out", exported], check=True, capture_output=True)
+    script = Path(__file__).with_name("export_loss.py")
+    return run_json([sys.executable, script, exported, part_of(args.text, "validation")], args.timeout)
+
+
+def race(entry: str, seed: int, tokens: str | None, args: argparse.Namespace) -> Record:
+    settings = [
+        *(f"data.{name}={part_of(args.text, name)}" for name in ("train", "validation")),
+        f"data.tokenizer={args.tokenizer}",
+        f"run.seed={seed}",
+        *([f"train.tokens={tokens}"] if tokens else []),
+        *ENTRIES[entry],
+    ]
+    with tempfile.TemporaryDirectory(prefix="quaver-race-") as work:
+        result = train(CONFIG, Path(work) / "run", settings, args)
+        if result.get("epoch", 0) > 1:
+            result["error"] = f"the text was read {result['epoch']:.2f} times"
+        if args.export and "error" not in result:
+            result |= export_loss(Path(work) / "run", args)
+    name = " ".join([entry, *args.set])
+    return {"id": f"{name}:{tokens}:{seed}", "entry": name, "seed": seed, **result}
+
+
+def main() -> int:
+    parser = sweep_parser(__doc__, "race.json")
+    parser.add_argument(
+        "names", nargs="*", metavar="NAME", default=["recipe"], help=f"all, or of {', '.join(ENTRIES)}"
+    )
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1])
+    parser.add_argument("--tokens", action="append", help="in place of the config's; repeatable")
+    parser.add_argument(
+        "--export", action="store_true", help="needs PyTorch, transformers and validation.tok"
+    )
+    args = parser.parse_intermixed_args()
+    names = list(ENTRIES) if args.names == ["all"] else args.names
+    if unknown := set(names) - set(ENTRIES):
+        parser.error(f"no entry is named {', '.join(sorted(unknown))}; there are {', '.join(ENTRIES)}")
+    if args.export and part_of(args.text, "validation").suffix != ".tok":
+        parser.error(f"--export needs {args.text}/validation.tok, which `quaver tokenize` makes")
+    results = Results(args.out)
+    for entry, tokens, seed in product(names, args.tokens or [None], args.seeds):
+        record = race(entry, seed, tokens, args)
+        results.add(record, f"{record.get('val_loss')} in {record.get('elapsed_s')} s")
+    print(race_table(results.records))
+    return 1 if results.failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
