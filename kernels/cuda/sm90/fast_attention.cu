@@ -51,8 +51,8 @@ struct Args {
 // Some tiles of one head's queries, one for each warpgroup. The last may lie past the head's end.
 struct Queries {
   int sample, head, first_tile, last_tile;
-  int length;     // of the keys, if regular
-  bool reversed;  // the last warpgroup has the first tile
+  int length;                // of the keys, if regular
+  bool reversed;             // the last warpgroup has the first tile
   int first_step, end_step;  // the tiles of keys that any of them sees
 
   __device__ int regular_steps(const Args& args, int tile) const {

@@ -66,7 +66,7 @@ class Worker {
     int lead;  // of the first query over the first key; the causal mask matters below kBlock
     int visible_keys;
     int distance;
-    bool last;  // of these keys
+    bool last;                   // of these keys
     int first_key, first_query;  // rows, if bounded
   };
   // The biases of a thread's scores, two queries a word. Its lower row has them one word later.
