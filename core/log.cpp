@@ -37,6 +37,9 @@ Console& console() {
   return instance;
 }
 
+// A log that nobody reads any more is no reason to end the work, so a failed write is not reported.
+void print(std::string_view text) { std::fwrite(text.data(), 1, text.size(), stderr); }
+
 // A line that wraps cannot be redrawn.
 std::string_view fit_to_terminal(std::string_view line) {
   winsize size{};
@@ -52,7 +55,7 @@ void write(Level level, std::string_view message) {
   if (out.redirect) return out.redirect(level, message);
   out.clear_progress();
   if (level == Level::info) {
-    fmt::print(stderr, "{}\n", message);
+    print(fmt::format("{}\n", message));
   } else if (level == Level::warning) {
     out.logger.warn("warning: {}", message);
   } else {
@@ -68,7 +71,7 @@ void progress(std::string_view line, bool always) {
   if (!always && now - out.last_progress < (redraw ? kRedrawPeriod : kPlainLinePeriod)) return;
   out.last_progress = now;
   if (!redraw || always) return write(Level::info, line);
-  fmt::print(stderr, "\r{}\033[K", fit_to_terminal(line));
+  print(fmt::format("\r{}\033[K", fit_to_terminal(line)));
   out.progress_shown = true;
 }
 

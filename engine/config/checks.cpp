@@ -119,12 +119,32 @@ void check_data(const Config& config, const Given& given) {
   }
 }
 
+void check_batch_ramp(const TrainConfig& train, const Given& given) {
+  std::pair<double, int64_t> previous{};
+  for (const auto& [share, samples] : train.batch_ramp) {
+    if (share <= previous.first || samples < previous.second)
+      given.fail({"train.batch_ramp"},
+                 "the shares must rise from pair to pair, and the batch must not shrink");
+    if (samples > train.batch)
+      given.fail({"train.batch_ramp"},
+                 fmt::format("{} samples are more than train.batch, {}", samples, train.batch));
+    if (samples % train.micro_batch.value_or(1) != 0) {
+      given.fail({"train.batch_ramp"}, fmt::format("{} samples are no multiple of train.micro_batch, {}",
+                                                   samples, *train.micro_batch));
+    }
+    previous = {share, samples};
+  }
+}
+
 void check_training(const Config& config, const Given& given) {
   const TrainConfig& train = config.train;
   if (train.micro_batch && train.batch % *train.micro_batch != 0) {
     given.fail({"train.micro_batch"},
                fmt::format("{} does not divide train.batch, {}", *train.micro_batch, train.batch));
   }
+  check_batch_ramp(train, given);
+  if (train.keep_best == true && train.eval_every == 0)
+    given.fail({"train.keep_best"}, "the best is found by evaluations, and train.eval_every is 0");
   const Schedule& schedule = config.optimizer.schedule;
   if (schedule.min_lr > schedule.lr && schedule.decay != Decay::constant) {
     log::warn("optimizer.min_lr, {}, is above optimizer.lr, {}: the rate will rise", schedule.min_lr,

@@ -2,7 +2,9 @@
 
 #include <filesystem>
 #include <optional>
+#include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "core/dtype.h"
@@ -46,13 +48,17 @@ struct DataConfig {
 };
 
 struct TrainConfig {
-  int64_t steps = 1000;
+  int64_t steps = 1000;  // with `epochs` or `tokens` it is not known until the data is open; see set_steps
+  std::optional<double> epochs;
+  std::optional<int64_t> tokens;
   int64_t batch = 64;
-  std::optional<int64_t> micro_batch;  // empty is auto; else it divides `batch`
+  std::vector<std::pair<double, int64_t>> batch_ramp;  // until this share of the steps, this many samples
+  std::optional<int64_t> micro_batch;                  // empty is auto; else it divides `batch`
   int64_t eval_every = 250;
   int64_t eval_samples = 0;  // caps evaluations during training; 0 is the whole validation set
   int64_t checkpoint_every = 250;
   int64_t keep = 2;
+  std::optional<bool> keep_best;  // empty keeps the best, but saves no checkpoint for its sake
   Recompute recompute = Recompute::none;
   std::optional<int64_t> recompute_layers;  // empty is all
   std::optional<int64_t> stop_at;
@@ -63,8 +69,11 @@ struct TrainConfig {
 };
 
 struct OptimizerConfig {
-  // lr, min_lr (default lr / 10), warmup, schedule, decay_steps (default steps / 5); steps is train.steps.
+  // lr, min_lr (default lr / 10), warmup, schedule, decay_steps (default steps / 5); set_steps gives the
+  // rest.
   Schedule schedule;
+  double warmup_share = 0;  // if above 0, it sets schedule.warmup
+  double decay_share = 0;   // and this, schedule.decay_steps
   std::array<double, 2> betas = {0.9, 0.95};
   double eps = 1e-8;
   double weight_decay = 0.1;
@@ -99,6 +108,7 @@ struct Config {
   PrecisionConfig precision;
   Recipe fp8;
   ParallelConfig parallel;
+  std::set<std::string> given;  // the keys that a file or an override sets
 };
 
 }  // namespace quaver

@@ -4,6 +4,7 @@
 #include "engine/config/checks.h"
 #include "engine/config/mask_file.h"
 #include "engine/config/model_source.h"
+#include "engine/config/schedule.h"
 #include "engine/config/spelling.h"
 #include "engine/families/family.h"
 
@@ -47,10 +48,12 @@ Config resolve(std::vector<config::Layer> layers, const fs::path& file,
   const config::Given given(layers, schema, file);
   for (const Key& key : schema) {
     resolve_key(key, given);
+    if (const config::Setting* setting = given.find(key.name); setting != nullptr && !setting->is_inherited)
+      result.given.insert(key.name);
     config::check_inherited(key, given.find(key.name), layers.front());
   }
   if (source) result.model_from = source->adapter.value_or(source->path);
-  result.optimizer.schedule.steps = result.train.steps;
+  set_steps(result, result.train.steps);
   config::check_combinations(result, given);
   if (result.mask_file)
     result.model.hidden_keys = config::read_mask_file(*result.mask_file, result.data.sequence);
@@ -70,16 +73,6 @@ std::string by_section(const Schema& schema, const std::function<std::string(con
   }
   for (std::string& section : order) section = sections[section];
   return config::join(order, "\n");
-}
-
-// A tokenizer that was copied or moved is still the same one.
-bool same_tokenizer(const Config& saved, const Config& now) {
-  const fs::path before = saved.data.tokenizer;
-  const fs::path after = now.data.tokenizer;
-  if (!before.is_absolute() || !after.is_absolute()) return before == after;
-  std::error_code ignored;
-  if (!fs::exists(before, ignored)) return before.filename() == after.filename();
-  return load_tokenizer(saved)->fingerprint() == load_tokenizer(now)->fingerprint();
 }
 
 }  // namespace
@@ -123,20 +116,28 @@ std::string to_yaml(const Config& config) {
       });
 }
 
-std::vector<std::string> resume_conflicts(const Config& saved, const Config& now) {
+std::vector<ChangedKey> changed_keys(const Config& saved, const Config& now) {
   Config saved_copy = saved;
   Config now_copy = now;
   const Schema saved_keys = config::schema_of(saved_copy);
   const Schema now_keys = config::schema_of(now_copy);
-  std::vector<std::string> conflicts;
+  std::vector<ChangedKey> changes;
   for (std::size_t i = 0; i < saved_keys.size(); ++i) {
     const Key& key = saved_keys[i];
     // A key that applies on one side only follows from another difference, which is reported.
-    if (!key.is_fixed || !key.is_written() || !now_keys[i].is_written()) continue;
+    if (!key.is_written() || !now_keys[i].is_written()) continue;
     const std::string before = key.field.write();
     const std::string after = now_keys[i].field.write();
-    if (before == after || (key.name == "data.tokenizer" && same_tokenizer(saved, now))) continue;
-    conflicts.push_back(fmt::format("{}: was {}, now {}", key.name, before, after));
+    if (before != after)
+      changes.push_back({key.name, fmt::format("{}: was {}, now {}", key.name, before, after), key.is_fixed});
+  }
+  return changes;
+}
+
+std::vector<std::string> resume_conflicts(const Config& saved, const Config& now) {
+  std::vector<std::string> conflicts;
+  for (const ChangedKey& change : changed_keys(saved, now)) {
+    if (change.is_fixed && change.name != "data.tokenizer") conflicts.push_back(change.text);
   }
   if (saved.mask_file && now.mask_file && saved.model.hidden_keys != now.model.hidden_keys) {
     conflicts.push_back(

@@ -29,7 +29,15 @@ Config config_of(const ModelFolder& model, const std::vector<std::string>& overr
 // Every key with its resolved value. Loading the result gives the same config.
 std::string to_yaml(const Config& config);
 
-// "key: was X, now Y" for each difference that keeps a checkpoint of `saved` from resuming under `now`.
+struct ChangedKey {
+  std::string name;
+  std::string text;  // "name: was X, now Y"
+  bool is_fixed = false;
+};
+std::vector<ChangedKey> changed_keys(const Config& saved, const Config& now);
+
+// The text of each change that keeps a checkpoint of `saved` from resuming under `now`. A tokenizer's path
+// is not one: its contents count, and only the checkpoint has those.
 std::vector<std::string> resume_conflicts(const Config& saved, const Config& now);
 
 // The tokenizer that `config` names. The byte tokenizer gets the special ids of the family's objective.

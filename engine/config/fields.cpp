@@ -33,6 +33,15 @@ std::string print_plain(const T& value) {
   return fmt::format("{}", value);
 }
 
+// YAML 1.1, which PyYAML reads, takes 2e-05 for text unless it has a point.
+template <typename T>
+std::string print_real(const T& value) {
+  std::string text = fmt::format("{}", value);
+  const std::size_t exponent = text.find('e');
+  if (exponent != std::string::npos && text.find('.') == std::string::npos) text.insert(exponent, ".0");
+  return text;
+}
+
 template <typename T>
 Codec<T> whole_codec(T least, T most) {
   const bool open_ended = static_cast<uint64_t>(most) >= kAnyCount;
@@ -71,8 +80,10 @@ Codec<T> real_codec(Interval interval) {
             if (interval.excludes_most && value == static_cast<T>(interval.most)) return std::nullopt;
             return value;
           },
-          print_plain<T>};
+          print_real<T>};
 }
+
+constexpr Interval kShare{.least = 0, .most = 1, .excludes_least = true, .excludes_most = true};
 
 Codec<bool> flag_codec() {
   return {"true or false",
@@ -154,6 +165,43 @@ Field whole_or(const char* word, std::optional<int64_t>& value, int64_t least, i
   return single_or(word, value, whole_codec(least, most));
 }
 
+Field steps_or_share(int64_t& steps, double& share) {
+  Codec<int64_t> codec = whole_codec(int64_t{0}, kAnyCount);
+  codec.expected += ", or a share of the run, between 0 and 1";
+  return {codec.expected,
+          [&steps, &share, codec](const Setting& setting) {
+            const std::string& item = setting.scalar(codec.expected);
+            share = real_codec<double>(kShare).parse(setting, item).value_or(0);
+            if (share == 0) steps = codec.read(setting, item);
+          },
+          [&steps, &share] { return share > 0 ? print_real(share) : print_plain(steps); }};
+}
+
+Field shares_and_counts(std::vector<std::pair<double, int64_t>>& rows, int most_rows, int64_t most_count) {
+  const std::string expected =
+      fmt::format("a list of up to {} pairs, such as `[[0.33, 16], [0.67, 32]]`", most_rows);
+  const auto read = [&rows, expected, most_rows, most_count](const Setting& setting) {
+    const bool is_empty = setting.shape == Setting::Shape::list && setting.items.empty();
+    const auto is_pair = [](const std::vector<std::string>& row) { return row.size() == 2; };
+    if ((setting.rows.empty() && !is_empty) || std::ssize(setting.rows) > most_rows ||
+        !std::ranges::all_of(setting.rows, is_pair)) {
+      setting.fail("expected " + expected);
+    }
+    rows.clear();
+    for (const std::vector<std::string>& row : setting.rows) {
+      const double share = real_codec<double>(kShare).read(setting, row[0]);
+      rows.emplace_back(share, whole_codec(int64_t{1}, most_count).read(setting, row[1]));
+    }
+  };
+  const auto print_row = +[](const std::pair<double, int64_t>& row) {
+    return fmt::format("[{}, {}]", print_real(row.first), row.second);
+  };
+  return {expected, read, [&rows, print_row] { return print_list(rows, print_row); }, true};
+}
+
+Field real_or(const char* word, std::optional<double>& value, Interval interval) {
+  return single_or(word, value, real_codec<double>(interval));
+}
 Field real(double& value, Interval interval) { return single(value, real_codec<double>(interval)); }
 Field real(float& value, Interval interval) { return single(value, real_codec<float>(interval)); }
 Field reals(std::array<double, 2>& values, Interval interval) {

@@ -15,6 +15,7 @@ struct Field {
   std::string expected;  // "a whole number from 1 to 8192"
   std::function<void(const Setting&)> read;
   std::function<std::string()> write;  // YAML that reads back the same; absent for a shorthand
+  bool takes_rows = false;             // a list of lists
 };
 
 // The values that a real number may take.
@@ -38,6 +39,12 @@ Field whole(uint64_t& value);
 // Empty is spelled `word`.
 Field whole_or(const char* word, std::optional<int64_t>& value, int64_t least, int64_t most = kAnyCount);
 
+// A whole number of steps, which sets `share` to 0, or a share of the run.
+Field steps_or_share(int64_t& steps, double& share);
+// At most `most_rows` lists of a share of the run and a count.
+Field shares_and_counts(std::vector<std::pair<double, int64_t>>& rows, int most_rows, int64_t most_count);
+
+Field real_or(const char* word, std::optional<double>& value, Interval interval);
 Field real(double& value, Interval interval);
 Field real(float& value, Interval interval);
 Field reals(std::array<double, 2>& values, Interval interval);

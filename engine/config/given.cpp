@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "core/error.h"
+#include "engine/config/foreign_keys.h"
 #include "engine/config/spelling.h"
 
 namespace quaver::config {
@@ -44,6 +45,9 @@ const Key* key_of(const Setting& setting, const Schema& schema) {
                                last_part(key.name)));
     }
   }
+  if (const std::optional<std::string_view> ours = counterpart_of(last_part(setting.key)))
+    throw InputError("{}: unknown key {}; for that, Quaver has {}", setting.place, excerpt(setting.key),
+                     *ours);
   const Key& nearest = nearest_key(setting.key, schema);
   throw InputError("{}: unknown key {}; the nearest is {}{}", setting.place, excerpt(setting.key),
                    nearest.name,
@@ -62,8 +66,18 @@ Given::Given(const std::vector<Layer>& layers, const Schema& schema, std::filesy
       if (const auto [first, is_new] = seen.emplace(key, &setting); !is_new) {
         setting.fail(fmt::format("given twice: also as {} at {}", first->second->key, first->second->place));
       }
+      if (!key->field.takes_rows) setting.require_plain_items();
       settings_.erase(key->name);
-      if (setting.shape != Setting::Shape::null) settings_.emplace(key->name, setting);
+      if (setting.shape == Setting::Shape::null) continue;
+      for (const Key& rival : schema) {
+        if (key->rivalry.empty() || rival.rivalry != key->rivalry || settings_.erase(rival.name) == 0)
+          continue;
+        if (const auto other = seen.find(&rival); other != seen.end()) {
+          setting.fail(fmt::format("{} at {} gives {} too; keep one of them", rival.name,
+                                   other->second->place, key->rivalry));
+        }
+      }
+      settings_.emplace(key->name, setting);
     }
   }
 }

@@ -10,6 +10,7 @@ namespace quaver::config {
 namespace {
 
 constexpr int64_t kMostBatch = 1 << 22;
+constexpr int64_t kMostTokens = 1000 * kAnyCount;
 constexpr int kMostHistory = 1 << 16;
 
 // clang-format off
@@ -70,8 +71,18 @@ void add_data(Schema& s, DataConfig& data, const Task& task) {
 
 void add_train(Schema& s, TrainConfig& train) {
   using enum Recompute;
-  add(s, "train.steps", whole(train.steps, 1), "Optimizer steps.");
+  constexpr const char* kLength = "the run's length";
+  Field steps = whole(train.steps, 1);
+  steps.write = [&] { return train.epochs || train.tokens ? "null" : std::to_string(train.steps); };
+  add(s, "train.steps", steps, "Optimizer steps. A file gives only one of `steps`, `epochs` and `tokens`.")
+      .one_way_to_give(kLength);
+  add(s, "train.epochs", real_or("null", train.epochs, kPositive),
+      "Passes over the training data, rounded up to a whole step.").one_way_to_give(kLength);
+  add(s, "train.tokens", whole_or("null", train.tokens, 1, kMostTokens),
+      "Tokens to read, padding left out, rounded up to a whole step.").one_way_to_give(kLength);
   add(s, "train.batch", whole(train.batch, 1, kMostBatch), "Samples a step, over all ranks.").fixed();
+  add(s, "train.batch_ramp", shares_and_counts(train.batch_ramp, kMostRampStages, kMostBatch),
+      "Until that share of the steps, a step has that many samples, and its rate is lower by the root of their share of `batch`.");
   add(s, "train.micro_batch", whole_or("auto", train.micro_batch, 1, kMostBatch),
       "Samples a pass on one rank; it divides `batch`. `auto` is the most that fit.");
   add(s, "train.eval_every", whole(train.eval_every, 0), "Steps between evaluations; 0 is never.");
@@ -80,6 +91,8 @@ void add_train(Schema& s, TrainConfig& train) {
   add(s, "train.checkpoint_every", whole(train.checkpoint_every, 0),
       "Steps between checkpoints; 0 is never. The last step always saves.");
   add(s, "train.keep", whole(train.keep, 1), "Checkpoints to keep.");
+  add(s, "train.keep_best", flag_or_auto(train.keep_best),
+      "The checkpoint with the lowest `val_loss` outlives `keep`, as `RUN/best`. `true` also saves at each evaluation that is the lowest so far.");
   add(s, "train.recompute",
       choice(train.recompute, {{"none", none}, {"selective", selective}, {"full", full}}),
       "Saves memory: `selective` recomputes each MLP in backward, and `full` attention too.");
@@ -105,14 +118,17 @@ void add_optimizer(Schema& s, OptimizerConfig& optimizer, const TrainConfig& tra
       .also_named("optimizer.learning_rate");
   add(s, "optimizer.min_lr", real(schedule.min_lr, kNotNegative), "The rate at the last step.")
       .otherwise("`lr` / 10", [&] { schedule.min_lr = schedule.lr / 10; });
-  add(s, "optimizer.warmup", whole(schedule.warmup, 0),
+  add(s, "optimizer.warmup", steps_or_share(schedule.warmup, optimizer.warmup_share),
       "Steps of linear warm-up; may be longer than the run.");
   add(s, "optimizer.schedule", choice(schedule.decay, {{"cosine", cosine}, {"linear", linear},
                                                        {"constant", constant}, {"wsd", wsd}}),
       "What follows the warm-up. `wsd` holds the rate, then lowers it linearly.");
-  add(s, "optimizer.decay_steps", whole(schedule.decay_steps, 0),
+  add(s, "optimizer.decay_steps", steps_or_share(schedule.decay_steps, optimizer.decay_share),
       "The final steps, over which `wsd` lowers the rate.")
-      .otherwise("`train.steps` / 5", [&] { schedule.decay_steps = train.steps / 5; });
+      .otherwise("a fifth of the steps", [&] {
+        schedule.decay_steps = train.steps / 5;
+        if (train.epochs || train.tokens) optimizer.decay_share = 0.2;
+      });
   add(s, "optimizer.betas", reals(optimizer.betas, kBelowOne), "AdamW's decay rates.");
   add(s, "optimizer.eps", real(optimizer.eps, kPositive), "Added to AdamW's denominator.");
   add(s, "optimizer.weight_decay", real(optimizer.weight_decay, kNotNegative), "Decoupled weight decay.");
@@ -222,6 +238,11 @@ Key& Key::only_with(const char* description, std::function<bool()> holds) {
 
 Key& Key::then(std::function<void()> action) {
   after_read = std::move(action);
+  return *this;
+}
+
+Key& Key::one_way_to_give(const char* subject) {
+  rivalry = subject;
   return *this;
 }
 

@@ -24,6 +24,7 @@ struct Key {
   std::function<bool()> condition_holds;
   std::function<void()> after_read;
   bool is_fixed = false;
+  std::string rivalry;
 
   Key& also_named(const char* spelling);
   // The default, which may use any key that comes earlier in the schema.
@@ -34,6 +35,8 @@ struct Key {
   Key& then(std::function<void()> action);
   // A checkpoint cannot be resumed with another value.
   Key& fixed();
+  // Keys that give the same `subject` replace each other, and one file cannot have two.
+  Key& one_way_to_give(const char* subject);
 
   bool applies() const { return !condition_holds || condition_holds(); }
   bool is_written() const { return field.write && applies(); }

@@ -7,11 +7,23 @@
 #include "engine/config/spelling.h"
 #include "engine/config/yaml_tree.h"
 #include "engine/io/text.h"
+#include "engine/storage/run_folder.h"
 
 namespace quaver::config {
 namespace {
 
 namespace fs = std::filesystem;
+
+bool holds_only_scalars(const YamlNode& node) {
+  const auto is_scalar = [](const YamlNode& item) { return item.kind == YamlNode::Kind::scalar; };
+  return node.kind == YamlNode::Kind::list && std::ranges::all_of(node.children, is_scalar);
+}
+
+std::vector<std::string> texts_in(const YamlNode& list) {
+  std::vector<std::string> texts;
+  for (const YamlNode& item : list.children) texts.push_back(item.text);
+  return texts;
+}
 
 void flatten(const YamlNode& node, Setting setting, const std::string& source, Layer& layer) {
   switch (node.kind) {
@@ -21,10 +33,13 @@ void flatten(const YamlNode& node, Setting setting, const std::string& source, L
       setting.items = {node.text};
       break;
     case YamlNode::Kind::list:
-      setting.shape = Setting::Shape::list;
-      for (const YamlNode& item : node.children) {
-        if (item.kind != YamlNode::Kind::scalar) setting.fail("each item of a list must be one plain value");
-        setting.items.push_back(item.text);
+      if (holds_only_scalars(node)) {
+        setting.shape = Setting::Shape::list;
+        setting.items = texts_in(node);
+      } else {
+        setting.shape = Setting::Shape::nested_list;
+        if (!std::ranges::all_of(node.children, holds_only_scalars)) break;
+        for (const YamlNode& row : node.children) setting.rows.push_back(texts_in(row));
       }
       break;
     case YamlNode::Kind::map:
@@ -45,8 +60,14 @@ void append_layers(const fs::path& file, std::vector<fs::path> open, int& files_
                    std::vector<Layer>& layers) {
   Layer layer = parse_layer(read_text(file, kMostConfigBytes), file);
   open.push_back(file);
+  if (const std::optional<fs::path> run = run_of_config(file)) {
+    for (Setting& setting : layer) {
+      if (setting.key == "run.dir" && setting.shape == Setting::Shape::scalar) setting.items = {*run};
+    }
+  }
   const auto extends = std::find_if(layer.begin(), layer.end(), [](auto& s) { return s.key == "extends"; });
   if (extends != layer.end()) {
+    extends->require_plain_items();
     for (const std::string& item : extends->items) {
       const fs::path base = extends->resolve(item);
       std::error_code ignored;
@@ -75,6 +96,10 @@ const std::string& Setting::scalar(std::string_view expected) const {
     fail(fmt::format("expected {}, found a {}", expected, shape == Shape::list ? "list" : "section"));
   }
   return items.front();
+}
+
+void Setting::require_plain_items() const {
+  if (shape == Shape::nested_list) fail("each item of a list must be one plain value");
 }
 
 fs::path Setting::resolve(const std::string& text) const {

@@ -14,9 +14,16 @@ namespace quaver {
 namespace {
 
 std::string format_line(const StepMetrics& metrics) {
-  return fmt::format(R"({{"step":{},"loss":{},"grad_norm":{},"lr":{},"tokens_per_s":{},"skipped":{}}})",
-                     metrics.step, json_number(metrics.loss), json_number(metrics.grad_norm),
-                     json_number(metrics.lr), json_number(metrics.tokens_per_s), metrics.skipped);
+  std::string line =
+      fmt::format(R"({{"step":{},"loss":{},"grad_norm":{},"lr":{},"tokens_per_s":{},"skipped":{})",
+                  metrics.step, json_number(metrics.loss), json_number(metrics.grad_norm),
+                  json_number(metrics.lr), json_number(metrics.tokens_per_s), metrics.skipped);
+  if (const auto& totals = metrics.totals) {
+    line += fmt::format(R"(,"tokens":{},"elapsed_s":{:.6f},"epoch":{})", totals->tokens, totals->elapsed_s,
+                        json_number(totals->epoch));
+  }
+  if (metrics.mfu) line += fmt::format(R"(,"mfu":{})", json_number(*metrics.mfu));
+  return line + '}';
 }
 
 std::string format_line(const Evaluation& evaluation) {
@@ -41,12 +48,32 @@ float float_member(const Json& object, const char* key, const std::string& place
   return member->is_null() ? std::numeric_limits<float>::quiet_NaN() : member->get<float>();
 }
 
+std::optional<StepMetrics::Totals> totals_in(const Json& object, const std::string& place) {
+  const auto seconds = object.find("elapsed_s");
+  if (seconds == object.end()) return std::nullopt;
+  if (!seconds->is_number()) throw InputError("{}: \"elapsed_s\" must be a number", place);
+  return StepMetrics::Totals{
+      json_member(object, "tokens", Json::value_t::number_unsigned, place).get<int64_t>(),
+      seconds->get<double>(), float_member(object, "epoch", place)};
+}
+
 std::optional<Record> record_in(std::string_view line) {
   try {
     return parse_record(line, {});
   } catch (const InputError&) {
     return std::nullopt;
   }
+}
+
+// The last record of `text` that is `wanted`. `text` loses the lines after it.
+std::optional<Record> last_record(std::string_view& text, const std::function<bool(const Record&)>& wanted) {
+  while (!text.empty()) {
+    const size_t start = text.substr(0, text.size() - 1).rfind('\n') + 1;  // 0 if there is none
+    if (std::optional<Record> record = record_in(text.substr(start)); record && wanted(*record))
+      return record;
+    text = text.substr(0, start);
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -85,12 +112,15 @@ Record parse_record(std::string_view line, const std::string& place) {
     }
     return sample;
   }
-  return StepMetrics{.step = step,
-                     .loss = float_member(object, "loss", place),
-                     .grad_norm = float_member(object, "grad_norm", place),
-                     .lr = float_member(object, "lr", place),
-                     .tokens_per_s = float_member(object, "tokens_per_s", place),
-                     .skipped = json_member(object, "skipped", Json::value_t::boolean, place).get<bool>()};
+  return StepMetrics{
+      .step = step,
+      .loss = float_member(object, "loss", place),
+      .grad_norm = float_member(object, "grad_norm", place),
+      .lr = float_member(object, "lr", place),
+      .tokens_per_s = float_member(object, "tokens_per_s", place),
+      .skipped = json_member(object, "skipped", Json::value_t::boolean, place).get<bool>(),
+      .totals = totals_in(object, place),
+      .mfu = object.contains("mfu") ? std::optional(float_member(object, "mfu", place)) : std::nullopt};
 }
 
 void read_records(const std::filesystem::path& path, const std::function<void(const Record&)>& visit) {
@@ -113,24 +143,24 @@ void read_records(const std::filesystem::path& path, const std::function<void(co
   if (damaged > 0) log::warn("{} (damaged lines skipped: {})", first_fault, damaged);
 }
 
+std::optional<StepMetrics> last_step_metrics(const std::filesystem::path& path) {
+  const MappedFile file(path);
+  std::string_view text = file.text();
+  const std::optional<Record> last =
+      last_record(text, [](const Record& record) { return std::holds_alternative<StepMetrics>(record); });
+  return last ? std::optional(std::get<StepMetrics>(*last)) : std::nullopt;
+}
+
 bool drop_records_after(const std::filesystem::path& path, int64_t step) {
   if (!std::filesystem::exists(path)) return false;
   const MappedFile file(path);
   std::string_view kept = step == 0 ? std::string_view() : file.text();
-  bool evaluated = false;
-  while (!kept.empty()) {
-    const size_t start = kept.substr(0, kept.size() - 1).rfind('\n') + 1;  // 0 if there is none
-    const std::optional<Record> record = record_in(kept.substr(start));
-    if (record && step_of(*record) <= step) {
-      evaluated = step_of(*record) == step && std::holds_alternative<Evaluation>(*record);
-      break;
-    }
-    kept = kept.substr(0, start);
-  }
+  const std::optional<Record> last =
+      last_record(kept, [&](const Record& record) { return step_of(record) <= step; });
   const bool lacks_newline = !kept.empty() && kept.back() != '\n';
   std::filesystem::resize_file(path, kept.size());
   if (lacks_newline) OutputFile(path, OutputFile::Mode::append).write("\n");
-  return evaluated;
+  return last && step_of(*last) == step && std::holds_alternative<Evaluation>(*last);
 }
 
 }  // namespace quaver

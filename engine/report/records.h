@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -23,6 +24,14 @@ struct StepMetrics {
   float lr = 0;
   float tokens_per_s = 0;
   bool skipped = false;
+  // Totals since step 1. Earlier versions of Quaver recorded none.
+  struct Totals {
+    int64_t tokens = 0;
+    double elapsed_s = 0;
+    float epoch = 0;
+  };
+  std::optional<Totals> totals;
+  std::optional<float> mfu;  // on a GPU
 };
 
 struct Evaluation {
@@ -57,6 +66,9 @@ Record parse_record(std::string_view line, const std::string& place);
 // Visits the records of a file in order. Damaged lines are skipped with one warning, and an unfinished
 // last line with none: the run may be writing it.
 void read_records(const std::filesystem::path& path, const std::function<void(const Record&)>& visit);
+
+// The last StepMetrics of a file, read from its end.
+std::optional<StepMetrics> last_step_metrics(const std::filesystem::path& path);
 
 // Cuts a file off after its last record of `step` or earlier, and says whether that record is the
 // evaluation of `step`. The cost grows with what is cut, and it needs no free disk.

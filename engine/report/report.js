@@ -14,6 +14,8 @@ const RANGE_BANDS = [
   { upTo: Infinity, colour: "#c8321e", label: "clips, beyond 200%" },
 ];
 const KIND_TITLES = new Map([["input", "Inputs"], ["weight", "Weights"], ["grad", "Gradients"]]);
+// What the curves can be drawn against. Each but the steps is itself a curve of a run.
+const MEASURES = [{ unit: "steps" }, ...["seconds", "tokens", "epochs"].map((unit) => ({ unit, totals: unit }))];
 const CLIPPED_SHOWN = 10;
 const GAP_POINTS = 40;
 
@@ -44,6 +46,19 @@ function gapBetween(curve, baseline) {
   const between = (sums, index) => sums.get(ends[index + 1]) - sums.get(ends[index]);
   return ends.slice(1).map((step, index) => [step, between(own, index) / between(theirs, index) - 1])
     .filter(([, gap]) => Number.isFinite(gap));
+}
+
+// A curve with its steps in another measure, which is taken to grow evenly between the points that are known.
+function against(run, key, { totals }) {
+  if (!totals) return run[key];
+  if (run[totals].length === 0) return [];
+  const known = [[0, 0], ...run[totals]];
+  return run[key].map(([step, value]) => {
+    const next = known.findIndex(([knownStep], index) => index > 0 && knownStep >= step);
+    if (next < 0) return [known.at(-1)[1], value];
+    const [[firstStep, first], [lastStep, last]] = known.slice(next - 1, next + 1);
+    return [first + ((last - first) * (step - firstStep)) / (lastStep - firstStep || 1), value];
+  });
 }
 
 function fill(node, attributes, children) {
@@ -78,9 +93,10 @@ function drawSummary() {
     if (run === runs[0] || !comparable || run[key] === null || !runs[0][key]) return format(run[key]);
     return `${format(run[key])} (${change(Number((run[key] / runs[0][key] - 1).toFixed(3)))})`;
   };
-  const headings = ["Run", "Precision", "Steps", "Skipped", "Final loss", "Final validation", "Best validation", "Median tokens/s"];
+  const headings = ["Run", "Precision", "Steps", "Skipped", "Tokens", "Epochs", "Seconds", "Final loss", "Final validation", "Best validation", "Median tokens/s"];
   const rows = runs.map((run) => [
     swatch(run.colour, run.name), run.precision || "–", whole(run.lastStep), whole(run.skippedSteps),
+    ...[run.tokens, run.epochs, run.seconds].map((curve) => (curve.length > 0 ? short(curve.at(-1)[1]) : "–")),
     compared(run, "finalLoss", decimals), compared(run, "finalValLoss", decimals), compared(run, "bestValLoss", decimals),
     compared(run, "medianSpeed", whole),
   ]);
@@ -121,47 +137,48 @@ function valueAxis(values, fromZero, start, end) {
   return { ticks: ticks.filter((tick) => tick >= 10 ** first && tick <= 10 ** last), at: (value) => at(Math.log10(value)) };
 }
 
-function curveCard({ key, title, fromZero, tickText = short, valueText = tickText }) {
+function curveCard({ key, title, fromZero, tickText = short, valueText = tickText }, measure) {
   const card = html("div", { class: "card" }, html("h3", {}, title));
-  const shown = runs.filter((run) => run[key].length > 0);
+  const shown = runs.map((run) => ({ ...run, curve: against(run, key, measure) })).filter((run) => run.curve.length > 0);
   if (shown.length === 0) return fill(card, {}, [html("p", {}, "Nothing recorded yet.")]);
 
   const [width, height, left, right, top, bottom] = [560, 250, 50, 544, 8, 226];
-  const lastStep = Math.max(1, ...runs.map((run) => run.lastStep));
-  const x = linearAxis(0, lastStep, left, right, 1);
-  const y = valueAxis(shown.flatMap((run) => run[key].map(([, value]) => value)), fromZero, bottom, top);
-  const chart = svg("svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": `${title} by step` });
+  const end = Math.max(...runs.map((run) => (measure.totals ? run[measure.totals].at(-1)?.[1] ?? 0 : run.lastStep))) || 1;
+  const x = linearAxis(0, end, left, right, measure.totals ? 0 : 1);
+  const y = valueAxis(shown.flatMap((run) => run.curve.map(([, value]) => value)), fromZero, bottom, top);
+  const chart = svg("svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": `${title} by ${measure.unit}` });
   for (const tick of y.ticks) {
     chart.append(svg("line", { class: tick === 0 ? "zero" : "", x1: left, x2: right, y1: y.at(tick), y2: y.at(tick) }),
                  svg("text", { x: left - 6, y: y.at(tick) + 4, "text-anchor": "end" }, tickText(tick)));
   }
   for (const tick of x.ticks) {
-    chart.append(svg("text", { x: x.at(tick), y: bottom + 16, "text-anchor": "middle" }, tick ? short(tick) : "step 0"));
+    chart.append(svg("text", { x: x.at(tick), y: bottom + 16, "text-anchor": "middle" }, tick ? short(tick) : `0 ${measure.unit}`));
   }
   for (const run of shown) {
-    const points = run[key].map(([step, value]) => [x.at(step), y.at(value)]);
+    const points = run.curve.map(([place, value]) => [x.at(place), y.at(value)]);
     chart.append(svg("polyline", { points: points.join(" "), stroke: run.colour, "stroke-dasharray": run.dashes }));
     if (points.length <= 40) chart.append(...points.map(([cx, cy]) => svg("circle", { cx, cy, r: 2.5, fill: run.colour })));
   }
 
   const cursor = svg("line", { class: "cursor", y1: top, y2: bottom, visibility: "hidden" });
   const legend = html("div", { class: "legend" });
-  const readAt = (step) => legend.replaceChildren(...shown.map((run) => {
-    const [nearest, value] = run[key].reduce((a, b) => (Math.abs(b[0] - step) < Math.abs(a[0] - step) ? b : a));
-    return swatch(run.colour, `${run.name}: ${valueText(value)} at step ${whole(nearest)}`);
+  const readAt = (place) => legend.replaceChildren(...shown.map((run) => {
+    const [nearest, value] = run.curve.reduce((a, b) => (Math.abs(b[0] - place) < Math.abs(a[0] - place) ? b : a));
+    const when = measure.totals ? `${short(nearest)} ${measure.unit}` : `step ${whole(nearest)}`;
+    return swatch(run.colour, `${run.name}: ${valueText(value)} at ${when}`);
   }));
   chart.addEventListener("pointermove", (event) => {
     const box = chart.getBoundingClientRect();
     const position = Math.min(right, Math.max(left, ((event.clientX - box.left) / box.width) * width));
     fill(cursor, { x1: position, x2: position, visibility: "visible" }, []);
-    readAt(((position - left) / (right - left)) * lastStep);
+    readAt(((position - left) / (right - left)) * end);
   });
   chart.addEventListener("pointerleave", () => {
     cursor.setAttribute("visibility", "hidden");
-    readAt(lastStep);
+    readAt(end);
   });
   chart.append(cursor);
-  readAt(lastStep);
+  readAt(end);
   return fill(card, {}, [chart, legend]);
 }
 
@@ -212,15 +229,31 @@ function drawScales() {
     }));
 }
 
+function drawCurves(measure) {
+  const anyHas = (key) => runs.some((run) => run[key].length > 0);
+  document.getElementById("curves").replaceChildren(...[
+    { key: "loss", title: "Training loss" },
+    ...(anyHas("lossGap") && !measure.totals
+      ? [{ key: "lossGap", title: `Training loss against ${runs[0].name}; above 0 is worse`, fromZero: true, tickText: change }] : []),
+    { key: "valLoss", title: "Validation loss" },
+    { key: "gradNorm", title: "Gradient norm, before clipping" },
+    { key: "speed", title: "Tokens a second", fromZero: true, valueText: whole },
+    ...(anyHas("mfu") ? [{ key: "mfu", title: "Share of the card's peak (MFU)", fromZero: true, tickText: percent }] : []),
+    { key: "lr", title: "Learning rate", fromZero: true },
+  ].map((chart) => curveCard(chart, measure)));
+}
+
+function offerMeasures() {
+  const offered = MEASURES.filter(({ totals }) => !totals || runs.some((run) => run[totals].length > 0));
+  document.getElementById("measures").append("Draw against", ...offered.map((measure) => {
+    const button = html("input", { type: "radio", name: "measure", autocomplete: "off", ...(!measure.totals && { checked: "" }) });
+    button.addEventListener("change", () => drawCurves(measure));
+    return html("label", {}, button, measure.unit);
+  }));
+}
+
 document.title = `${runs.map((run) => run.name).join(", ")} · Quaver`;
 drawSummary();
-document.getElementById("curves").append(...[
-  { key: "loss", title: "Training loss" },
-  ...(runs.some((run) => run.lossGap.length > 0)
-    ? [{ key: "lossGap", title: `Training loss against ${runs[0].name}; above 0 is worse`, fromZero: true, tickText: change }] : []),
-  { key: "valLoss", title: "Validation loss" },
-  { key: "gradNorm", title: "Gradient norm, before clipping" },
-  { key: "speed", title: "Tokens a second", fromZero: true, valueText: whole },
-  { key: "lr", title: "Learning rate", fromZero: true },
-].map(curveCard));
+offerMeasures();
+drawCurves(MEASURES[0]);
 drawScales();

@@ -31,6 +31,8 @@ float mean_of(Points points) {
 
 float max_of(Points points) { return std::max_element(points.begin(), points.end(), lower)->value; }
 
+float last_of(Points points) { return points.back().value; }
+
 float median_of(Curve points) {
   if (points.empty()) return kAbsent;
   const auto middle = points.begin() + std::ssize(points) / 2;
@@ -82,6 +84,11 @@ void summarize_metrics(const fs::path& path, RunSummary& run) {
       add(run.lr, metrics->lr);
       add(run.tokens_per_s, metrics->tokens_per_s);
       run.skipped_steps += metrics->skipped ? 1 : 0;
+      add(run.mfu, metrics->mfu.value_or(kAbsent));
+      if (!metrics->totals) return;
+      add(run.tokens, static_cast<float>(metrics->totals->tokens));
+      add(run.elapsed_s, static_cast<float>(metrics->totals->elapsed_s));
+      add(run.epoch, metrics->totals->epoch);
     }
   });
   const Curve& validation = run.val_loss;
@@ -90,8 +97,9 @@ void summarize_metrics(const fs::path& path, RunSummary& run) {
   run.best_val_loss =
       validation.empty() ? kAbsent : std::min_element(validation.begin(), validation.end(), lower)->value;
   run.median_tokens_per_s = median_of(run.tokens_per_s);
-  for (Curve* curve : {&run.loss, &run.val_loss, &run.lr, &run.tokens_per_s})
+  for (Curve* curve : {&run.loss, &run.val_loss, &run.lr, &run.tokens_per_s, &run.mfu})
     thin(*curve, run.last_step, mean_of);
+  for (Curve* curve : {&run.tokens, &run.elapsed_s, &run.epoch}) thin(*curve, run.last_step, last_of);
   thin(run.grad_norm, run.last_step, max_of);
 }
 

@@ -52,6 +52,11 @@ struct RunSummary {
   Curve grad_norm;  // maxima, which keep the spikes; the other curves hold means
   Curve lr;
   Curve tokens_per_s;
+  Curve mfu;
+  // Totals at their steps, by which the other curves can be drawn too.
+  Curve tokens;
+  Curve elapsed_s;
+  Curve epoch;
 
   int64_t scale_samples = 0;
   std::vector<int64_t> scale_columns;  // the last step of each

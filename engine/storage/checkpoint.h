@@ -43,16 +43,20 @@ Checkpoint open_checkpoint(const std::filesystem::path& folder);
 std::optional<Checkpoint> newest_checkpoint(const std::filesystem::path& folder);
 
 // Writes checkpoints under one folder, atomically and in the background, and keeps the newest `keep`
-// intact ones (all, if it is 0). No other writer may use the folder, which the run folder's lock ensures.
+// intact ones (all, if it is 0), and the best if `keeps_best`. No other writer may use the folder, which the
+// run folder's lock ensures.
 class CheckpointWriter {
  public:
-  CheckpointWriter(std::filesystem::path folder, int64_t keep);
+  CheckpointWriter(std::filesystem::path folder, int64_t keep, bool keeps_best = false);
   // Waits for a save in progress. Only wait() can report its failure as an exception.
   ~CheckpointWriter();
 
   // For use before step 1. Throws DiskFullError if one checkpoint of `bytes` does not fit on the disk,
   // and warns if the disk will fill up during the `saves` to come.
   void check_room(int64_t bytes, int64_t saves);
+
+  // Points RUN/best at the best checkpoint up to `step`, as each save does, and gives its step.
+  std::optional<int64_t> link_best(int64_t step);
 
   // Waits for the previous save, then starts this one.
   void save(Snapshot snapshot);

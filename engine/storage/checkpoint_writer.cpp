@@ -7,6 +7,7 @@
 #include "core/log.h"
 #include "core/units.h"
 #include "engine/io/file.h"
+#include "engine/storage/best_checkpoint.h"
 #include "engine/storage/checkpoint.h"
 #include "engine/storage/checkpoint_folders.h"
 #include "engine/storage/checksum.h"
@@ -91,6 +92,7 @@ std::string exact_bytes(int64_t bytes) { return fmt::format("{} bytes ({})", byt
 struct CheckpointWriter::State {
   fs::path folder;
   int64_t keep = 0;
+  bool keeps_best = false;
   std::set<fs::path> known_intact;
   std::future<void> saving;
 
@@ -188,8 +190,17 @@ struct CheckpointWriter::State {
     return true;
   }
 
+  std::optional<StepFolder> find_and_link_best(int64_t step) {
+    std::optional<StepFolder> best;
+    if (keeps_best)
+      best = best_checkpoint(folder, step, [this](const StepFolder& one) { return is_intact(one); });
+    quaver::link_best(folder, best);
+    return best;
+  }
+
   // A damaged checkpoint never counts towards `keep`. Those past `saved_step` wait until the run passes them.
   void remove_old(int64_t saved_step) {
+    const std::optional<StepFolder> best = find_and_link_best(saved_step);
     std::set<int64_t> kept;
     for (const StepFolder& candidate : list_step_folders(folder)) {
       if (candidate.step > saved_step) continue;
@@ -198,6 +209,7 @@ struct CheckpointWriter::State {
         kept.insert(candidate.step);
         continue;
       }
+      if (best && best->path == candidate.path) continue;
       try {
         discard(candidate.path);
       } catch (const Error& error) {
@@ -207,8 +219,8 @@ struct CheckpointWriter::State {
   }
 };
 
-CheckpointWriter::CheckpointWriter(fs::path folder, int64_t keep)
-    : state_(std::make_unique<State>(State{std::move(folder), keep})) {}
+CheckpointWriter::CheckpointWriter(fs::path folder, int64_t keep, bool keeps_best)
+    : state_(std::make_unique<State>(State{std::move(folder), keep, keeps_best})) {}
 
 CheckpointWriter::~CheckpointWriter() {
   try {
@@ -227,15 +239,23 @@ void CheckpointWriter::check_room(int64_t bytes, int64_t saves) {
     throw DiskFullError("no room for a checkpoint in {}: it needs {}, and the disk has {} free",
                         state_->folder.string(), exact_bytes(bytes), format_bytes(free));
   }
-  // The oldest goes only once the newest is safe, so keep + 1 exist for a moment.
+  // The oldest goes only once the newest is safe, so one more than are kept exist for a moment.
   const int64_t present = std::ssize(list_step_folders(state_->folder));
-  const int64_t more = state_->keep == 0 ? saves : std::min(saves - 1, state_->keep - present) + 1;
+  const int64_t more = state_->keep == 0
+                           ? saves
+                           : std::min(saves - 1, state_->keep + int64_t{state_->keeps_best} - present) + 1;
   if (bytes > 0 && more > free / bytes) {
     log::warn(
         "the disk will fill up: {} needs room for {} more checkpoints of {} each, and has {} free; make "
         "room or lower train.keep",
         state_->folder.string(), more, format_bytes(bytes), format_bytes(free));
   }
+}
+
+std::optional<int64_t> CheckpointWriter::link_best(int64_t step) {
+  wait();
+  const std::optional<StepFolder> best = state_->find_and_link_best(step);
+  return best ? std::optional(best->step) : std::nullopt;
 }
 
 void CheckpointWriter::save(Snapshot snapshot) {

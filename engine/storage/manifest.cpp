@@ -1,32 +1,11 @@
 #include "engine/storage/manifest.h"
 
-#include <charconv>
-
-#include "engine/io/json.h"
+#include "engine/storage/json_members.h"
 
 namespace quaver {
 namespace {
 
 constexpr std::string_view kFormatName = "quaver-checkpoint";
-constexpr size_t kChecksumDigits = 16;
-
-int64_t count_member(const Json& object, const char* key, const std::string& place) {
-  return json_member(object, key, Json::value_t::number_unsigned, place).get<int64_t>();
-}
-
-std::string string_member(const Json& object, const char* key, const std::string& place) {
-  return json_member(object, key, Json::value_t::string, place).get<std::string>();
-}
-
-uint64_t read_checksum(const Json& file, const std::string& place) {
-  const std::string digits = string_member(file, "xxh3", place);
-  const char* end = digits.data() + digits.size();
-  uint64_t checksum = 0;
-  if (digits.size() != kChecksumDigits || std::from_chars(digits.data(), end, checksum, 16).ptr != end) {
-    throw InputError("{}: \"xxh3\" must be {} hexadecimal digits", place, kChecksumDigits);
-  }
-  return checksum;
-}
 
 }  // namespace
 
@@ -70,7 +49,7 @@ Manifest parse_manifest(std::string_view text, const std::string& place) {
       throw InputError("{}: not the name of a file inside the checkpoint", file_place);
     }
     manifest.files.push_back(
-        {name, count_member(file, "bytes", file_place), read_checksum(file, file_place)});
+        {name, count_member(file, "bytes", file_place), checksum_member(file, "xxh3", file_place)});
   }
   return manifest;
 }

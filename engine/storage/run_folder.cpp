@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <optional>
 
@@ -12,6 +13,7 @@
 #include "engine/io/file.h"
 #include "engine/report/report.h"
 #include "engine/report/tensorboard.h"
+#include "engine/storage/checkpoint.h"
 
 namespace quaver {
 namespace {
@@ -36,8 +38,13 @@ void refuse_other_folders(const fs::path& folder) {
   }
 }
 
+// Through the lock's own descriptor, since closing another can drop the lock on a network file system.
+bool write_holder(const Descriptor& lock, const std::string& holder) {
+  return ftruncate(lock.number(), 0) == 0 && pwrite(lock.number(), holder.data(), holder.size(), 0) >= 0;
+}
+
 // The kernel drops the lock when its process ends, however it ends, so there is no stale lock to clear.
-Descriptor take_lock(const fs::path& folder) {
+Descriptor take_lock(const fs::path& folder, std::string& last_holder) {
   const fs::path path = folder / kLockName;
   Descriptor lock(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
   if (!lock) throw InputError("cannot write {}: {}", path.string(), std::generic_category().message(errno));
@@ -53,9 +60,9 @@ Descriptor take_lock(const fs::path& folder) {
   }
   char host[256] = {};
   gethostname(host, sizeof host - 1);
-  // Through the same descriptor, since closing another can drop the lock on a network file system.
-  const std::string holder = fmt::format("process {} on {}\n", getpid(), host);
-  if (ftruncate(lock.number(), 0) != 0 || write(lock.number(), holder.data(), holder.size()) < 0) {
+  std::array<char, 512> last{};
+  last_holder.assign(last.data(), std::max<ssize_t>(read(lock.number(), last.data(), last.size()), 0));
+  if (!write_holder(lock, fmt::format("process {} on {}\n", getpid(), host))) {
     throw Error("cannot write {}: {}", path.string(), std::generic_category().message(errno));
   }
   return lock;
@@ -74,12 +81,27 @@ struct RunFolder::State {
   Descriptor lock;
   std::optional<Logs> open_logs;
   int64_t evaluated_step = -1;
+  double elapsed_before = 0;
+  std::string last_holder;
 
   Logs& logs() {
     if (!open_logs) throw Error("RunFolder::begin must come before any record");
     return *open_logs;
   }
 };
+
+std::optional<fs::path> run_of_config(const fs::path& file) {
+  if (file.filename() != kConfigName) return std::nullopt;
+  std::error_code ignored;
+  fs::path folder = fs::absolute(file).parent_path();
+  if (is_checkpoint(folder)) {
+    folder = fs::weakly_canonical(folder, ignored).parent_path();
+    if (folder.filename() != "checkpoints") return std::nullopt;
+    folder = folder.parent_path();
+  }
+  const bool is_run = fs::exists(folder / kLockName, ignored) || fs::exists(folder / kMetricsName, ignored);
+  return is_run ? std::optional(folder) : std::nullopt;
+}
 
 RunFolder::RunFolder(const fs::path& path) {
   refuse_other_folders(path);
@@ -90,30 +112,44 @@ RunFolder::RunFolder(const fs::path& path) {
   } catch (const Error& error) {
     throw InputError("run.dir: {}", error.what());
   }
-  state_ = std::make_unique<State>(State{path, take_lock(path)});
-  remove_abandoned_files(path);
+  state_ = std::make_unique<State>(State{path});
+  state_->lock = take_lock(path, state_->last_holder);
 }
 
-RunFolder::~RunFolder() = default;
+RunFolder::~RunFolder() {
+  if (!state_->open_logs) write_holder(state_->lock, state_->last_holder);
+}
 
 const fs::path& RunFolder::path() const { return state_->path; }
 
 void RunFolder::begin(const std::string& config_yaml, int64_t resumed_step) {
+  remove_abandoned_files(path());
   state_->evaluated_step = drop_records_after(path() / kMetricsName, resumed_step) ? resumed_step : -1;
   drop_records_after(path() / kScalesName, resumed_step);
   state_->open_logs = Logs{OutputFile(path() / kMetricsName, OutputFile::Mode::append),
-                           EventFile(path() / "tensorboard", resumed_step + 1)};
+                           EventFile(path() / "tensorboard", resumed_step > 0 ? resumed_step + 1 : 0)};
+  if (const auto last = last_step_metrics(path() / kMetricsName); last && last->totals)
+    state_->elapsed_before = last->totals->elapsed_s;
   write_file_atomically(path() / kConfigName, config_yaml);
 }
+
+double RunFolder::elapsed_before() const { return state_->elapsed_before; }
 
 void RunFolder::record_step(const StepMetrics& metrics) {
   Logs& logs = state_->logs();
   logs.metrics.write(format_record(metrics));
-  logs.events.add(metrics.step, {{"train/loss", metrics.loss},
-                                 {"train/grad_norm", metrics.grad_norm},
-                                 {"train/lr", metrics.lr},
-                                 {"train/tokens_per_s", metrics.tokens_per_s},
-                                 {"train/skipped", metrics.skipped ? 1 : 0}});
+  EventFile::Scalars scalars = {{"train/loss", metrics.loss},
+                                {"train/grad_norm", metrics.grad_norm},
+                                {"train/lr", metrics.lr},
+                                {"train/tokens_per_s", metrics.tokens_per_s},
+                                {"train/skipped", metrics.skipped ? 1 : 0}};
+  if (const auto& totals = metrics.totals) {
+    scalars.emplace_back("train/tokens", static_cast<float>(totals->tokens));
+    scalars.emplace_back("train/elapsed_s", static_cast<float>(totals->elapsed_s));
+    scalars.emplace_back("train/epoch", totals->epoch);
+  }
+  if (metrics.mfu) scalars.emplace_back("train/mfu", *metrics.mfu);
+  logs.events.add(metrics.step, scalars);
 }
 
 void RunFolder::record_evaluation(int64_t step, float val_loss) {
@@ -140,6 +176,12 @@ void RunFolder::sync() {
   logs.metrics.sync();
   logs.events.sync();
   if (logs.scales) logs.scales->sync();
+}
+
+bool RunFolder::has_current_report() const {
+  std::error_code ignored;  // a missing file has the earliest time
+  return fs::last_write_time(path() / kReportName, ignored) >=
+         fs::last_write_time(path() / kMetricsName, ignored);
 }
 
 void RunFolder::write_report() { write_file_atomically(path() / kReportName, render_report({path()})); }

@@ -6,7 +6,8 @@
 
 namespace quaver {
 
-ValidationLoss evaluate(Learner& learner, const Dataset& data, int64_t most_samples) {
+ValidationLoss evaluate(Learner& learner, const Dataset& data, int64_t most_samples,
+                        const std::function<void()>& before_pass) {
   const int64_t samples = std::min(data.validation_samples(), most_samples > 0 ? most_samples : INT64_MAX);
   const int64_t per_sample = data.layout().targets_per_sample();
   double loss_sum = 0;
@@ -14,6 +15,7 @@ ValidationLoss evaluate(Learner& learner, const Dataset& data, int64_t most_samp
   const World& world = learner.mesh().data;
   // A rank that has run out of samples still takes its pass, since the others may need its weights.
   for (int64_t round = 0; round < samples; round += world.size() * learner.micro_batch()) {
+    if (before_pass) before_pass();
     const int64_t first = std::min(round + world.rank() * learner.micro_batch(), samples);
     Batch batch = data.validation(first, learner.micro_batch());
     const int64_t wanted = std::min(batch.samples, samples - first);

@@ -7,6 +7,7 @@
 
 #include "core/units.h"
 #include "distributed/policy.h"
+#include "engine/config/schedule.h"
 #include "engine/training/snapshot.h"
 #include "kernels/devices/devices.h"
 
@@ -90,7 +91,7 @@ MemoryPlan largest_fitting_plan(const Config& config, const BatchLayout& layout,
   // The CPU's ops take working memory outside the arena, and other programs need some too.
   const int64_t budget = limit.gpu ? limit.bytes - limit.bytes / 100 : limit.bytes / 2;
   const int64_t share =
-      ceil_div(config.train.batch, Mesh(projection_of(world), config.parallel.tensor).data.size());
+      ceil_div(batch_divisor(config.train), Mesh(projection_of(world), config.parallel.tensor).data.size());
   const int64_t most = std::min(share, kMostAutoTokens / layout.sequence);
   for (int64_t size = most; size > 1; --size) {
     if (share % size != 0) continue;

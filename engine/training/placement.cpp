@@ -82,6 +82,12 @@ Config fit_to_ranks(Config config, int ranks) {
     throw InputError("train.micro_batch, {}, does not divide the {} samples of each of {}: use {}, or auto",
                      *micro_batch, share, takers, divisors_of(share));
   }
+  for (const auto& [until, samples] : config.train.batch_ramp) {
+    if (samples % (shares * micro_batch.value_or(1)) == 0) continue;
+    throw InputError("train.batch_ramp: {} samples do not divide among {}{}: use a multiple of {}", samples,
+                     takers, micro_batch ? fmt::format(" in micro-batches of {}", *micro_batch) : "",
+                     shares * micro_batch.value_or(1));
+  }
   return config;
 }
 

@@ -11,13 +11,17 @@ constexpr const char* kShares = "the ranks to write their parts of a checkpoint"
 
 }  // namespace
 
-Saver::Saver(World world, const std::filesystem::path& folder, int64_t keep, int64_t bytes)
+Saver::Saver(World world, const std::filesystem::path& folder, int64_t keep, bool keeps_best, int64_t bytes)
     : world_(std::move(world)), folder_(folder), bytes_(bytes) {
-  if (world_.leads()) writer_.emplace(folder, keep);
+  if (world_.leads()) writer_.emplace(folder, keep, keeps_best);
 }
 
 void Saver::check_room(int64_t saves) {
   if (writer_) writer_->check_room(bytes_, saves);
+}
+
+std::optional<int64_t> Saver::link_best(int64_t step) {
+  return writer_ ? writer_->link_best(step) : std::nullopt;
 }
 
 void Saver::save(const std::function<Snapshot()>& take_share) {

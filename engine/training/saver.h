@@ -12,10 +12,11 @@ namespace quaver {
 class Saver {
  public:
   // `bytes` is the size of a whole checkpoint. Nothing else writes to `folder`.
-  Saver(World world, const std::filesystem::path& folder, int64_t keep, int64_t bytes);
+  Saver(World world, const std::filesystem::path& folder, int64_t keep, bool keeps_best, int64_t bytes);
 
   // See CheckpointWriter.
   void check_room(int64_t saves);
+  std::optional<int64_t> link_best(int64_t step);
   // Waits for the previous save, which releases its memory, and then takes this rank's share and starts.
   void save(const std::function<Snapshot()>& take_share);
   // Takes a save further if that needs no waiting, and throws if it has failed. Ranks talk only on their

@@ -1,24 +1,18 @@
 #pragma once
 
-#include <array>
-#include <csignal>
+#include <string>
 
-namespace quaver {
+// SIGINT, SIGTERM, SIGUSR1 and SIGHUP ask a training process to stop. A second SIGINT ends it at once.
+namespace quaver::stop_signals {
 
-// While it lives, SIGINT, SIGTERM and SIGUSR1 ask for an orderly stop instead of ending the process.
-// A second SIGINT ends it at once.
-class StopSignals {
- public:
-  StopSignals();
-  ~StopSignals();
-  StopSignals(const StopSignals&) = delete;
-  StopSignals& operator=(const StopSignals&) = delete;
+// Until `defer`, there is nothing to save, and a signal ends the process with status 0 and `result` on
+// standard output. A process that ignores SIGHUP, as under nohup, goes on doing so.
+void catch_them(std::string result);
+// From now on a signal is only noted.
+void defer();
+// The name of the signal that came, or null.
+const char* received();
+// Gives them back their usual effect.
+void release();
 
-  // The name of the signal that came, or null.
-  static const char* received();
-
- private:
-  std::array<struct sigaction, 3> previous_{};
-};
-
-}  // namespace quaver
+}  // namespace quaver::stop_signals

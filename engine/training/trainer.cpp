@@ -4,16 +4,21 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <future>
 
 #include "core/error.h"
 #include "core/log.h"
 #include "core/units.h"
 #include "engine/config/config_file.h"
+#include "engine/config/schedule.h"
 #include "engine/hub/stored_weights.h"
+#include "engine/storage/best_checkpoint.h"
 #include "engine/storage/run_folder.h"
 #include "engine/training/evaluation.h"
+#include "engine/training/pace.h"
 #include "engine/training/placement.h"
+#include "engine/training/run_start.h"
 #include "engine/training/saver.h"
 #include "engine/training/scale_monitor.h"
 #include "engine/training/snapshot.h"
@@ -24,6 +29,8 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
+const Clock::time_point kProcessStart = Clock::now();
+
 double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
@@ -33,36 +40,18 @@ bool is_due(int64_t step, int64_t every) { return every > 0 && step % every == 0
 // Why a rank wants to stop: a signal's name, the time limit, or nothing.
 using StopReason = std::array<char, 32>;
 
-std::optional<Checkpoint> checkpoint_to_resume(const Config& config, const RunFolder& folder) {
-  std::optional<Checkpoint> checkpoint = newest_checkpoint(folder.checkpoints());
-  if (!checkpoint) return checkpoint;
-  const std::vector<std::string> conflicts =
-      resume_conflicts(load_config(checkpoint->file(kConfigFile)), config);
-  if (!conflicts.empty()) {
-    throw InputError(
-        "the config does not fit {}:\n  {}\nRestore these settings, or start afresh in another run.dir.",
-        checkpoint->folder.string(), fmt::join(conflicts, "\n  "));
-  }
-  return checkpoint;
-}
-
-// The first rank chooses and verifies the checkpoint for all.
-std::optional<Checkpoint> agreed_checkpoint(const Config& config, const RunFolder* folder,
-                                            const World& world) {
-  constexpr const char* kAwaited = "the first rank to find the checkpoint";
-  Checkpoint checkpoint;
-  if (folder != nullptr) checkpoint = checkpoint_to_resume(config, *folder).value_or(checkpoint);
-  checkpoint.folder = world.broadcast(checkpoint.folder, kAwaited);
-  if (checkpoint.folder.empty()) return std::nullopt;
-  checkpoint.step = world.gather(checkpoint.step, kAwaited).front();
-  checkpoint.files.resize(world.gather(checkpoint.files.size(), kAwaited).front());
-  for (std::string& file : checkpoint.files) file = world.broadcast(file, kAwaited);
-  return checkpoint;
-}
+struct EvaluationCutShort {};
 
 std::optional<StoredWeights> first_weights(const Config& config) {
   if (!config.model_from) return std::nullopt;
   return StoredWeights(find_model(*config.model_from), config.model);
+}
+
+// A rank that left alone would end the job in a failure, so several wait until they can agree on a stop.
+std::unique_ptr<Dataset> open_data(const Config& config, const World& world) {
+  std::unique_ptr<Dataset> data = open_dataset(config);
+  if (world.size() > 1) stop_signals::defer();
+  return data;
 }
 
 // The members are in the order of their checks: data, folder and checkpoint come before any GPU work.
@@ -72,53 +61,49 @@ class Trainer {
       : world_(world),
         config_(config),
         tokenizer_(load_tokenizer(config)),
-        data_(open_dataset(config)),
+        data_(open_data(config, world)),
         records_(world.leads() ? std::make_unique<RunFolder>(config.run.dir) : nullptr),
-        resumed_(agreed_checkpoint(config, records_.get(), world)),
-        imported_(resumed_ ? std::nullopt : first_weights(config)),
-        placed_(place_learner(config, data_->layout(), Purpose::train, world)),
+        start_(start_run(config_, *data_, records_.get(), world)),
+        progress_(start_.progress),
+        imported_(start_.checkpoint ? std::nullopt : first_weights(config)),
+        placed_(place_learner(config_, data_->layout(), Purpose::train, world)),
         learner_(*placed_.learner),
         monitor_(learner_.device(), learner_.model().scales()),
         saver_(world, world.broadcast(records_ ? records_->checkpoints() : "", "the run folder"),
-               config.train.keep, placed_.plan.checkpoint_bytes),
-        last_step_(std::min(config.train.steps, config.train.stop_at.value_or(config.train.steps))) {
+               config.train.keep, config.train.keep_best.value_or(true), placed_.plan.checkpoint_bytes),
+        last_step_(last_step_of(config_)) {
     config_.train.micro_batch = learner_.micro_batch();
   }
 
   TrainingResult run() {
-    begin();
-    for (bool stop = result_.step >= last_step_; !stop;) {
-      take_step();
-      stop = result_.step >= last_step_ || asked_to_stop();
-      if (is_due(result_.step, config_.train.eval_every) ||
-          (config_.train.eval_every > 0 && result_.step == config_.train.steps)) {
-        run_evaluation();
-      }
-      // Saves during a streak of skips would push out the checkpoints from before the trouble.
-      if (stop || (is_due(result_.step, config_.train.checkpoint_every) && skipped_in_a_row_ < 2)) save();
-      // A failed save ends the run now, not at the next one.
-      saver_.advance();
+    load();
+    if (result_.step < last_step_ || progress_.owes_evaluation) {
+      begin();
+      train();
+    } else {
+      log::info("Nothing was trained: the run is at step {} already", result_.step);
     }
     finish_records();
-    result_.finished = result_.step >= config_.train.steps;
-    log::info("{} at step {} of {}{}. The run is in {}{}", result_.finished ? "Finished" : "Stopped",
+    result_.finished = result_.step >= config_.train.steps && !progress_.owes_evaluation;
+    log::info("{} at step {} of {}{}. The run is in {}{}{}", result_.finished ? "Finished" : "Stopped",
               result_.step, config_.train.steps,
               result_.skipped_steps > 0 ? fmt::format(", {} skipped", result_.skipped_steps) : "",
-              config_.run.dir.string(), result_.finished ? "" : ", and the same command resumes it");
+              config_.run.dir.string(), result_.finished ? "" : ", and the same command resumes it",
+              setback());
     return result_;
   }
 
  private:
-  void begin() {
+  void load() {
     const MemoryPlan& plan = placed_.plan;
     log::info("{} parameters, {} on {}{}, micro-batch {}, {} of memory",
               format_count(static_cast<double>(plan.parameters)),
               config_.fp8.enabled ? "fp8" : name_of(config_.precision.dtype),
               world_.size() > 1 ? fmt::format("{} ranks of ", world_.size()) : "", learner_.device().name(),
               plan.micro_batch, format_bytes(plan.peak_bytes()));
-    if (resumed_) {
-      resume_from(learner_, *resumed_);
-      log::info("Resuming from {}", resumed_->folder.string());
+    if (const std::optional<Checkpoint>& resumed = start_.checkpoint) {
+      resume_from(learner_, *resumed);
+      log::info("Resuming from {}", resumed->folder.string());
     } else if (imported_) {
       if (config_.model.lora.rank > 0) learner_.initialize();  // the adapters are new
       imported_->load_into(learner_.device(), learner_.model().parameters());
@@ -129,20 +114,74 @@ class Trainer {
       learner_.initialize();
     }
     note(learner_.state());
-    first_step_ = result_.step;
+  }
+
+  void begin() {
     if (records_) records_->begin(to_yaml(config_), result_.step);
-    if (result_.step >= last_step_) return;
-    prefetch(result_.step);
+    prefetch(result_.step, progress_.samples);
     const int64_t every = config_.train.checkpoint_every;
-    saver_.check_room(1 + (every > 0 ? (last_step_ - 1) / every - result_.step / every : 0));
+    saver_.check_room(
+        1 + (every > 0 ? std::max<int64_t>((last_step_ - 1) / every - result_.step / every, 0) : 0));
     snapshot_memory_ = learner_.device().host_buffer(std::max<int64_t>(snapshot_bytes(learner_), 1));
+    std::optional<double> peak = dense_peak(learner_.device().name(), config_.fp8.enabled);
+    if (peak) *peak *= world_.size() / flops_per_token(config_, data_->layout());
+    pace_.emplace(records_ ? records_->elapsed_before() : 0, peak);
+    if (config_.train.keep_best == true && data_->validation_samples() == 0)
+      log::warn("train.keep_best does nothing, as there is no validation data");
+    log::info("Start-up took {:.2f} s", seconds_since(kProcessStart));
+    stop_signals::defer();
+  }
+
+  void train() {
+    const TrainConfig& settings = config_.train;
+    const bool evaluates = settings.eval_every > 0 && data_->validation_samples() > 0;
+    // The loss before step 1 shows what tuning gains.
+    const bool starts_tuning = result_.step == 0 && config_.model_from;
+    const bool owed = std::exchange(progress_.owes_evaluation, false);
+    if (evaluates && (owed || starts_tuning)) run_evaluation();
+    if (owed && !progress_.owes_evaluation) save();
+    pace_->skip_pause();
+    for (bool stop = result_.step >= last_step_ || progress_.owes_evaluation; !stop;) {
+      take_step();
+      stop = result_.step >= last_step_ || asked_to_stop(config_.run.time_limit_s);
+      const bool due =
+          evaluates && (is_due(result_.step, settings.eval_every) || result_.step == settings.steps);
+      if (due) run_evaluation();
+      stop = stop || progress_.owes_evaluation;
+      const bool is_best =
+          settings.keep_best == true && progress_.lowest && progress_.lowest->step == result_.step;
+      // Saves during a streak of skips would push out the checkpoints from before the trouble.
+      const bool saves =
+          stop || is_best || (is_due(result_.step, settings.checkpoint_every) && skipped_in_a_row_ < 2);
+      if (saves) save();
+      // A failed save ends the run now, not at the next one.
+      saver_.advance();
+      if (due || saves) pace_->skip_pause();
+    }
   }
 
   // The launcher may kill the first rank as soon as another has left.
   void finish_records() {
     saver_.wait();
-    if (records_) records_->write_report();
+    // A process that was killed as it ended may have left these two undone.
+    if (pace_ || config_.train.keep_best != false) best_step_ = saver_.link_best(result_.step);
+    if (records_ && (pace_ || !records_->has_current_report())) records_->write_report();
     world_.meet("the last checkpoint to be written");
+  }
+
+  // What the last line adds if the run has been better.
+  std::string setback() const {
+    constexpr float kNoise = 1.005F;
+    const std::optional<Evaluation>& lowest = progress_.lowest;
+    if (!result_.val_loss || !lowest || *result_.val_loss <= kNoise * lowest->val_loss) return {};
+    return fmt::format(". It ended worse than it was: val_loss is {:.4f}, and was {:.4f} at step {}{}",
+                       *result_.val_loss, lowest->val_loss, lowest->step, best_kept());
+  }
+
+  std::string best_kept() const {
+    if (!best_step_) return {};
+    return fmt::format(". The best checkpoint is {}, of step {}", (config_.run.dir / kBestName).string(),
+                       *best_step_);
   }
 
   void note(const StepState& state) {
@@ -151,49 +190,49 @@ class Trainer {
     skipped_in_a_row_ = state.skipped_in_a_row;
   }
 
-  void prefetch(int64_t steps_done) {
-    const int64_t share = config_.train.batch / learner_.mesh().data.size();
-    const int64_t first = steps_done * config_.train.batch + learner_.mesh().data.rank() * share;
+  void prefetch(int64_t steps_done, int64_t samples_read) {
+    const World& sharers = learner_.mesh().data;
+    const int64_t share = samples_between(config_, steps_done, steps_done + 1) / sharers.size();
+    const int64_t first = samples_read + sharers.rank() * share;
     next_batch_ =
         std::async(std::launch::async, [this, first, share] { return data_->training(first, share); });
   }
 
   void take_step() {
-    const Clock::time_point start = Clock::now();
-    const Batch batch = next_batch_.get();
-    prefetch(result_.step + 1);
-    const StepState state = learner_.train(batch);
+    const Batch share = next_batch_.get();
+    const int64_t samples = samples_between(config_, result_.step, result_.step + 1);
+    progress_.samples += samples;
+    prefetch(result_.step + 1, progress_.samples);
+    const StepState state = learner_.train(share);
+    const int64_t tokens = learner_.mesh().data.sum(share.unpadded_tokens(), "the step to end");
+    progress_.tokens += tokens;
+    progress_.val_loss.reset();
     note(state);
     result_.loss = state.loss;
-    if (records_) record_step(state, batch, start);
+    if (records_) record_step(state, samples, tokens);
     if (state.skipped != 0) report_skip(state);
   }
 
-  void record_step(const StepState& state, const Batch& share, Clock::time_point start) {
+  void record_step(const StepState& state, int64_t samples, int64_t tokens) {
     monitor_.observe(state.step);
-    const double seconds = seconds_since(start);
-    const auto tokens = static_cast<double>((share.tokens.size() + share.decoder_tokens.size()) *
-                                            learner_.mesh().data.size());
-    records_->record_step({.step = state.step,
-                           .loss = state.loss,
-                           .grad_norm = state.grad_norm,
-                           .lr = state.lr,
-                           .tokens_per_s = static_cast<float>(tokens / seconds),
-                           .skipped = state.skipped != 0});
+    const double epoch =
+        static_cast<double>(progress_.samples) / static_cast<double>(data_->samples_per_epoch());
+    StepMetrics metrics{.step = state.step,
+                        .loss = state.loss,
+                        .grad_norm = state.grad_norm,
+                        .lr = state.lr,
+                        .skipped = state.skipped != 0,
+                        .totals = {{.tokens = progress_.tokens, .epoch = static_cast<float>(epoch)}}};
+    pace_->time_step(samples, tokens, metrics);
+    records_->record_step(metrics);
     constexpr int64_t kScaleRecords = 200;
     if (learner_.model().scales().delayed() &&
         is_due(state.step, ceil_div(config_.train.steps, kScaleRecords))) {
       records_->record_scales(state.step, monitor_.health());
     }
-
-    // The first steps choose kernels and record graphs, so they say nothing of the pace.
-    const int64_t taken = result_.step - first_step_;
-    usual_seconds_ = taken <= 3 ? seconds : usual_seconds_ + 0.1 * (seconds - usual_seconds_);
     log::progress(
-        fmt::format("step {}/{}  loss {:.4f}  lr {:.2e}  {} tokens/s  {} left", state.step,
-                    config_.train.steps, state.loss, state.lr, format_count(tokens / usual_seconds_),
-                    format_duration(usual_seconds_ * static_cast<double>(last_step_ - state.step))),
-        taken == 1 || state.step == last_step_);
+        pace_->progress_line(metrics, config_.train.steps, samples_between(config_, state.step, last_step_)),
+        state.step == start_.step() + 1 || state.step == last_step_);
   }
 
   void report_skip(const StepState& state) {
@@ -204,35 +243,54 @@ class Trainer {
     finish_records();
     throw Error(
         "{} steps in a row were skipped, so the run has diverged. Its checkpoints are intact; try a "
-        "lower optimizer.lr, or fp8.recipe=current",
-        state.skipped_in_a_row);
+        "lower optimizer.lr, or fp8.recipe=current{}",
+        state.skipped_in_a_row, best_kept());
   }
 
-  // Whether any rank is.
-  bool asked_to_stop() const {
+  // Whether any rank is. A limit of 0 is none.
+  bool asked_to_stop(double time_limit_s) {
     StopReason own{};
-    const double limit = config_.run.time_limit_s;
-    if (const char* signal = StopSignals::received()) {
+    if (const char* signal = stop_signals::received()) {
       fmt::format_to(own.begin(), "Received {}", signal);
-    } else if (limit > 0 && seconds_since(started_) >= limit) {
+    } else if (time_limit_s > 0 && seconds_since(started_) >= time_limit_s) {
       fmt::format_to(own.begin(), "Reached run.time_limit_s");
     }
     const StopReason reason = std::ranges::max(world_.gather(own, "the step to end"));
-    if (reason[0] != 0) log::info("{}: saving and stopping", reason.data());
-    return reason[0] != 0;
+    if (reason[0] == 0) return false;
+    if (!std::exchange(said_why_it_stops_, true)) log::info("{}: saving and stopping", reason.data());
+    return true;
   }
 
+  // A signal cuts it short, and the resume makes up for it. The time limit does not, or an evaluation that
+  // outlasts the limit would never end.
   void run_evaluation() {
-    if (data_->validation_samples() == 0) return;
-    result_.val_loss = static_cast<float>(evaluate(learner_, *data_, config_.train.eval_samples).loss);
-    if (records_) records_->record_evaluation(result_.step, *result_.val_loss);
-    log::info("step {}/{}  loss {:.4f}  val_loss {:.4f}", result_.step, config_.train.steps, *result_.loss,
-              *result_.val_loss);
+    const auto heed_signals = [this] {
+      if (asked_to_stop(0)) throw EvaluationCutShort();
+    };
+    float loss = 0;
+    try {
+      loss = static_cast<float>(evaluate(learner_, *data_, config_.train.eval_samples, heed_signals).loss);
+    } catch (const EvaluationCutShort&) {
+      progress_.owes_evaluation = true;
+      return;
+    }
+    result_.val_loss = loss;
+    if (std::isfinite(loss)) {
+      progress_.val_loss = loss;
+      if (!progress_.lowest || loss < progress_.lowest->val_loss) progress_.lowest = {result_.step, loss};
+    }
+    if (records_) records_->record_evaluation(result_.step, loss);
+    log::info("step {}/{}  {}val_loss {:.4f}", result_.step, config_.train.steps,
+              result_.loss ? fmt::format("loss {:.4f}  ", *result_.loss) : "", loss);
   }
 
   void save() {
     if (records_) records_->sync();
-    saver_.save([this] { return take_snapshot(learner_, config_, *tokenizer_, snapshot_memory_); });
+    saver_.save([this] {
+      Snapshot snapshot = take_snapshot(learner_, config_, *tokenizer_, snapshot_memory_);
+      if (world_.leads()) snapshot.plain_files[kProgressFile] = format_progress(progress_);
+      return snapshot;
+    });
   }
 
   Clock::time_point started_ = Clock::now();
@@ -240,9 +298,9 @@ class Trainer {
   Config config_;
   std::unique_ptr<Tokenizer> tokenizer_;
   std::unique_ptr<Dataset> data_;
-  StopSignals signals_;
   std::unique_ptr<RunFolder> records_;  // on the first rank
-  std::optional<Checkpoint> resumed_;
+  RunStart start_;
+  Progress progress_;
   std::optional<StoredWeights> imported_;
   PlacedLearner placed_;
   Learner& learner_;
@@ -251,9 +309,10 @@ class Trainer {
   Saver saver_;
   std::future<Batch> next_batch_;
   int64_t last_step_;
-  int64_t first_step_ = 0;
   int64_t skipped_in_a_row_ = 0;
-  double usual_seconds_ = 0;
+  std::optional<Pace> pace_;  // if there is anything to do
+  std::optional<int64_t> best_step_;
+  bool said_why_it_stops_ = false;
   TrainingResult result_;
 };
 

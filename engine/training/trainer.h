@@ -16,7 +16,8 @@ struct TrainingResult {
 };
 
 // Trains in `config.run.dir`, from the newest intact checkpoint there if it has one, until the last
-// step, `train.stop_at`, the time limit or a signal. The first rank alone keeps the folder.
+// step, `train.stop_at`, the time limit or a signal that stop_signals has caught. The first rank alone keeps
+// the folder.
 TrainingResult train(const Config& config, const World& world = {});
 
 }  // namespace quaver

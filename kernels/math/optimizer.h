@@ -10,8 +10,7 @@
 // The arithmetic of an optimizer step.
 namespace quaver {
 
-// The rate of `step`, counted from 1.
-QUAVER_SHARED double learning_rate(const Schedule& schedule, int64_t step) {
+QUAVER_SHARED double rate_at_full_batch(const Schedule& schedule, int64_t step) {
   if (step <= schedule.warmup)
     return schedule.lr * static_cast<double>(step) / static_cast<double>(schedule.warmup);
   int64_t start = schedule.warmup;
@@ -24,6 +23,14 @@ QUAVER_SHARED double learning_rate(const Schedule& schedule, int64_t step) {
   const double left =
       schedule.decay == Decay::cosine ? (1 + std::cos(3.141592653589793 * done)) / 2 : 1 - done;
   return schedule.min_lr + (schedule.lr - schedule.min_lr) * left;
+}
+
+// The rate of `step`, counted from 1.
+QUAVER_SHARED double learning_rate(const Schedule& schedule, int64_t step) {
+  for (const RampStage& stage : schedule.ramp) {
+    if (step <= stage.last_step) return stage.rate_factor * rate_at_full_batch(schedule, step);
+  }
+  return rate_at_full_batch(schedule, step);
 }
 
 struct StepRules {

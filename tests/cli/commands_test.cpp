@@ -55,8 +55,8 @@ TEST_F(Commands, TrainingFillsTheRunFolder) {
   const Json result = train(run);
   EXPECT_THAT(keys_of(result), ElementsAre("finished", "loss", "run", "skipped_steps", "step", "val_loss"));
   EXPECT_TRUE(result["finished"].get<bool>());
-  EXPECT_THAT(entries(run), ElementsAre(".lock", "checkpoints", "config.yaml", "metrics.jsonl", "report.html",
-                                        "scales.jsonl", "tensorboard"));
+  EXPECT_THAT(entries(run), ElementsAre(".lock", "best", "checkpoints", "config.yaml", "metrics.jsonl",
+                                        "report.html", "scales.jsonl", "tensorboard"));
   EXPECT_THAT(entries(run + "/checkpoints"), ElementsAre("step-15", "step-20"));
 
   std::vector<float> losses;
@@ -66,7 +66,8 @@ TEST_F(Commands, TrainingFillsTheRunFolder) {
       EXPECT_THAT(keys_of(line), ElementsAre("step", "val_loss"));
       evaluated.push_back(line["step"].get<int64_t>());
     } else {
-      EXPECT_THAT(keys_of(line), ElementsAre("grad_norm", "loss", "lr", "skipped", "step", "tokens_per_s"));
+      EXPECT_THAT(keys_of(line), ElementsAre("elapsed_s", "epoch", "grad_norm", "loss", "lr", "skipped",
+                                             "step", "tokens", "tokens_per_s"));
       losses.push_back(line["loss"].get<float>());
     }
     EXPECT_EQ(line["step"].get<size_t>(), losses.size());

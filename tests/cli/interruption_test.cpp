@@ -26,6 +26,8 @@ class Interruption : public Workspace {
     expect_same_run("run", "undisturbed", step);
   }
 
+  void kill_at_random_moments(const Words& kind) const;
+
   // Runs a command with "run" on a private file system of that size, and leaves a copy of its files.
   Outcome on_disk_of(int64_t bytes, const Words& words) const {
     const std::string script = fmt::format(
@@ -45,8 +47,8 @@ class Interruption : public Workspace {
 TEST_F(Interruption, EachSignalSavesTheLastStepAndTheSameCommandResumes) {
   const Words settings = {kEndless, "train.checkpoint_every=0"};
   int64_t step = 0;
-  for (const int signal : {SIGUSR1, SIGTERM, SIGINT}) {
-    Process process(training("run", settings), folder.path());
+  for (const int signal : {SIGUSR1, SIGTERM, SIGINT, SIGHUP}) {
+    Process process(Words{"env", "--default-signal=HUP"} + training("run", settings), folder.path());
     process.wait_until([&] { return last_recorded_step("run") > step; });
     process.signal(signal);
     const Outcome outcome = process.wait();
@@ -58,6 +60,55 @@ TEST_F(Interruption, EachSignalSavesTheLastStepAndTheSameCommandResumes) {
     EXPECT_TRUE(fs::exists(at("run/checkpoints/step-" + std::to_string(step))));
   }
   expect_exact_resume(settings);
+}
+
+TEST_F(Interruption, AClosedLogNeverEndsARun) {
+  // The reader of the pipe is gone before the first line.
+  constexpr const char* kIntoClosedPipe = R"(mkfifo log; true < log & exec 2> log; wait; exec "$@")";
+  EXPECT_TRUE(
+      result_of(Words{"sh", "-c", kIntoClosedPipe, "sh"} + training("piped"))["finished"].get<bool>());
+  result_of(Words{"sh", "-c", R"(exec "$@" 2>&- <&-)", "sh"} + training("closed"));
+  result_of(Words{"sh", "-c", R"(exec "$@" 2> /dev/full)", "sh"} + training("full"));
+  expect_same_run("piped", "closed", 20);
+  expect_same_run("piped", "full", 20);
+}
+
+TEST_F(Interruption, UnderNohupAHangUpIsIgnored) {
+  Process process(Words{"env", "--ignore-signal=HUP"} + training("run", {kEndless}), folder.path());
+  process.wait_until([&] { return last_recorded_step("run") > 0; });
+  process.signal(SIGHUP);
+  process.wait_until([&, step = last_recorded_step("run")] { return last_recorded_step("run") > step + 3; });
+}
+
+TEST_F(Interruption, ASignalCutsAnEvaluationShortAndTheResumeMakesUpForIt) {
+  folder.write("long.txt", std::string(30000, 'a'));
+  const Words settings = {"data.validation=long.txt", "train.steps=2", "train.eval_every=2",
+                          "model.layers=1"};
+  Process process(training("run", settings), folder.path());
+  process.wait_until([&] { return last_recorded_step("run") == 2; });
+  process.signal(SIGTERM);
+  EXPECT_FALSE(parse_json_object(process.wait().out, "standard output")["finished"].get<bool>());
+  EXPECT_THAT(figures("run", "val_loss"), testing::IsEmpty());
+  EXPECT_THAT(entries("run/checkpoints"), ElementsAre("step-2"));
+  EXPECT_TRUE(train("run", settings)["finished"].get<bool>());
+  train("undisturbed", settings);
+  expect_same_run("run", "undisturbed", 2);
+  EXPECT_EQ(entries("run"), entries("undisturbed"));
+}
+
+TEST_F(Interruption, ASignalDuringTokenizingEndsTheProcessAtOnce) {
+  const std::string line = std::string(1023, 'a') + '\n';
+  std::string text;
+  while (text.size() < 32 << 20) text += line;
+  folder.write("large.txt", text);
+  Process process(training("run", {"data.train=large.txt", "data.cache=tokens"}), folder.path());
+  process.wait_until([&] { return fs::exists(at("tokens")); });
+  process.signal(SIGTERM);
+  const Outcome outcome = process.wait();
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_THAT(outcome.err, HasSubstr("SIGTERM during start-up. Nothing was trained"));
+  EXPECT_FALSE(parse_json_object(outcome.out, "standard output")["finished"].get<bool>());
+  EXPECT_EQ(last_recorded_step("run"), 0);
 }
 
 TEST_F(Interruption, ATimeLimitSavesAndStops) {
@@ -75,11 +126,13 @@ TEST_F(Interruption, ASecondRunInTheFolderIsRefusedAndHarmsNothing) {
   expect_exact_resume({kEndless});
 }
 
-// Each step saves and only one checkpoint is kept, so most kills land in a save that has no fallback.
-TEST_F(Interruption, KillsAtRandomMomentsChangeNoBit) {
+// Each step saves and only one checkpoint is kept besides the best, so most kills land in a save that has no
+// fallback.
+void Interruption::kill_at_random_moments(const Words& kind) const {
   const char* wanted = std::getenv("QUAVER_KILLS");
   const int kills = wanted != nullptr ? std::stoi(wanted) : 12;
-  const Words settings = {kEndless, "train.checkpoint_every=1", "train.keep=1", "train.eval_every=2"};
+  const Words settings = kind + Words{kEndless, "train.checkpoint_every=1", "train.keep=1",
+                                      "train.eval_every=2", "train.keep_best=true"};
   std::mt19937 random(1);
   for (int kill = 0; kill < kills; ++kill) {
     const int64_t reached = last_recorded_step("run");
@@ -97,9 +150,13 @@ TEST_F(Interruption, KillsAtRandomMomentsChangeNoBit) {
     ASSERT_GE(last_recorded_step("run"), reached - 2);
   }
   expect_exact_resume(settings);
-  EXPECT_EQ(entries("run/checkpoints").size(), 1);
+  EXPECT_LE(entries("run/checkpoints").size(), 2);
+  EXPECT_EQ(entries("run/checkpoints"), entries("undisturbed/checkpoints"));
   EXPECT_EQ(entries("run"), entries("undisturbed"));
+  EXPECT_EQ(fs::read_symlink(at("run/best")), fs::read_symlink(at("undisturbed/best")));
 }
+
+TEST_F(Interruption, KillsAtRandomMomentsChangeNoBit) { kill_at_random_moments({}); }
 
 TEST_F(Interruption, AWriteThatFailsMidwayKeepsTheOldCheckpoint) {
   const Words settings = {"train.keep=1"};

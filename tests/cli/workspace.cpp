@@ -58,6 +58,14 @@ std::vector<Json> Workspace::metrics(const std::string& run) const {
   return lines;
 }
 
+std::vector<double> Workspace::figures(const std::string& run, const std::string& key) const {
+  std::vector<double> values;
+  for (const Json& line : metrics(run)) {
+    if (line.contains(key)) values.push_back(line[key].get<double>());
+  }
+  return values;
+}
+
 int64_t Workspace::last_recorded_step(const std::string& run) const {
   const std::string text = finished_lines(at(run) / "metrics.jsonl");
   return text.empty() ? 0 : parse_json_object(text.substr(text.rfind('{')), run)["step"].get<int64_t>();
@@ -80,16 +88,16 @@ void Workspace::expect_same_run(const std::string& run, const std::string& other
     EXPECT_TRUE(read_file(at(run) / checkpoint / name) == read_file(at(other) / checkpoint / name))
         << name << " differs";
   }
-  const auto figures = [&](const std::string& name) {
+  const auto lines_of = [&](const std::string& name) {
     std::string text;
     for (Json& line : metrics(name)) {
-      line.erase("tokens_per_s");
+      for (const char* time : {"tokens_per_s", "elapsed_s", "mfu"}) line.erase(time);
       text += line.dump() + '\n';
     }
     return text;
   };
   EXPECT_EQ(last_recorded_step(run), step);
-  EXPECT_EQ(figures(run), figures(other));
+  EXPECT_EQ(lines_of(run), lines_of(other));
 }
 
 void expect_failure(const Outcome& outcome, int status, const Words& phrases) {

@@ -27,10 +27,12 @@ class Workspace : public testing::Test {
 
   // The finished lines of metrics.jsonl.
   std::vector<Json> metrics(const std::string& run) const;
+  // The values of `key` in the lines that have it.
+  std::vector<double> figures(const std::string& run, const std::string& key) const;
   int64_t last_recorded_step(const std::string& run) const;
   Words entries(const std::filesystem::path& name) const;  // sorted
 
-  // Every tensor file of that step's checkpoint, and every figure but the speed, is the same bit for bit.
+  // Every tensor file of that step's checkpoint, and every figure but the times, is the same bit for bit.
   void expect_same_run(const std::string& run, const std::string& other, int64_t step) const;
 
   TempFolder folder;

@@ -176,8 +176,6 @@ TEST(Config, AResolvedConfigNeedsNoDataOrTokenizer) {
   EXPECT_EQ(parse(to_yaml(saved)).data.tokenizer, "/project/gone/tokenizer.json");
   EXPECT_THAT(resume_conflicts(saved, parse(to_yaml(saved), {"data.tokenizer=/moved/tokenizer.json"})),
               IsEmpty());
-  EXPECT_THAT(resume_conflicts(saved, parse(to_yaml(saved), {"data.tokenizer=bytes"})),
-              ElementsAre(HasSubstr("data.tokenizer: was")));
 }
 
 TEST(Config, TheReferenceInTheDocsIsCurrent) {

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import xxhash
+import yaml
 from safetensors.numpy import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -41,6 +42,8 @@ class RunFolderTest(unittest.TestCase):
             ("train/loss", "loss", range(1, 13)),
             ("train/grad_norm", "grad_norm", range(1, 13)),
             ("train/lr", "lr", range(1, 13)),
+            ("train/tokens", "tokens", range(1, 13)),
+            ("train/epoch", "epoch", range(1, 13)),
             ("validation/loss", "val_loss", [4, 8, 12]),
         ]:
             values = [float(np.float32(line[key])) for line in lines if key in line]
@@ -55,6 +58,11 @@ class RunFolderTest(unittest.TestCase):
             if path.name != "manifest.json"
         }
         self.assertEqual(json.loads((checkpoint / "manifest.json").read_text())["files"], files)
+
+    def test_pyyaml_reads_small_numbers_as_numbers(self):
+        for file in ("config.yaml", "checkpoints/step-12/config.yaml"):
+            config = yaml.safe_load((self.folder / file).read_text())
+            self.assertEqual((config["optimizer"]["eps"], config["model"]["norm_eps"]), (1e-8, 1e-5))
 
     def test_safetensors_loads_the_weights_and_their_moments(self):
         weights = load_file(self.folder / "checkpoints/step-12/model.safetensors")

@@ -53,6 +53,24 @@ TEST(RunSummary, ThinsByStepSoThatAMissingValueShiftsNoPoint) {
   EXPECT_EQ(loss[1].value, 6.5F);
 }
 
+TEST(RunSummary, GivesTheTotalsAtTheStepOfEachPoint) {
+  const TempFolder folder;
+  std::string lines = format_record(Evaluation{0, 9});
+  for (int64_t step = 1; step <= 1000; ++step)
+    lines += format_record(
+        StepMetrics{.step = step, .totals = {{10 * step, 0.5 * static_cast<double>(step), 1}}, .mfu = 0.25F});
+  folder.write("metrics.jsonl", lines);
+
+  const RunSummary run = summarize_run(folder.path());
+  ASSERT_EQ(run.elapsed_s.size(), run.loss.size());
+  EXPECT_EQ(run.elapsed_s[2].step, 6);
+  EXPECT_EQ(run.elapsed_s[2].value, 3);
+  EXPECT_EQ(run.tokens.back().value, 10000);
+  EXPECT_EQ(run.val_loss.at(0).step, 0);
+  EXPECT_THAT(render_report({folder.path()}),
+              AllOf(HasSubstr(R"("seconds":[[2,1],[4,2],)"), HasSubstr(R"("mfu":[[2,0.25],)")));
+}
+
 TEST(RunSummary, GroupsScalesByLayerAndRanksWhatClipped) {
   const TempFolder folder;
   folder.write("metrics.jsonl", format_record(StepMetrics{.step = 2}));

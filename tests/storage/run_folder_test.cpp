@@ -32,14 +32,15 @@ TEST(RunFolder, WritesTheDocumentedFiles) {
   const TempFolder folder;
   RunFolder run(folder.path() / "runs/démo 1");
   run.begin("run: {}\n", 0);
-  run.record_step({1, 2.5F, 0.1F, 6e-4F, 1000, false});
+  run.record_step({1, 2.5F, 0.1F, 6e-4F, 1000, false, {{3'000'000'001, 0.25, 1.5F}}, 0.4F});
   run.record_step({2, NAN, INFINITY, 0, 1e10F, true});
   run.record_scales(2, {{"head.input", 2, 0.5F}});
   run.record_evaluation(2, 1.25F);
   run.write_report();
   EXPECT_EQ(read_file(run.path() / "config.yaml"), "run: {}\n");
   EXPECT_EQ(read_file(run.path() / "metrics.jsonl"),
-            R"({"step":1,"loss":2.5,"grad_norm":0.1,"lr":0.0006,"tokens_per_s":1000,"skipped":false}
+            R"({"step":1,"loss":2.5,"grad_norm":0.1,"lr":0.0006,"tokens_per_s":1000,"skipped":false,)"
+            R"("tokens":3000000001,"elapsed_s":0.250000,"epoch":1.5,"mfu":0.4}
 {"step":2,"loss":null,"grad_norm":null,"lr":0,"tokens_per_s":10000000000,"skipped":true}
 {"step":2,"val_loss":1.25}
 )");

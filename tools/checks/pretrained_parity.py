@@ -104,7 +104,7 @@ def fine_tune(
         programs.run("quaver", "train", Path(folder, "tune.yaml"), *(f"--set={each}" for each in overrides))
         *steps, last = map(json.loads, Path(folder, "run", "metrics.jsonl").read_text().splitlines())
     return {
-        "training": statistics.mean(step["loss"] for step in steps),
+        "training": statistics.mean(step["loss"] for step in steps if "loss" in step),
         "validation after it": last["val_loss"],
     }
 

@@ -1,3 +1,6 @@
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <CLI/CLI.hpp>
 #include <csignal>
 #include <thread>
@@ -130,6 +133,10 @@ int main(int argc, char** argv) {
   using namespace quaver;
   // A write past a file size limit then fails with a message, like one to a full disk.
   std::signal(SIGXFSZ, SIG_IGN);
+  // If a standard stream is closed, the next file to be opened would take its place, and get the log.
+  for (int stream = 0; stream <= STDERR_FILENO; ++stream) {
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDWR);
+  }
   try {
     return cli::run(argc, argv);
   } catch (const cli::ReportedFailure&) {

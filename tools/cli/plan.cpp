@@ -6,6 +6,7 @@
 #include "core/units.h"
 #include "engine/data/dataset.h"
 #include "engine/training/placement.h"
+#include "engine/training/run_length.h"
 #include "kernels/devices/devices.h"
 #include "tools/cli/command.h"
 #include "tools/cli/output.h"
@@ -62,9 +63,11 @@ void run_plan(const PlanArguments& arguments) {
     throw InputError("--ranks is {}, and the most is {}", arguments.ranks, kMostRanks);
   const Config given = arguments.load();
   const auto ranks = static_cast<int>(arguments.ranks > 0 ? arguments.ranks : given.parallel.tensor);
-  const Config config = fit_to_ranks(given, ranks);
+  Config config = fit_to_ranks(given, ranks);
   const bool has_data = !config.data.train.empty();
   const std::unique_ptr<Dataset> data = has_data ? open_dataset(config) : random_dataset(config);
+  if (has_data || config.train.tokens) settle_steps(config, *data);
+  if (has_data) warn_of_pretraining_defaults(config, *data);
   const MemoryLimit limit = config.run.device == DeviceChoice::cpu
                                 ? memory_limit_of(*make_cpu_device(), false)
                                 : h100_memory_limit();
@@ -73,8 +76,8 @@ void run_plan(const PlanArguments& arguments) {
   const bool fits = plan.peak_bytes() <= limit.bytes;
   if (!fits) log::warn("{}", explain_shortage(config, data->layout(), Purpose::train, limit, plan, world));
 
-  const auto samples = static_cast<double>(config.train.steps) * static_cast<double>(config.train.batch);
-  const double epochs = has_data ? samples / static_cast<double>(data->samples_per_epoch()) : 0;
+  const double epochs = has_data ? planned_epochs(config, *data) : 0;
+  const bool knows_steps = has_data || !config.train.epochs;
   if (!arguments.json) {
     const int64_t tensor = config.parallel.tensor;
     if (ranks > 1) {
@@ -83,6 +86,7 @@ void run_plan(const PlanArguments& arguments) {
     }
     print_table(plan, limit);
     if (ranks > 1) print_traffic(plan.sent_bytes);
+    if (knows_steps) fmt::print("steps         {}\n", config.train.steps);
     if (has_data) fmt::print("epochs        {:.3g}\n", epochs);
     print_parameters(plan);
     return;
@@ -106,6 +110,7 @@ void run_plan(const PlanArguments& arguments) {
               {"routes", routes_json(plan.report)},
               {"device_bytes", limit.bytes},
               {"fits", fits},
+              {"steps", knows_steps ? JsonObject(config.train.steps) : JsonObject()},
               {"epochs", has_data ? JsonObject(epochs) : JsonObject()}});
 }
 
