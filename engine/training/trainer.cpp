@@ -105,7 +105,10 @@ class Trainer {
       resume_from(learner_, *resumed);
       log::info("Resuming from {}", resumed->folder.string());
     } else if (imported_) {
-      if (config_.model.lora.rank > 0) learner_.initialize();  // the adapters are new
+      // The adapters are new. Nothing is cast yet, or a frozen weight would keep the amax of its random
+      // start.
+      if (config_.model.lora.rank > 0)
+        learner_.model().parameters().initialize(learner_.device(), config_.run.seed);
       imported_->load_into(learner_.device(), learner_.model().parameters());
       imported_.reset();
       learner_.weights_changed();

@@ -158,6 +158,11 @@ void Interruption::kill_at_random_moments(const Words& kind) const {
 
 TEST_F(Interruption, KillsAtRandomMomentsChangeNoBit) { kill_at_random_moments({}); }
 
+TEST_F(Interruption, KillsOfALoraRunChangeNoBit) {
+  train("base", {"train.steps=2"});
+  kill_at_random_moments({"model.from=base", "lora.rank=4", "lora.dropout=0.1"});
+}
+
 TEST_F(Interruption, AWriteThatFailsMidwayKeepsTheOldCheckpoint) {
   const Words settings = {"train.keep=1"};
   train("run", settings + Words{"train.stop_at=5"});
