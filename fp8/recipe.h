@@ -26,6 +26,7 @@ struct Recipe {
   ScaleRule scale_rule = ScaleRule::exact;
   bool reduce_amax = true;
   bool calibrate = true;
+  int calibrate_steps = 0;                    // the first updates, until which delayed scaling measures
   PerGemm keep_wide = {false, false, false};  // override_linear_precision
   PerGemm fast_accumulation = {true, true, false};
   int64_t first_wide_layers = 0;  // layers at the start of each stack that stay out of FP8

@@ -34,7 +34,7 @@ CastPlan ScaleTable::plan(Id id, Phase phase) const {
   const TensorRole role = roles_[id];
   const Tensor slot = slots_.row_range(id, 1);
   CastPlan plan{.dtype = dtype_of(role), .measured = true, .rule = recipe_.scale_rule};
-  if (delayed() && (phase != Phase::evaluate || primed_)) {
+  if (delayed() && phase != Phase::measure && (phase != Phase::evaluate || primed_)) {
     plan.measured = phase == Phase::calibrate;
     plan.slot = slot;
     plan.record_amax = phase != Phase::evaluate;

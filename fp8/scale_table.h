@@ -13,6 +13,7 @@ namespace quaver {
 enum class Phase : uint8_t {
   train,
   calibrate,  // a training pass whose scales are measured, and stay as the first delayed scales
+  measure,    // a training pass that measures scales of its own; the delayed ones only hear of the amaxes
   evaluate,   // no dropout, no backward pass, and no change to any scale
 };
 

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "core/error.h"
-
 namespace quaver {
 
 void AdamWRule::allocate(Device& device, std::span<Trained> parameters) {
@@ -12,7 +10,6 @@ void AdamWRule::allocate(Device& device, std::span<Trained> parameters) {
   const MetaTable metas = count > 0 ? MetaTable(device, 2 * count) : MetaTable{};
   int64_t index = 0;
   for (Trained& trained : parameters) {
-    if (trained.rate != 1) throw Error("{}: AdamW runs at the schedule's own rate", trained.parameter->name);
     const auto moment = [&](DType narrow, float largest) -> ScalingTensor {
       const Tensor& master = trained.parameter->master;
       if (!is_narrow(trained)) return device.zeros(DType::f32, master.rows, master.cols);
@@ -29,6 +26,7 @@ void AdamWRule::apply(Device& device, std::span<const Trained> parameters, const
     const Parameter& parameter = *trained.parameter;
     AdamRules rules = rules_;
     rules.weight_decay = trained.weight_decay;
+    rules.rate = trained.rate;
     op.updates.push_back({.weight = parameter.master,
                           .grad = trained.gradient.view(),
                           .first_moment = trained.state[0].tensor.view(),

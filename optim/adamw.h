@@ -7,8 +7,8 @@ namespace quaver {
 // AdamW in one op for all of its parameters. Its bias corrections come from the betas in StepRules.
 class AdamWRule final : public UpdateRule {
  public:
-  // With `narrow_moments`, a scaled parameter's are E4M3 and FP16. Each group has its own weight decay, so
-  // that of `rules` is not read. `seed` is for stochastic rounding.
+  // With `narrow_moments`, a scaled parameter's are E4M3 and FP16. Each group has its own rate and weight
+  // decay, so those of `rules` are not read. `seed` is for stochastic rounding.
   AdamWRule(const AdamRules& rules, bool narrow_moments, uint64_t seed)
       : rules_(rules), narrow_moments_(narrow_moments), seed_(seed) {}
 

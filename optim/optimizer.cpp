@@ -78,4 +78,13 @@ void Optimizer::step(Device& device, const Tensor& batch_state) const {
     trained.parameter->compute.finish_from(device, trained.parameter->master);
 }
 
+void Optimizer::measure_weights(Device& device) const {
+  for (const Trained& trained : trained_) {
+    Parameter& parameter = *trained.parameter;
+    // From the wide form if there is one, as any other writer of the forms casts them.
+    const Tensor wide = parameter.compute.wide();
+    if (parameter.scale) parameter.compute.fill_from(device, wide ? wide : parameter.master, true);
+  }
+}
+
 }  // namespace quaver

@@ -30,6 +30,8 @@ class Optimizer {
   // Ends a step whose loss and squares are complete, and leaves everything ready for the next:
   // gradients cleared, scales updated, and the weights' compute forms rewritten.
   void step(Device& device, const Tensor& batch_state) const;
+  // Casts the updated weights again, each under a scale that is measured from it.
+  void measure_weights(Device& device) const;
   // Call it after writing the rules' state. Files hold only its amaxes, from which its scales follow.
   void state_changed(Device& device) const;
 

@@ -165,6 +165,21 @@ void check_training(const Config& config, const Given& given) {
   }
 }
 
+void check_rates(const Config& config, const Given& given) {
+  const OptimizerConfig& optimizer = config.optimizer;
+  for (const auto& [key, rate] : {std::pair{"optimizer.matrix_lr", optimizer.matrix_lr},
+                                  {"optimizer.embedding_lr", optimizer.embedding_lr},
+                                  {"optimizer.head_lr", optimizer.head_lr}}) {
+    if (optimizer.schedule.lr == 0 && rate > 0.0 && given.find(key) != nullptr)
+      given.fail({key}, "it follows the schedule of optimizer.lr, which is 0");
+  }
+  if (optimizer.head_lr && config.model.tied)
+    log::warn("optimizer.head_lr does not reach a tied head, whose rate is optimizer.embedding_lr");
+  if (config.model.lora.rank > 0 && (optimizer.matrix_lr || optimizer.embedding_lr || optimizer.head_lr))
+    log::warn(
+        "LoRA's adapters train with AdamW at optimizer.lr, whatever optimizer.kind and the other rates");
+}
+
 void check_lora(const ModelSpec& model, const Given& given) {
   if (model.lora.rank == 0) return;
   if (!model.frozen.empty()) given.fail({"model.freeze"}, "with LoRA, the whole base model is frozen anyway");
@@ -231,6 +246,7 @@ void check_combinations(const Config& config, const Given& given) {
   check_positions(config.model, config.data, given);
   check_data(config, given);
   check_training(config, given);
+  check_rates(config, given);
   check_lora(config.model, given);
   check_split(config, given);
 }

@@ -14,6 +14,7 @@
 namespace quaver {
 
 enum class DeviceChoice : uint8_t { automatic, cuda, cpu };
+enum class OptimizerKind : uint8_t { adamw, muon };
 enum class OptimizerLevel : uint8_t { o0, o1, o2, o3 };
 enum class ChatFormat : uint8_t { automatic, chatml, llama3, llama2, plain };
 
@@ -69,6 +70,7 @@ struct TrainConfig {
 };
 
 struct OptimizerConfig {
+  OptimizerKind kind = OptimizerKind::adamw;
   // lr, min_lr (default lr / 10), warmup, schedule, decay_steps (default steps / 5); set_steps gives the
   // rest.
   Schedule schedule;
@@ -80,6 +82,17 @@ struct OptimizerConfig {
   double clip = 1.0;        // 0 is off
   double spike_factor = 0;  // skip a step whose loss or gradient norm is this many times the recent mean
   OptimizerLevel level = OptimizerLevel::o0;
+  // Peak rates and decays by role. An empty one is schedule.lr, or weight_decay.
+  std::optional<double> matrix_lr;
+  std::optional<double> embedding_lr;
+  std::optional<double> head_lr;
+  std::optional<double> embedding_weight_decay;
+  std::optional<double> head_weight_decay;
+  double momentum = 0.95;  // Muon's, after momentum_warmup steps from first_momentum
+  double first_momentum = 0.85;
+  int momentum_warmup = 300;
+  int64_t average_steps = 0;  // the final steps whose weights are averaged
+  double average_share = 0;   // if above 0, it sets that
 };
 
 struct PrecisionConfig {

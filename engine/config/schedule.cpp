@@ -13,6 +13,8 @@ void set_steps(Config& config, int64_t steps) {
   config.train.steps = schedule.steps = steps;
   if (optimizer.warmup_share > 0) schedule.warmup = steps_in(optimizer.warmup_share);
   if (optimizer.decay_share > 0) schedule.decay_steps = steps_in(optimizer.decay_share);
+  if (optimizer.average_share > 0)
+    optimizer.average_steps = std::max<int64_t>(steps_in(optimizer.average_share), 1);
   RampStage* stage = schedule.ramp;
   for (const auto& [share, samples] : config.train.batch_ramp) {
     *stage++ = {steps_in(share), samples,

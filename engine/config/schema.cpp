@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "engine/config/model_keys.h"
+#include "engine/config/optimizer_keys.h"
 #include "engine/families/family.h"
 
 namespace quaver::config {
@@ -110,14 +111,17 @@ void add_train(Schema& s, TrainConfig& train) {
       "That sample's length; 0 is no sample.");
 }
 
-void add_optimizer(Schema& s, OptimizerConfig& optimizer, const TrainConfig& train) {
+void add_optimizer(Schema& s, Config& config) {
   using enum Decay;
   using enum OptimizerLevel;
+  OptimizerConfig& optimizer = config.optimizer;
+  const TrainConfig& train = config.train;
   Schedule& schedule = optimizer.schedule;
+  add_optimizer_kind(s, config);
   add(s, "optimizer.lr", real(schedule.lr, kNotNegative), "The peak learning rate.")
       .also_named("optimizer.learning_rate");
   add(s, "optimizer.min_lr", real(schedule.min_lr, kNotNegative), "The rate at the last step.")
-      .otherwise("`lr` / 10", [&] { schedule.min_lr = schedule.lr / 10; });
+      .otherwise("`lr` / 10", [&] { schedule.min_lr = pretrains_with_muon(config) ? 0 : schedule.lr / 10; });
   add(s, "optimizer.warmup", steps_or_share(schedule.warmup, optimizer.warmup_share),
       "Steps of linear warm-up; may be longer than the run.");
   add(s, "optimizer.schedule", choice(schedule.decay, {{"cosine", cosine}, {"linear", linear},
@@ -128,6 +132,7 @@ void add_optimizer(Schema& s, OptimizerConfig& optimizer, const TrainConfig& tra
       .otherwise("a fifth of the steps", [&] {
         schedule.decay_steps = train.steps / 5;
         if (train.epochs || train.tokens) optimizer.decay_share = 0.2;
+        if (pretrains_with_muon(config)) optimizer.decay_share = 0.6;
       });
   add(s, "optimizer.betas", reals(optimizer.betas, kBelowOne), "AdamW's decay rates.");
   add(s, "optimizer.eps", real(optimizer.eps, kPositive), "Added to AdamW's denominator.");
@@ -137,6 +142,7 @@ void add_optimizer(Schema& s, OptimizerConfig& optimizer, const TrainConfig& tra
       "Skips a step whose loss or gradient norm is this many times the recent mean; 0 is off.");
   add(s, "optimizer.level", choice(optimizer.level, {{"O0", o0}, {"O1", o1}, {"O2", o2}, {"O3", o3}}),
       "How much optimizer state is narrow; `O0` is all FP32.").fixed();
+  add_update_rules(s, config);
 }
 
 void add_precision(Schema& s, PrecisionConfig& precision) {
@@ -150,8 +156,9 @@ void add_precision(Schema& s, PrecisionConfig& precision) {
       "The first value of `fp16`'s dynamic loss scale.");
 }
 
-void add_fp8(Schema& s, Recipe& fp8) {
+void add_fp8(Schema& s, Config& config) {
   using enum Scaling;
+  Recipe& fp8 = config.fp8;
   add(s, "fp8.enabled", flag(fp8.enabled), "Runs the GEMMs of linear layers in FP8.");
   add(s, "fp8.recipe",
       choice(fp8.scaling, {{"delayed", delayed}, {"current", current}, {"blockwise", blockwise}}),
@@ -173,8 +180,14 @@ void add_fp8(Schema& s, Recipe& fp8) {
       "`pow2` rounds scales down to a power of two.")
       .otherwise("`pow2` if blockwise, else `exact`",
                  [&] { if (fp8.scaling == blockwise) fp8.scale_rule = ScaleRule::pow2; });
-  add(s, "fp8.reduce_amax", flag(fp8.reduce_amax), "Takes each amax over all ranks.");
+  add(s, "fp8.reduce_amax", flag(fp8.reduce_amax), "Changes no result: each amax is taken over all ranks. `false` is ignored, or refused on several ranks with delayed scaling.");
   add(s, "fp8.calibrate", flag(fp8.calibrate), "Sets delayed scales from the first batch, instead of 1.");
+  add(s, "fp8.calibrate_steps", whole(fp8.calibrate_steps, 0, 1 << 30),
+      "The first steps, in which the delayed recipe measures each tensor before it casts it. They are slower.")
+      .otherwise("12 if weights start at zero, else 0", [&] {
+        const bool has_zeros = config.model.layer.zero_outputs || config.model.zero_head;
+        if (has_zeros && fp8.calibrate && !config.model_from) fp8.calibrate_steps = 12;
+      });
   add(s, "fp8.override_linear_precision", flags(fp8.keep_wide), "Keeps fprop, dgrad or wgrad out of FP8.");
   add(s, "fp8.fast_accumulation", flags(fp8.fast_accumulation),
       "Faster, coarser sums in fprop, dgrad or wgrad.")
@@ -265,9 +278,9 @@ Schema schema_of(Config& config) {
   add_data(schema, config.data, config.model.task);
   add_model(schema, config);
   add_train(schema, config.train);
-  add_optimizer(schema, config.optimizer, config.train);
+  add_optimizer(schema, config);
   add_precision(schema, config.precision);
-  add_fp8(schema, config.fp8);
+  add_fp8(schema, config);
   add_parallel(schema, config.parallel);
   add_lora(schema, config.model.lora, config.model.layer);
   return schema;

@@ -29,6 +29,7 @@ BenchmarkResult run_benchmark(Config config, int64_t steps, bool profile, const 
   const BatchLayout& layout = data->layout();
   const auto [learner, plan] = place_learner(config, layout, Purpose::train, world);
   learner->initialize();
+  const int64_t warm_up = kWarmUpSteps + learner->measuring_updates();
 
   const int64_t samples = config.train.batch;
   const World& sharers = learner->mesh().data;
@@ -37,14 +38,13 @@ BenchmarkResult run_benchmark(Config config, int64_t steps, bool profile, const 
   };
   std::vector<double> seconds;
   StepState state;
-  for (int64_t step = 0; step < kWarmUpSteps + steps; ++step) {
+  for (int64_t step = 0; step < warm_up + steps; ++step) {
     const Batch batch = share_of(step);
     const auto start = std::chrono::steady_clock::now();
     state = learner->train(batch);
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-    if (step >= kWarmUpSteps) seconds.push_back(elapsed.count());
-    log::progress(
-        fmt::format("step {}/{}  {:.1f} ms", step + 1, kWarmUpSteps + steps, 1e3 * elapsed.count()));
+    if (step >= warm_up) seconds.push_back(elapsed.count());
+    log::progress(fmt::format("step {}/{}  {:.1f} ms", step + 1, warm_up + steps, 1e3 * elapsed.count()));
   }
   std::sort(seconds.begin(), seconds.end());
   const double median = (seconds[(seconds.size() - 1) / 2] + seconds[seconds.size() / 2]) / 2;

@@ -49,6 +49,11 @@ Learner::Learner(const Config& config, const BatchLayout& layout, Purpose purpos
   if (purpose == Purpose::train) {
     optimizer_.emplace(*device_, step_settings(config), update_groups(config), model_.parameters(),
                        model_.scales());
+    if (config.optimizer.average_steps > 0)
+      average_.emplace(*device_, optimizer_->trained(), config.optimizer.average_steps, config.train.steps);
+    // The delayed scales take over just after they have been updated.
+    if (model_.scales().delayed())
+      measuring_updates_ = round_up(config.fp8.calibrate_steps, config.fp8.interval);
     recorded_pass_ = [this] { forward_backward(Phase::train, false); };
     recorded_update_ = [this] { update(); };
     // What holds a collective runs op by op.
@@ -127,7 +132,21 @@ void Learner::update() {
   if (tensor_group_) tensor_group_->share_results(model_.parameters(), optimizer_->state(), amax_holders());
   if (sharding_) sharding_->reduce_statistics(optimizer_->state());
   optimizer_->step(*device_, batch_state_);
+  if (measures_scales()) optimizer_->measure_weights(*device_);
   if (sharding_) sharding_->share_weights();
+}
+
+void Learner::average_weights() {
+  if (!average_->after_step(*device_, steps_done_ + 1)) return;
+  if (!model_.scales().delayed()) {
+    for (const Trained& trained : optimizer_->trained()) trained.parameter->compute.forget_amax(*device_);
+  }
+  weights_changed();
+}
+
+void Learner::skip_calibration() {
+  measuring_updates_ = 0;
+  model_.scales().set_primed();
 }
 
 void Learner::calibrate(const Batch& batch, int64_t targets) {
@@ -150,6 +169,7 @@ void Learner::add_gradients(const Batch& batch, bool ends_step) {
     model_.scales().set_primed();
   }
   for_each_micro_batch(batch, batch.samples, targets, [&](bool last) {
+    if (measures_scales()) return forward_backward(Phase::measure, last && ends_step);
     last&& ends_step && !model_.parameters().hooks().empty() ? forward_backward(Phase::train, true)
                                                              : recorded_pass_();
   });
@@ -160,10 +180,12 @@ StepState Learner::train(const Batch& batch) {
   // A GPU's collectives are only queued, so any call that waits for the queue may wait for a rank.
   world().waiting_for("the step to end", [&] {
     add_gradients(batch, true);
-    model_.scales().has_hooks() ? update() : recorded_update_();
+    model_.scales().has_hooks() || measures_scales() ? update() : recorded_update_();
+    if (average_) average_weights();
     result = state();
   });
   ++steps_done_;
+  updates_done_ = result.updates;
   if (result.updates >= model_.scales().recipe().interval) model_.scales().set_primed();
   return result;
 }
@@ -213,6 +235,7 @@ void Learner::restore_state(const StepState& state) {
   device_->upload(optimizer_->state(), &state);
   optimizer_->state_changed(*device_);
   steps_done_ = state.step;
+  updates_done_ = state.updates;
 }
 
 }  // namespace quaver

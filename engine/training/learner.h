@@ -8,6 +8,7 @@
 #include "engine/config/config.h"
 #include "layers/models/model.h"
 #include "optim/optimizer.h"
+#include "optim/weight_average.h"
 
 namespace quaver {
 
@@ -48,6 +49,11 @@ class Learner {
   std::vector<float> logits(const Batch& batch, int64_t first, int64_t count = 1, KeyCache* cache = nullptr);
   std::vector<float> next_logits(KeyCache& cache, int32_t token);
 
+  // Makes the next steps those of a run under way: its scales are primed, and fp8.calibrate_steps is over.
+  void skip_calibration();
+  // The run's first updates, whose steps measure their scales and run op by op.
+  int64_t measuring_updates() const { return measuring_updates_; }
+
   StepState state();
   void restore_state(const StepState& state);
 
@@ -59,6 +65,7 @@ class Learner {
   Model& model() { return model_; }
   const Model& model() const { return model_; }
   const std::optional<Optimizer>& optimizer() const { return optimizer_; }
+  const std::optional<WeightAverage>& average() const { return average_; }
   const BatchLayout& layout() const { return layout_; }
   DType dtype() const { return dtype_; }
   int64_t micro_batch() const { return micro_batch_.samples; }
@@ -66,6 +73,7 @@ class Learner {
  private:
   Step step_for(Phase phase, const Tensor& state) const;
   bool wants_calibration() const;
+  bool measures_scales() const { return updates_done_ < measuring_updates_; }
   void calibrate(const Batch& batch, int64_t targets);
   // The number of targets in all ranks' shares of a batch.
   int64_t step_targets(const Batch& batch) const;
@@ -76,6 +84,7 @@ class Learner {
   // `ends_step` if the update follows it.
   void forward_backward(Phase phase, bool ends_step);
   void update();
+  void average_weights();
   // The structs whose amaxes must cover the pieces of all ranks that share a layer.
   std::vector<Tensor> amax_holders();
 
@@ -92,10 +101,13 @@ class Learner {
   Model model_;
   std::optional<Sharding> sharding_;  // if several ranks train on different samples
   std::optional<Optimizer> optimizer_;
+  std::optional<WeightAverage> average_;
   DeviceBatch micro_batch_;
   Tensor batch_state_;
   Tensor evaluation_state_;
   int64_t steps_done_ = 0;
+  int64_t updates_done_ = 0;
+  int64_t measuring_updates_ = 0;
   std::function<void()> recorded_pass_;
   std::function<void()> recorded_update_;
 };

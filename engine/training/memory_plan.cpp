@@ -39,7 +39,9 @@ void rehearse(Learner& learner, Purpose purpose) {
   learner.weights_changed();
   infer();
   if (purpose == Purpose::train) learner.train(batch);
-  learner.model().scales().set_primed();
+  const bool measured = learner.measuring_updates() > 0;
+  learner.skip_calibration();
+  if (measured) learner.train(batch);
   infer();
 }
 
@@ -67,6 +69,10 @@ MemoryPlan plan_at(const Config& config, const BatchLayout& layout, Purpose purp
   if (learner.optimizer()) {
     for (const Trained& trained : learner.optimizer()->trained())
       plan.optimizer_bytes += trained.state_bytes();
+    if (learner.average()) {
+      for (const WeightAverage::Mean& mean : learner.average()->means())
+        plan.optimizer_bytes += mean.values.bytes();
+    }
     for (const Parameter& parameter : parameters.all())
       plan.trainable_parameters += parameter.trainable ? parameter.element_count() : 0;
     plan.checkpoint_bytes = snapshot_bytes(learner);

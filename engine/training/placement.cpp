@@ -66,6 +66,13 @@ Config fit_to_ranks(Config config, int ranks) {
   if (!config.fp8.reduce_amax && config.fp8.enabled && config.fp8.scaling == Scaling::delayed)
     throw InputError("fp8.reduce_amax must be true on several ranks: they share one table of scales");
   const int64_t shares = ranks / tensor;
+  if (shares > 1 && config.optimizer.kind == OptimizerKind::muon &&
+      config.optimizer.level != OptimizerLevel::o0) {
+    throw InputError(
+        "optimizer.level O{} sends gradients between ranks in FP8, and Muon would amplify their rounding: "
+        "use O0, with parallel.zero to save memory, or optimizer.kind=adamw",
+        static_cast<int>(config.optimizer.level));
+  }
   const std::string takers =
       tensor > 1 ? fmt::format("{} groups of {} ranks", shares, tensor) : fmt::format("{} ranks", ranks);
   if (batch % shares != 0) {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <iterator>
 
 #include "core/error.h"
 #include "distributed/writers.h"
@@ -15,6 +16,7 @@ namespace {
 
 constexpr const char* kOptimizerFile = "optimizer.safetensors";
 constexpr const char* kScalesFile = "scales.safetensors";
+constexpr const char* kAveragedSteps = "averaged_steps";
 
 // A tensor of a checkpoint, and the block of it that this rank has on the device.
 struct SavedTensor {
@@ -78,6 +80,15 @@ SavedTensors optimizer_tensors(const Learner& learner) {
   return list;
 }
 
+SavedTensors average_tensors(const Learner& learner) {
+  if (!learner.average()) return {};
+  const Writers writers(learner.model().parameters(), learner.mesh());
+  SavedTensors list = {scalar(kAveragedSteps, learner.average()->count())};
+  for (const auto& [parameter, values] : learner.average()->means())
+    add_state(list, *parameter, {"average", values}, writers);
+  return list;
+}
+
 // Empty unless the scaling is delayed, since the other recipes have no state.
 SavedTensors scale_tensors(const ScaleTable& scales) {
   SavedTensors list;
@@ -103,6 +114,7 @@ std::map<std::string, SavedTensors> saved_files(const Learner& learner) {
   std::map<std::string, SavedTensors> files = {{own(kWeightsFile), weight_tensors(learner)},
                                                {own(kOptimizerFile), optimizer_tensors(learner)},
                                                {kScalesFile, scale_tensors(learner.model().scales())}};
+  std::ranges::move(average_tensors(learner), std::back_inserter(files[own(kOptimizerFile)]));
   for (auto& [file, tensors] : files)
     std::erase_if(tensors, [&](const SavedTensor& saved) { return saved.writer != world.rank(); });
   return files;
@@ -190,7 +202,10 @@ void load_weights(Learner& learner, const ModelFolder& model, const ModelSpec& s
 void resume_from(Learner& learner, const Checkpoint& checkpoint) {
   load_weights(learner, checkpoint);
   const float first_loss_scale = learner.state().loss_scale;
-  load(learner.device(), {checkpoint, kOptimizerFile}, optimizer_tensors(learner));
+  const TensorFiles files(checkpoint, kOptimizerFile);
+  load(learner.device(), files, optimizer_tensors(learner));
+  // A run may take up averaging when it resumes.
+  if (files.contains(kAveragedSteps)) load(learner.device(), files, average_tensors(learner));
   StepState state = learner.state();
   // Only FP16 scales its loss, so a run that changes to or from it starts that afresh.
   if ((config_of(checkpoint).precision.dtype == DType::f16) != (learner.dtype() == DType::f16)) {

@@ -45,6 +45,9 @@ INSTANTIATE_TEST_SUITE_P(
         Variant{"fp16", {"precision.dtype=fp16", "precision.loss_scale=1e7", "fp8.enabled=false"}},
         Variant{"level_1", {"optimizer.level=O1"}}, Variant{"level_2", {"optimizer.level=O2"}},
         Variant{"level_3_fp16", {"optimizer.level=O3", "precision.dtype=fp16", "precision.loss_scale=1e7"}},
+        Variant{"muon_from_zeros_averaged",
+                {"optimizer.kind=muon", "model.zero_outputs=true", "optimizer.average_steps=12"}},
+        Variant{"muon_level_3", {"optimizer.kind=muon", "optimizer.level=O3", "model.family=llama"}},
         Variant{"rare_scale_updates",
                 {"fp8.interval=3", "precision.parameters=bf16", "optimizer.spike_factor=3"}}),
     testing::PrintToStringParamName());
@@ -58,6 +61,14 @@ TEST_F(Resume, AFinishedRunStaysAsItIsAndCanBeExtended) {
   EXPECT_EQ(read_file(at("run/metrics.jsonl")), before);
   EXPECT_EQ(train("run", {"train.steps=7"})["step"].get<int>(), 7);
   EXPECT_THAT(read_file(at("run/metrics.jsonl")), testing::StartsWith(before));
+}
+
+TEST_F(Resume, ARunCanTakeUpAveraging) {
+  const Words averaging = {"optimizer.average_steps=4"};
+  train("whole", averaging);
+  train("run", {"train.stop_at=10"});
+  train("run", averaging);
+  expect_same_run("run", "whole", 20);
 }
 
 TEST_F(Resume, ARunFolderCanMove) {

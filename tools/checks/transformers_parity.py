@@ -3,7 +3,7 @@
 
 For each: the loss and every gradient match; import then export gives back the same tensors; and after a few
 steps of training, the export loads without a warning and gives Quaver's loss. The lora-* cases do the
-same with PEFT's adapters, apart and merged.
+same with PEFT's adapters, apart and merged, and the muon-* cases compare twenty steps of training.
 
     tools/parity [NAME...]
 """
@@ -19,6 +19,7 @@ from typing import Any
 import peft
 import torch
 import transformers
+from muon_parity import check_muon
 from reference import (
     BUILD,
     ENCODERS,
@@ -152,6 +153,7 @@ LORA_CASES: dict[str, tuple[str, dict[str, Any], list[str]]] = {
     "lora-gpt_neox": ("gpt_neox", {"target_modules": ["query_key_value"]}, ["q", "v", "o"]),
     "lora-modernbert": ("modernbert", {"target_modules": ["Wqkv", "Wo"]}, ["q", "o", "up"]),
 }
+MUON_CASES = {"muon-qwen3": "qwen3", "muon-llama": "llama"}
 
 
 def random_model(name: str) -> Any:
@@ -309,6 +311,9 @@ def check(programs: Programs, name: str, device: str, folder: Path) -> tuple[str
     """Returns a summary, and the faults."""
     if name in LORA_CASES:
         return check_lora(programs, name, device, folder)
+    if base := MUON_CASES.get(name):
+        save_model(base, random_model(base), folder / "model")
+        return check_muon(programs, device, folder)
     if settings := OWN_MODELS.get(name):
         batch = random_batch(settings["family"])
         return "trained and exported", check_training_and_export(
@@ -331,7 +336,7 @@ def check(programs: Programs, name: str, device: str, folder: Path) -> tuple[str
 
 
 def main() -> int:
-    known = [*CONFIGS, *OWN_MODELS, *LORA_CASES]
+    known = [*CONFIGS, *OWN_MODELS, *LORA_CASES, *MUON_CASES]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="NAME", help="\n".join(known))
     parser.add_argument("--build", type=Path, default=BUILD, help="the build folder")
