@@ -38,7 +38,7 @@ void run(const EmbedGrad& op) {
 
 void run(const CrossEntropy& op) {
   StepState& state = *op.state.as<StepState>();
-  const float weight = op.batch.as<MicroBatchState>()->target_weight * state.loss_scale;
+  const float common = op.batch.as<MicroBatchState>()->target_weight * state.loss_scale;
   auto* losses = op.losses.as<float>();
   produce(op.dlogits, op.logits.rows, [&](int64_t row) {
     const int32_t target = op.targets.as<int32_t>()[row];
@@ -55,12 +55,13 @@ void run(const CrossEntropy& op) {
     losses[2 * row] = largest + std::log(sum);
     losses[2 * row + 1] = losses[2 * row] - target_logit;
 
+    const float weight = op.weights ? common * op.weights.as<float>()[row] : common;
     for (float& value : values) value *= weight / sum;
     values[target] -= weight;
     values.resize(op.logits.cols);
     return values;
   });
-  for (int64_t row = 0; row < op.logits.rows; ++row) state.loss_sum += losses[2 * row + 1];
+  for (int64_t row = 0; op.adds_loss && row < op.logits.rows; ++row) state.loss_sum += losses[2 * row + 1];
 }
 
 }  // namespace quaver::cpu

@@ -6,6 +6,7 @@
 #include "kernels/ops/casts.h"
 #include "kernels/ops/collectives.h"
 #include "kernels/ops/gemm.h"
+#include "kernels/ops/heads.h"
 #include "kernels/ops/muon.h"
 #include "kernels/ops/norm.h"
 #include "kernels/ops/optimizer.h"
@@ -19,7 +20,8 @@ using Op = std::variant<Zero, Initialize, Cast, Blend, MeasureScale, BlockCast, 
                         ActivateGrad, GemmActivate, GemmActivateGrad, AddNorm, AddNormGrad, Rotate,
                         RotateCast, NormRotate, NormRotateGrad, Attention, AttentionGrad, AttentionGradCast,
                         RelativeBias, RelativeBiasGrad, Embed, EmbedGrad, CrossEntropy, GemmCrossEntropy,
-                        SumSquares, FinishStep, AdamW, MuonMomentum, NormalizeStack, StackedGemm, MuonDescent,
-                        Recast, ChangeMeta, Transpose, Pack, AddPackets, Collectives, Fork, Join>;
+                        Tanh, TanhGrad, MeanRows, MeanRowsGrad, WeighPairs, SumSquares, FinishStep, AdamW,
+                        MuonMomentum, NormalizeStack, StackedGemm, MuonDescent, Recast, ChangeMeta, Transpose,
+                        Pack, AddPackets, Collectives, Fork, Join>;
 
 }  // namespace quaver

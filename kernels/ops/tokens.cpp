@@ -41,6 +41,7 @@ Cost CrossEntropy::check() const {
   check.require(vocab > 0 && vocab <= logits.cols, "the vocabulary is wider than the logits");
   check.list("targets", targets, DType::i32, logits.rows);
   check.list("losses", losses, DType::f32, 2 * logits.rows);
+  if (weights) check.list("weights", weights, DType::f32, logits.rows);
   check.cast_out("dlogits", dlogits, logits.rows, logits.cols);
   check.holds<MicroBatchState>("batch", batch);
   check.holds<StepState>("state", state);

@@ -38,11 +38,13 @@ struct EmbedGrad {
 struct CrossEntropy {
   Tensor logits;  // [N, V]
   int64_t vocab = 0;
-  Tensor targets;   // [N] int32
-  Tensor losses;    // [N, 2] FP32: the log of the softmax's denominator, and the loss
-  CastOut dlogits;  // optional; its wide form may be the logits themselves
-  Tensor batch;     // the MicroBatchState
-  Tensor state;     // the StepState
+  Tensor targets;         // [N] int32
+  Tensor losses;          // [N, 2] FP32: the log of the softmax's denominator, and the loss
+  CastOut dlogits;        // optional; its wide form may be the logits themselves
+  Tensor batch;           // the MicroBatchState
+  Tensor state;           // the StepState
+  Tensor weights;         // [N] FP32, optional: a further factor for each row of dlogits
+  bool adds_loss = true;  // if false, state.loss_sum stays as it is
 
   Cost check() const;
   std::string label() const;

@@ -83,6 +83,7 @@ struct GradientProducer : ProducerBase<Access> {
   Logits logits;
   const MicroBatchState* batch;
   const StepState* state;
+  const float* row_weights;  // optional
 
   __device__ float column(int /*col*/) const { return batch->target_weight * state->loss_scale; }
 
@@ -90,7 +91,8 @@ struct GradientProducer : ProducerBase<Access> {
     return {Access::load(logits.view, row, col), logits.losses[row].x, logits.targets[row]};
   }
 
-  __device__ void compute(float weight, const Loaded& loaded, int /*row*/, int col, Values (&out)[1]) const {
+  __device__ void compute(float weight, const Loaded& loaded, int row, int col, Values (&out)[1]) const {
+    if (row_weights != nullptr) weight *= row_weights[row];
     Access::unpack(loaded.raw, out[0]);
 #pragma unroll
     for (float& value : out[0]) value = power_of_two((value - loaded.log_sum) * kLog2E) * weight;
@@ -111,11 +113,15 @@ Logits logits_of(const CrossEntropy& op) {
 // What follows the rows' losses.
 void sum_and_differentiate(const Launch& launch, const CrossEntropy& op) {
   auto* state = op.state.as<StepState>();
-  sum_losses_kernel<<<1, 1024, 0, launch.stream>>>(op.losses.as<float2>(), static_cast<int>(op.logits.rows),
-                                                   state);
+  if (op.adds_loss) {
+    sum_losses_kernel<<<1, 1024, 0, launch.stream>>>(op.losses.as<float2>(), static_cast<int>(op.logits.rows),
+                                                     state);
+  }
   if (!op.dlogits) return;
   with_access({op.logits, op.dlogits.wide}, [&]<typename Access>(Access) {
-    produce(launch, GradientProducer<Access>{{}, logits_of(op), op.batch.as<MicroBatchState>(), state},
+    produce(launch,
+            GradientProducer<Access>{
+                {}, logits_of(op), op.batch.as<MicroBatchState>(), state, op.weights.as<float>()},
             op.dlogits, op.logits.rows, op.logits.cols);
   });
 }
