@@ -112,7 +112,7 @@ class Worker {
     uint4 next_, four_;
   };
   using Shifts = OwnTerms<kBiased || L::kDrops ? 1 : L::kBounded ? 2 : 4>;
-  using Expectations = OwnTerms<L::kBounded ? 2 : 4>;
+  using Expectations = OwnTerms<L::kDrops ? 1 : L::kBounded ? 2 : 4>;
 
   __device__ int group() const { return warp_ / 4; }
   __device__ int own_key() const { return warp_ * kWarpRows + lane_ / 4; }
@@ -152,7 +152,7 @@ class Worker {
     probabilities(scores, place, shifts, bias, dropper(key_words), p);
     pass_turn();
 
-    std::conditional_t<L::kDrops, OwnWords, Expectations> expectations(shared_.terms[stage].expected, lane_);
+    Expectations expectations(shared_.terms[stage].expected, lane_);
     const auto start_dv = [&] {
 #pragma unroll
       for (int i = 0; i < kPairs / 4; ++i) multiply_bf16_registers(dv, &p[4 * i], dout + i * kDown);
@@ -167,7 +167,7 @@ class Worker {
     await_products<1>();
     pin(dp);
     if (L::kValueBuffers == 1 && place.last) signal(shared_.values_free);
-    score_gradients(dp, p, expectations, ds);
+    L::kDrops ? dropped_score_gradients(dp, p, expectations, ds) : score_gradients(dp, p, expectations, ds);
 
     begin_products();
     if constexpr (L::kDrops) start_dv();
@@ -285,17 +285,17 @@ class Worker {
     }
   }
 
-  // dS = P (dP where kept - expected), in BF16: dropout's own noise leaves the two nothing to cancel. It
-  // leaves P dropped.
-  __device__ void score_gradients(const float (&dp)[2 * kPairs], uint32_t (&p)[kPairs],
-                                  OwnWords& expectations, uint32_t (&ds)[kPairs]) const {
+  // dS = P (dP where kept - expected). It leaves P dropped.
+  __device__ void dropped_score_gradients(const float (&dp)[2 * kPairs], uint32_t (&p)[kPairs],
+                                          Expectations& expectations, uint32_t (&ds)[kPairs]) const {
 #pragma unroll
     for (int i = 0; i < kPairs; ++i) {
-      asm("{.reg .b32 whole, term; abs.bf16x2 whole, %1; mul.rn.bf16x2 term, whole, %3; max.bf16x2 %1, %1, "
-          "%4;"
-          " fma.rn.bf16x2 %0, %1, %2, term;}"
+      const float2 expected = expectations.of(i);
+      asm("{.reg .b32 dropped, term; min.bf16x2 dropped, %1, %4; mul.rn.bf16x2 term, dropped, %3;"
+          " max.bf16x2 %1, %1, %4; fma.rn.bf16x2 %0, %1, %2, term;}"
           : "=r"(ds[i]), "+r"(p[i])
-          : "r"(Bf16::pack(dp[2 * i], dp[2 * i + 1])), "r"(expectations.of(i)), "r"(0));
+          : "r"(Bf16::pack(dp[2 * i] - expected.x, dp[2 * i + 1] - expected.y)),
+            "r"(Bf16::pack(expected.x, expected.y)), "r"(0));
     }
   }
 
@@ -455,12 +455,9 @@ __global__ void __launch_bounds__(256)
     for (int i = 0; i < kRun; ++i) dot += a[i] * b[i];
     dot = warp_sum<kLanes>(dot);
     if (threadIdx.x % kLanes == 0) {
-      if constexpr (L::kDrops) {
-        terms[index].expected[word_index(query(pass))] =
-            Bf16::pack(dot == 0 ? 0 : -dot / bounded.survivor_scale, 0);
-      } else {
-        terms[index].expected[term_index(query(pass))] = dot * scale;
-      }
+      terms[index].expected[term_index(query(pass))] = !L::kDrops ? dot * scale
+                                                       : dot == 0 ? 0
+                                                                  : dot / bounded.survivor_scale;
     }
     if (query(pass) < rows) Access::store(dq, row_block * L::kQueries + query(pass), col, zeros);
   }

@@ -28,12 +28,11 @@ struct Layout {
     float shift[kQueries];     // the softmax's log denominator, in base 2
     float expected[kQueries];  // scale * dout . out
   };
-  // With dropout, P is taken times the scale and the survivors' scale. The last two are in the order of
-  // word_index.
+  // With dropout, P is taken times the scale and the survivors' scale.
   struct DroppingTerms {
     float shift[kQueries];
-    uint16_t expected[kQueries];  // -dout . out over the survivors' scale, in BF16
-    uint16_t words[kQueries];
+    float expected[kQueries];  // dout . out over the survivors' scale
+    uint16_t words[kQueries];  // in the order of word_index
   };
   using Terms = std::conditional_t<kDrops, DroppingTerms, PlainTerms>;
 
