@@ -48,6 +48,8 @@ CastOut Operand::fp8_target() const {
 
 CastOut Operand::target() const {
   CastOut out = plan_.measured ? CastOut{} : fp8_target();
+  // The producer finds the amax on its way, which saves the measuring a pass.
+  if (plan_.measured && plan_.layout == ScaleLayout::tensor && !finished_) out.slot = plan_.slot;
   out.wide = wide_;
   out.column_sums = column_sums_;
   return out;
@@ -55,12 +57,12 @@ CastOut Operand::target() const {
 
 void Operand::finish(Device& device) {
   if (std::exchange(finished_, true)) return;
-  finish_from(device, wide_);
+  if (plan_.measured) measure_and_cast(device, wide_, true);
   keep(forms_);
 }
 
 void Operand::finish_from(Device& device, const Tensor& values) {
-  if (plan_.measured) measure_and_cast(device, values);
+  if (plan_.measured) measure_and_cast(device, values, false);
 }
 
 void Operand::fill_from(Device& device, const Tensor& values, bool measure) {
@@ -68,11 +70,11 @@ void Operand::fill_from(Device& device, const Tensor& values, bool measure) {
   CastOut first_pass = measure ? CastOut{.wide = wide_, .column_sums = column_sums_} : target();
   if (first_pass.wide.data == values.data) first_pass.wide = {};
   if (first_pass) device.run(Cast{values, first_pass});
-  if (measure) measure_and_cast(device, values);
+  if (measure) measure_and_cast(device, values, false);
   finished_ = true;
 }
 
-void Operand::measure_and_cast(Device& device, const Tensor& values) const {
+void Operand::measure_and_cast(Device& device, const Tensor& values, bool has_amax) const {
   if (plan_.layout != ScaleLayout::tensor) {
     return device.run(BlockCast{values, fp8_rows_.data, fp8_rows_.scales, fp8_columns_.data,
                                 fp8_columns_.scales, plan_.watcher, plan_.layout});
@@ -80,10 +82,10 @@ void Operand::measure_and_cast(Device& device, const Tensor& values) const {
   const auto measure = [&](const Tensor& x) {
     device.run(MeasureScale{x, plan_.slot, plan_.watcher, plan_.dtype, plan_.rule, plan_.margin});
   };
-  measure(values);
+  measure(has_amax ? Tensor{} : values);
   if (plan_.peers != nullptr) {
     plan_.peers->share_amax(plan_.slot);
-    measure(values.row_range(0, 1));  // only to set the scale from the shared amax
+    measure({});
   }
   device.run(Cast{values, fp8_target()});
 }

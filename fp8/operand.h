@@ -75,7 +75,7 @@ class Operand {
  private:
   Operand(Device& device, Tensor wide, int64_t rows, int64_t cols, Forms forms, CastPlan plan);
   CastOut fp8_target() const;
-  void measure_and_cast(Device& device, const Tensor& values) const;
+  void measure_and_cast(Device& device, const Tensor& values, bool has_amax) const;
 
   int64_t rows_ = 0;
   Forms forms_;

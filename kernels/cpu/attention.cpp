@@ -193,7 +193,7 @@ void run(const Attention& op) {
     multiply_add(1, weights, CblasNoTrans, Matrix(sample.of_keys(in, in.v, kv_head)), CblasNoTrans, out);
     out.write_to(sample.of_queries(in, op.out.wide, head));
   });
-  if (op.out.has_fp8()) run(op.cast());
+  if (op.out.slot) run(op.cast());
 }
 
 void run(const AttentionGrad& op) {

@@ -93,9 +93,10 @@ void produce(const CastOut& out, int64_t rows, const std::function<Row(int64_t)>
       Row values = make(row);
       sums.add(row, values);
       if (out.wide) write_row(out.wide, row, values);
-      if (!out.has_fp8()) continue;
+      if (!out.slot) continue;
       if (out.wide) round_to(out.wide.dtype, values);
       amaxes[row] = amax_of(values);
+      if (!out.has_fp8()) continue;
       const float scale = out.slot.as<ScaleSlot>()->scale;
       for (float& value : values) value *= scale;
       uint8_t* row_codes = &codes[(row - first) * width];
@@ -105,7 +106,7 @@ void produce(const CastOut& out, int64_t rows, const std::function<Row(int64_t)>
     if (out.columns) write_transposed(out.columns, first, padded, codes);
   });
   sums.finish();
-  if (out.has_fp8() && out.record_amax) raise_amax(out.slot, amax_of(amaxes));
+  if (out.record_amax) raise_amax(out.slot, amax_of(amaxes));
 }
 
 }  // namespace quaver::cpu

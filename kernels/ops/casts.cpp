@@ -39,7 +39,7 @@ std::string Blend::label() const { return "blend"; }
 
 Cost MeasureScale::check() const {
   Checker check("measure_scale");
-  check.wide("x", x, x.rows, x.cols);
+  if (x) check.wide("x", x, x.rows, x.cols);
   check.require(is_fp8(dtype), "the type must be FP8");
   check.holds<ScaleSlot>("slot", slot);
   if (watcher) check.holds<ScaleSlot>("watcher", watcher);

@@ -46,7 +46,7 @@ struct Blend {
 
 // Raises the slot's amax by x, then sets its scale from that amax; zero or non-finite gives scale 1.
 struct MeasureScale {
-  Tensor x;
+  Tensor x;  // optional
   Tensor slot;
   Tensor watcher;  // optional: another slot, whose amax is raised too
   DType dtype = DType::e4m3;

@@ -78,7 +78,7 @@ void Checker::cast_out(std::string_view name, const CastOut& out, int64_t rows, 
   if (out.rows) fp8(name, out.rows, rows, cols);
   if (out.columns) fp8(name, out.columns, cols, round_up(rows, kFp8Multiple));
   require(!out.rows || !out.columns || out.rows.dtype == out.columns.dtype, "the FP8 forms differ in type");
-  if (out.has_fp8()) holds<ScaleSlot>("the scale slot", out.slot);
+  if (out.has_fp8() || out.slot) holds<ScaleSlot>("the scale slot", out.slot);
   if (out.column_sums) {
     tensor("column_sums", out.column_sums, DType::f32, 1, cols);
     scratch_ += ceil_div(rows, kSumTileRows) * cols * size_of(DType::f32);

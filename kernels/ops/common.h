@@ -29,13 +29,13 @@ struct CastOut {
   Tensor wide;     // [N, D]. If present, the FP8 forms are cast from its rounded values.
   Tensor rows;     // [N, D] FP8 of value * scale
   Tensor columns;  // [D, N rounded up to 16] the same bytes transposed, and zeros in the padding
-  Tensor slot;     // the ScaleSlot of the FP8 forms
+  Tensor slot;     // the ScaleSlot of the FP8 forms. Without them it is optional, and gets only the amax.
   bool record_amax = true;
   Tensor column_sums;  // [1, D] FP32; each column's sum before any rounding is added to it
 
   bool has_fp8() const { return rows || columns; }
   DType fp8_dtype() const { return rows ? rows.dtype : columns.dtype; }
-  explicit operator bool() const { return wide || has_fp8() || column_sums; }
+  explicit operator bool() const { return wide || slot || column_sums; }
 };
 
 struct Dropout {

@@ -43,7 +43,7 @@ void AttentionDispatch::run(const Launch& launch, const Attention& op) {
   const Kernel kernel = choose(op, launch.target).kernel;
   if (is_own(kernel)) return fast::run(launch, kernel, op);
   kernel == Kernel::cudnn_attention ? cudnn_.run(launch, op) : run_plain_attention(launch, op);
-  if (op.out.has_fp8()) cuda::run(launch, op.cast());
+  if (op.out.slot) cuda::run(launch, op.cast());
 }
 
 void AttentionDispatch::run(const Launch& launch, const AttentionGrad& op) {

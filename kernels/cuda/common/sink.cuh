@@ -57,7 +57,7 @@ struct Sink {
   View wide;
   View rows;
   View columns;
-  ScaleSlot* slot = nullptr;  // null if there is no FP8 form
+  ScaleSlot* slot = nullptr;  // null if there is neither an FP8 form nor an amax to find
   bool e5m2 = false;
   bool record_amax = false;
 
@@ -66,9 +66,9 @@ struct Sink {
       : wide(out.wide),
         rows(out.rows),
         columns(out.columns),
-        slot(out.has_fp8() ? out.slot.as<ScaleSlot>() : nullptr),
+        slot(out.slot.as<ScaleSlot>()),
         e5m2(out.fp8_dtype() == DType::e5m2),
-        record_amax(out.has_fp8() && out.record_amax) {}
+        record_amax(out.slot && out.record_amax) {}
 };
 
 // One thread's share of writing to a Sink.

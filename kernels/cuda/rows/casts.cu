@@ -138,7 +138,7 @@ void run(const Launch& launch, const MeasureScale& op) {
   const unsigned blocks =
       std::min<unsigned>(blocks_for(op.x.rows, kThreads / kWarp), 8 * launch.multiprocessors);
   with_access({op.x}, [&]<typename Access>(Access) {
-    amax_kernel<Access><<<blocks, kThreads, 0, launch.stream>>>(op.x, op.x.rows, slot);
+    if (op.x) amax_kernel<Access><<<blocks, kThreads, 0, launch.stream>>>(op.x, op.x.rows, slot);
   });
   measured_scale_kernel<<<1, 1, 0, launch.stream>>>(slot, op.watcher.as<ScaleSlot>(), op.dtype, op.rule,
                                                     op.margin);
