@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -17,6 +18,11 @@ enum class DeviceChoice : uint8_t { automatic, cuda, cpu };
 enum class OptimizerKind : uint8_t { adamw, muon };
 enum class OptimizerLevel : uint8_t { o0, o1, o2, o3 };
 enum class ChatFormat : uint8_t { automatic, chatml, llama3, llama2, plain };
+enum class OnBadRecord : uint8_t { error, skip };
+enum class SpecialTokenUse : uint8_t { automatic, text, parse };
+
+// From our name for a field of a record to the file's.
+using FieldNames = std::map<std::string, std::string, std::less<>>;
 
 struct RunConfig {
   std::filesystem::path dir;  // default: runs/<the config file's stem> under the working directory
@@ -42,8 +48,14 @@ struct DataConfig {
   std::optional<bool> pack;  // empty packs text, but not prompts with answers
   bool isolate = false;
   std::optional<int64_t> delimiter;  // empty is the tokenizer's end of text
+  FieldNames fields;
+  std::optional<std::string> subset;  // of a data set's folder
+  OnBadRecord on_bad_record = OnBadRecord::error;
+  SpecialTokenUse special_tokens = SpecialTokenUse::automatic;
   ChatFormat chat_format = ChatFormat::automatic;
-  int token_bytes = 2;  // of a .bin file with no header
+  std::optional<std::filesystem::path> chat_template;  // data.chat_format, if it names a file
+  std::optional<std::string> chat_date;                // YYYY-MM-DD; empty is the day on which the run began
+  int token_bytes = 2;                                 // of a .bin file with no header
   bool check_tokens = true;
   std::optional<std::filesystem::path> cache;  // empty is the user's cache folder
 };

@@ -218,6 +218,9 @@ Field flags(std::array<bool, 3>& values) { return fixed_list(values, flag_codec(
 Field flags(std::vector<bool>& values) { return list(values, flag_codec()); }
 
 Field text(std::string& value) { return single(value, text_codec()); }
+Field text_or(const char* word, std::optional<std::string>& value) {
+  return single_or(word, value, text_codec());
+}
 Field texts(std::vector<std::string>& values) { return list(values, text_codec()); }
 
 Field path(fs::path& value) { return single(value, path_codec()); }

@@ -56,6 +56,7 @@ Field flags(std::array<bool, 3>& values);
 Field flags(std::vector<bool>& values);
 
 Field text(std::string& value);
+Field text_or(const char* word, std::optional<std::string>& value);
 Field texts(std::vector<std::string>& values);
 
 Field path(std::filesystem::path& value);

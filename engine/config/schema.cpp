@@ -5,6 +5,7 @@
 
 #include "engine/config/model_keys.h"
 #include "engine/config/optimizer_keys.h"
+#include "engine/config/record_keys.h"
 #include "engine/families/family.h"
 
 namespace quaver::config {
@@ -60,8 +61,7 @@ void add_data(Schema& s, DataConfig& data, const Task& task) {
   add(s, "data.isolate", flag(data.isolate), "Keeps attention within each document of a packed sample.");
   add(s, "data.delimiter", whole_or("auto", data.delimiter, 0, kMostWidth),
       "The id between documents of plain text; `auto` is the tokenizer's end of text.");
-  add(s, "data.chat_format", chat_format(data.chat_format),
-      "How `messages` are laid out; `auto` goes by the tokenizer's special tokens.");
+  add_record_keys(s, data);
   add(s, "data.token_bytes", choice(data.token_bytes, {{"2", 2}, {"4", 4}}),
       "The width of a token in a `.bin` file that has no header.");
   add(s, "data.check_tokens", flag(data.check_tokens),
@@ -262,13 +262,6 @@ Key& Key::one_way_to_give(const char* subject) {
 Key& Key::fixed() {
   is_fixed = true;
   return *this;
-}
-
-Field chat_format(ChatFormat& value) {
-  using enum ChatFormat;
-  return choice(
-      value,
-      {{"auto", automatic}, {"chatml", chatml}, {"llama3", llama3}, {"llama2", llama2}, {"plain", plain}});
 }
 
 Schema schema_of(Config& config) {

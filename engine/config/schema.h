@@ -49,7 +49,4 @@ Key& add(Schema& schema, const char* name, Field field, const char* help);
 // Every key, bound to its member of `config`, in the order in which they are resolved.
 Schema schema_of(Config& config);
 
-// The value of data.chat_format, which `quaver tokenize` takes too.
-Field chat_format(ChatFormat& value);
-
 }  // namespace quaver::config

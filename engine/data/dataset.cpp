@@ -4,19 +4,15 @@
 #include <cmath>
 #include <numeric>
 
-#include "core/log.h"
 #include "core/random.h"
 #include "engine/config/config_file.h"
-#include "engine/data/file_list.h"
+#include "engine/data/data_files.h"
 #include "engine/data/order.h"
 #include "engine/data/samples.h"
-#include "engine/data/token_cache.h"
 
 namespace quaver {
 namespace data {
 namespace {
-
-namespace fs = std::filesystem;
 
 // Streams of the run's seed.
 enum Stream : uint64_t { kOrder = 0xDA7A0, kMasks, kRandomTokens };
@@ -30,74 +26,6 @@ BatchLayout unpadded_layout(const DataConfig& data) {
           .isolated = data.isolate};
 }
 
-// An objective that hides tokens writes the tokenizer's special ids, so the data must be that tokenizer's
-// too.
-IdLimit id_limit(const Config& config, const Tokenizer& tokenizer) {
-  if (config.model.task == Task::next_token) return {config.model.vocab, "model.vocab"};
-  if (config.model.vocab < tokenizer.vocab_size()) {
-    throw InputError("model.vocab is {}, but data.tokenizer ({}) has {} ids with its special tokens",
-                     config.model.vocab, config.data.tokenizer, tokenizer.vocab_size());
-  }
-  return {tokenizer.vocab_size(), "the size of data.tokenizer"};
-}
-
-// Two copies of one tokenizer can differ in fingerprint, and a decoder can train without knowing its
-// tokenizer, so only another size proves a mistake.
-void check_tokenizer(const TokenFile& file, const DataConfig& data, const Tokenizer& tokenizer) {
-  const TokenView& view = file.view();
-  if (!view.tokenizer || view.tokenizer == tokenizer.fingerprint()) return;
-  const bool is_bytes = data.tokenizer == "bytes";
-  if (is_bytes && view.tokenizer == load_tokenizer("bytes")->fingerprint()) return;
-  if (!is_bytes && view.tokenizer_vocab != tokenizer.vocab_size()) {
-    throw InputError("{}: the shard was made with a tokenizer of {} ids, but data.tokenizer ({}) has {}",
-                     file.name(), view.tokenizer_vocab, data.tokenizer, tokenizer.vocab_size());
-  }
-  log::warn("{}: the shard may come from another tokenizer than data.tokenizer ({})", file.name(),
-            data.tokenizer);
-}
-
-std::vector<TokenFile> open_files(std::span<const fs::path> entries, const Config& config,
-                                  const Tokenizer& tokenizer) {
-  const DataConfig& data = config.data;
-  const IdLimit limit = id_limit(config, tokenizer);
-  std::vector<fs::path> paths;
-  for (const fs::path& entry : entries) {
-    for (fs::path& path : list_files(entry)) paths.push_back(std::move(path));
-  }
-  std::vector<TokenFile> files;
-  for (auto first = paths.begin(); first != paths.end();) {
-    const FileKind kind = kind_of(*first);
-    auto last = first + 1;
-    // Text files may be many and small, so neighbours share a shard.
-    while (kind == FileKind::text && last != paths.end() && kind_of(*last) == kind) ++last;
-    const TokenFile& file = files.emplace_back(
-        kind == FileKind::tokens ? TokenFile(*first, data.token_bytes, limit, first->string())
-                                 : tokens_of_text({first, last}, data, tokenizer, limit));
-    if (file.size() == 0) throw InputError("{}: the file is empty: it has no tokens", file.name());
-    check_tokenizer(file, data, tokenizer);
-    if (data.check_tokens) file.check_ids();
-    first = last;
-  }
-  return files;
-}
-
-// The plain text of `entries` as one corpus and their prompts as another, if they have each.
-std::vector<std::shared_ptr<const Corpus>> open_corpora(std::span<const fs::path> entries,
-                                                        const Config& config, const Tokenizer& tokenizer) {
-  std::array<std::vector<TokenFile>, 2> kinds;
-  for (TokenFile& file : open_files(entries, config, tokenizer)) {
-    kinds[file.view().has_prompts ? 1 : 0].push_back(std::move(file));
-  }
-  std::optional<int64_t> delimiter = config.data.delimiter;
-  if (!delimiter) delimiter = tokenizer.special().eos ? tokenizer.special().eos : tokenizer.special().sep;
-  std::vector<std::shared_ptr<const Corpus>> corpora;
-  for (std::vector<TokenFile>& files : kinds) {
-    if (!files.empty())
-      corpora.push_back(std::make_shared<Corpus>(std::move(files), delimiter, config.data.isolate));
-  }
-  return corpora;
-}
-
 class FileDataset final : public Dataset {
  public:
   FileDataset(const Config& config, const Tokenizer& tokenizer)
@@ -106,13 +34,16 @@ class FileDataset final : public Dataset {
         objective_(make_objective(config, tokenizer)) {
     const DataConfig& data = config.data;
     if (const auto pad = tokenizer.special().pad; pad && *pad < config.model.vocab) pad_ = *pad;
-    if (data.weights.empty()) add_training(data.train, std::nullopt, config, tokenizer);
+    const ChosenFiles files = choose_files(data, account_);
+    if (data.weights.empty()) add_training(account_.training.files, std::nullopt, config, tokenizer);
     const double total_weight = std::accumulate(data.weights.begin(), data.weights.end(), 0.0);
     for (std::size_t i = 0; i < data.weights.size(); ++i) {
-      add_training({&data.train[i], 1}, data.weights[i] / total_weight, config, tokenizer);
+      add_training(files.training[i], data.weights[i] / total_weight, config, tokenizer);
     }
-    for (const auto& corpus : open_corpora(data.validation, config, tokenizer)) {
-      validation_.push_back(cut_samples(corpus, 1, config, *objective_).validation);
+    for (const auto& corpus : open_corpora(files.validation, config, tokenizer, account_.validation.notes)) {
+      Split split = cut_samples(corpus, 1, config, *objective_);
+      account_.validation.tally += split.tally;
+      validation_.push_back(std::move(split.validation));
       if (validation_.back()->count() == 0)
         throw InputError("{}: one token is too few to validate on", corpus->name());
     }
@@ -165,12 +96,13 @@ class FileDataset final : public Dataset {
     return total;
   }
 
-  // `weight` is the entries' part of all samples. With none, each source's share is its size.
-  void add_training(std::span<const fs::path> entries, std::optional<double> weight, const Config& config,
+  // `weight` is the files' part of all samples. With none, each source's share is its size.
+  void add_training(const Paths& files, std::optional<double> weight, const Config& config,
                     const Tokenizer& tokenizer) {
-    const double held_out = config.data.validation.empty() ? config.data.validation_fraction : 0;
-    for (const auto& corpus : open_corpora(entries, config, tokenizer)) {
+    const double held_out = account_.validation.files.empty() ? config.data.validation_fraction : 0;
+    for (const auto& corpus : open_corpora(files, config, tokenizer, account_.training.notes)) {
       Split split = cut_samples(corpus, held_out, config, *objective_);
+      account_.training.tally += split.tally;
       training_.push_back(std::move(split.training));
       validation_.push_back(std::move(split.validation));
     }

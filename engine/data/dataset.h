@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "engine/config/config.h"
+#include "engine/data/account.h"
 #include "engine/tokenizers/tokenizer.h"
 #include "layers/models/batch.h"
 
@@ -24,6 +25,11 @@ class Dataset {
   // Samples [first, first + count) of the validation set. Those past its end have no targets.
   virtual Batch validation(int64_t first, int64_t count) const = 0;
   virtual int64_t validation_samples() const = 0;
+
+  const DataAccount& account() const { return account_; }
+
+ protected:
+  DataAccount account_;
 };
 
 // Opens and checks the files of `config.data`. Throws InputError with file, place and cause.

@@ -1,116 +1,173 @@
 #include "engine/data/document_encoder.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
+#include <utility>
 
-#include "engine/config/spelling.h"
+#include "core/random.h"
+#include "engine/data/chat_formats.h"
 #include "engine/data/token_view.h"
 
 namespace quaver::data {
 namespace {
 
-void append(std::span<const int32_t> ids, bool is_prompt, EncodedDocuments& out) {
-  const auto added = out.tokens.insert(out.tokens.end(), ids.begin(), ids.end());
-  if (is_prompt) std::for_each(added, out.tokens.end(), [](uint32_t& token) { token |= kPromptBit; });
-}
+int32_t id_of(uint32_t token) { return static_cast<int32_t>(token & ~kPromptBit); }
 
-ChatFormat guess_format(const Tokenizer& tokenizer) {
-  const auto is_one_token = [&](std::string_view text) {
-    std::vector<int32_t> ids;
-    tokenizer.encode(text, ids);
-    return ids.size() == 1 && tokenizer.decode(ids) == text;
-  };
-  if (is_one_token("<|im_start|>")) return ChatFormat::chatml;
-  return is_one_token("<|start_header_id|>") ? ChatFormat::llama3 : ChatFormat::plain;
-}
-
-// A message as text: `before` and `after` are never predicted, and `body` is if it is an answer.
-struct Turn {
-  std::string before, body, after;
-};
-
-Turn lay_out(const Message& message, ChatFormat format, bool follows_system) {
-  const std::string& role = message.role;
-  const std::string trimmed(config::trim(message.content));
-  switch (format) {
-    case ChatFormat::chatml:
-      return {fmt::format("<|im_start|>{}\n", role), message.content + "<|im_end|>", "\n"};
-    case ChatFormat::llama3:
-      return {fmt::format("<|start_header_id|>{}<|end_header_id|>\n\n", role), trimmed + "<|eot_id|>", ""};
-    case ChatFormat::llama2:
-      // The tokenizer itself puts a space before the answer.
-      if (role == "assistant") return {"", trimmed + ' ', ""};
-      if (role == "system") return {"[INST] <<SYS>>\n", message.content, "\n<</SYS>>\n\n"};
-      return {follows_system ? "" : "[INST] ", trimmed, " [/INST]"};
-    default: return {role + ":\n", message.content, role == "assistant" ? "" : "\n"};
-  }
+int64_t escape_strings(const Tokenizer& tokenizer, JsonTree& tree) {
+  int64_t count = tokenizer.escape_controls(tree.key) + tokenizer.escape_controls(tree.text);
+  for (JsonTree& child : tree.children) count += escape_strings(tokenizer, child);
+  return count;
 }
 
 }  // namespace
 
-DocumentEncoder::DocumentEncoder(const Tokenizer& tokenizer, ChatFormat format)
-    : tokenizer_(tokenizer), format_(format == ChatFormat::automatic ? guess_format(tokenizer) : format) {
+Task likely_task(const Tokenizer& tokenizer) {
   const SpecialTokens& special = tokenizer.special();
   const std::vector<int32_t> around = tokenizer.encode_with_template("");
-  if (!around.empty() && around.front() == special.bos) opening_ = {around.front()};
+  if (!special.sentinels.empty() && around.size() == 1 && around[0] == special.eos) return Task::hidden_spans;
+  return special.mask && !around.empty() && around[0] == special.cls ? Task::masked_tokens : Task::next_token;
+}
+
+DocumentEncoder::DocumentEncoder(const Tokenizer& tokenizer, const DataConfig& data, Task task)
+    : tokenizer_(tokenizer),
+      task_(task),
+      format_(data.chat_format == ChatFormat::automatic ? guess_format(tokenizer) : data.chat_format),
+      ending_(spelled_ending(format_, tokenizer)),
+      special_tokens_(data.special_tokens) {
+  const SpecialTokens& special = tokenizer.special();
+  const std::vector<int32_t> around = tokenizer.encode_with_template("");
+  // A masked model's objective opens each sample itself.
+  if (!around.empty() && around.front() == special.bos && task != Task::masked_tokens)
+    opening_ = {around.front()};
   if (const auto closing = special.eos ? special.eos : special.sep) closing_ = {*closing};
   record_closing_ = closing_;
   if (closing_.empty()) tokenizer.encode("\n", record_closing_);
 }
 
-void DocumentEncoder::add(std::string_view text, bool is_prompt, EncodedDocuments& out) const {
-  std::vector<int32_t> ids;
-  if (!text.empty()) tokenizer_.encode(text, ids);
-  append(ids, is_prompt, out);
+uint64_t DocumentEncoder::fingerprint() const {
+  return random_u64(static_cast<uint64_t>(format_), static_cast<uint64_t>(task_),
+                    static_cast<uint64_t>(special_tokens_));
 }
 
-void DocumentEncoder::add_text(std::string_view text, bool is_first, bool is_last,
-                               EncodedDocuments& out) const {
-  if (is_first) {
-    out.starts.push_back(std::ssize(out.tokens));
-    append(opening_, false, out);
-  }
-  add(text, false, out);
-  if (is_last) append(closing_, false, out);
-}
-
-void DocumentEncoder::add_record(const Record& record, EncodedDocuments& out) const {
-  if (record.kind == Record::Kind::text && record.text.empty()) return;
-  out.starts.push_back(std::ssize(out.tokens));
-  if (record.kind == Record::Kind::chat) return add_chat(record.messages, out);
-  if (record.kind == Record::Kind::pair) {
-    append(tokenizer_.encode_with_template(record.prompt), true, out);
-  } else {
-    append(opening_, false, out);
-  }
-  add(record.text, false, out);
-  append(record_closing_, false, out);
-}
-
-void DocumentEncoder::add_chat(const std::vector<Message>& messages, EncodedDocuments& out) const {
-  const bool has_own_end_token = format_ == ChatFormat::chatml || format_ == ChatFormat::llama3;
-  // Text between answers is encoded in one piece, as it is when the model is prompted.
-  std::string prompt;
-  bool opens = true;
-  bool follows_system = false;
-  for (const Message& message : messages) {
-    if (opens) append(opening_, true, out);
-    const Turn turn = lay_out(message, format_, follows_system);
-    const bool is_answer = message.role == "assistant";
-    prompt += turn.before;
-    if (is_answer) {
-      add(prompt, true, out);
-      add(turn.body, false, out);
-      if (!has_own_end_token) append(record_closing_, false, out);
-      prompt = turn.after;
-    } else {
-      prompt += turn.body + turn.after;
+void DocumentEncoder::add_plain(std::string& text, bool opens, std::span<const int32_t> closing,
+                                EncodedDocuments& out) const {
+  if (special_tokens_ == SpecialTokenUse::text) tokenizer_.escape_controls(text);
+  std::vector<int32_t> encoded;
+  tokenizer_.encode_escaped(text, encoded);
+  std::span<const int32_t> ids = encoded;
+  const auto add_own = [&](std::span<const int32_t> own) {
+    for (const int32_t id : own) {
+      out.added.push_back(std::ssize(out.tokens));
+      out.tokens.push_back(id);
     }
-    opens = is_answer && format_ == ChatFormat::llama2;
-    follows_system = message.role == "system";
+  };
+  if (opens) {
+    out.starts.push_back(std::ssize(out.tokens));
+    if (task_ == Task::masked_tokens && ids.size() > 1 && ids.front() == tokenizer_.special().cls)
+      ids = ids.subspan(1);
+    if (ids.empty() || !std::ranges::equal(ids.first(1), opening_)) add_own(opening_);
   }
-  add(prompt, true, out);
+  append_ids(ids, false, out.tokens);
+  if (ids.empty() || !std::ranges::equal(ids.last(1), closing_)) add_own(closing);
+}
+
+void DocumentEncoder::add_text(std::string text, bool is_first, bool is_last, EncodedDocuments& out) const {
+  add_plain(text, is_first, is_last ? closing_ : std::span<const int32_t>(), out);
+}
+
+void DocumentEncoder::add_record(Record record, EncodedDocuments& out) const {
+  const int64_t start = std::ssize(out.tokens);
+  if (record.kind == Record::Kind::text) {
+    record.text.empty() ? void(++out.notes.empty_records)
+                        : add_plain(record.text, true, record_closing_, out);
+  } else {
+    record.kind == Record::Kind::pair ? add_pair(record, out.tokens)
+                                      : add_chat(record.chat, out.tokens, out.notes);
+    out.starts.push_back(start);
+  }
+  out.notes.chats += int64_t{record.kind == Record::Kind::chat};
+}
+
+void DocumentEncoder::open(std::size_t first, std::vector<uint32_t>& tokens) const {
+  const std::span<const int32_t> opening = tokenizer_.opening();
+  const auto present = std::span(tokens).subspan(first);
+  if (std::ranges::mismatch(opening, present, {}, {}, id_of).in1 == opening.end()) return;
+  const auto added =
+      tokens.insert(tokens.begin() + static_cast<int64_t>(first), opening.begin(), opening.end());
+  std::for_each_n(added, opening.size(), [](uint32_t& token) { token |= kPromptBit; });
+}
+
+void DocumentEncoder::close(std::size_t first, bool is_prompt, std::vector<uint32_t>& tokens) const {
+  const bool is_closed = tokens.size() > first && !closing_.empty() && id_of(tokens.back()) == closing_[0] &&
+                         (tokens.back() >= kPromptBit) == is_prompt;
+  if (!is_closed) append_ids(record_closing_, is_prompt, tokens);
+}
+
+std::vector<int32_t> DocumentEncoder::prompt(std::string text) const {
+  if (special_tokens_ == SpecialTokenUse::text) tokenizer_.escape_controls(text);
+  std::vector<uint32_t> tokens;
+  encode_apart(tokenizer_, {std::move(text)}, tokens);
+  open(0, tokens);
+  // An encoder reads its source whole, as the tokenizer's template closes it.
+  if (task_ == Task::hidden_spans && tokenizer_.encode_with_template("").size() > tokenizer_.opening().size())
+    close(0, true, tokens);
+  std::vector<int32_t> ids(tokens.size());
+  std::ranges::transform(tokens, ids.begin(), id_of);
+  return ids;
+}
+
+void DocumentEncoder::add_pair(Record& record, std::vector<uint32_t>& tokens) const {
+  const std::size_t first = tokens.size();
+  LaidOutText example;
+  if (task_ == Task::hidden_spans) {
+    append_ids(prompt(std::move(record.prompt)), true, tokens);
+  } else {
+    example.text = std::move(record.prompt);
+  }
+  if (special_tokens_ == SpecialTokenUse::text) {
+    tokenizer_.escape_controls(example.text);
+    tokenizer_.escape_controls(record.text);
+  }
+  example.add_answer(record.text, true);
+  encode_joined(tokenizer_, example, tokens);
+  open(first, tokens);
+  close(first, false, tokens);
+}
+
+void DocumentEncoder::escape(Chat& chat, Notes& notes) const {
+  if (special_tokens_ == SpecialTokenUse::parse) return;
+  int64_t count = escape_strings(tokenizer_, chat.variables);
+  for (Message& message : chat.messages) count += escape_strings(tokenizer_, message.members);
+  if (special_tokens_ == SpecialTokenUse::automatic) notes.escaped_tokens += count;
+}
+
+void DocumentEncoder::add_chat(Chat& chat, std::vector<uint32_t>& tokens, Notes& notes) const {
+  escape(chat, notes);
+  const bool is_apart = task_ == Task::hidden_spans || format_ == ChatFormat::llama2;
+  bool opens = true;
+  for (const LaidOutText& text : lay_out(chat.messages, format_, ending_, notes)) {
+    if (std::exchange(opens, format_ == ChatFormat::llama2)) append_ids(opening_, true, tokens);
+    const std::size_t first = tokens.size();
+    (is_apart ? encode_apart : encode_joined)(tokenizer_, text, tokens);
+    if (ending_.empty() && !text.answers.empty()) close(first, !text.answers[0].is_trained, tokens);
+  }
+}
+
+// A chat with an empty answer shows both what leads up to one and what ends it.
+ChatPrompt DocumentEncoder::chat_prompt(Chat chat) const {
+  for (Message& message : chat.messages) message.is_trained = false;
+  chat.messages.push_back(Message::of("assistant", ""));
+  std::vector<uint32_t> tokens;
+  Notes notes;
+  add_chat(chat, tokens, notes);
+  notes.warn("the prompt");
+  ChatPrompt result;
+  std::vector<int32_t> ending;
+  for (const uint32_t token : tokens) {
+    if (token < kPromptBit) ending.push_back(id_of(token));
+    if (ending.empty()) result.ids.push_back(id_of(token));
+  }
+  result.ending = tokenizer_.decode(ending);
+  return result;
 }
 
 }  // namespace quaver::data

@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <array>
 #include <set>
+#include <span>
 
 #include "core/error.h"
+#include "core/units.h"
 #include "engine/config/spelling.h"
 
 namespace quaver::data {
@@ -70,16 +72,44 @@ bool has_data_extension(const fs::path& path) {
 
 }  // namespace
 
-std::vector<fs::path> list_files(const fs::path& entry) {
-  std::set<fs::path> files;
+std::string describe_files(const std::vector<fs::path>& files) {
+  int64_t bytes = 0;
+  for (const fs::path& file : files) {
+    std::error_code error;
+    if (const auto size = fs::file_size(file, error); !error) bytes += static_cast<int64_t>(size);
+  }
+  return fmt::format("{} file{} ({})", files.size(), files.size() == 1 ? "" : "s", format_bytes(bytes));
+}
+
+std::string name_files(const std::vector<fs::path>& files, const fs::path& folder) {
+  constexpr std::size_t kMostNamed = 4;
+  std::vector<std::string> names;
+  for (const fs::path& file : std::span(files).first(std::min(files.size(), kMostNamed))) {
+    const fs::path inside = folder.empty() ? file : file.lexically_relative(folder);
+    names.push_back(inside.empty() || *inside.begin() == ".." ? file : inside);
+  }
+  if (files.size() > kMostNamed) names.emplace_back("...");
+  return config::join(names, ", ");
+}
+
+std::string FileList::describe() const {
+  if (left.empty() && taken.size() == 1 && taken[0] == entry) return {};
+  std::string line = fmt::format("{}: took {}", entry.string(), describe_files(taken));
+  if (!left.empty()) line += fmt::format("; left {}: {}", describe_files(left), name_files(left, entry));
+  return line;
+}
+
+FileList list_files(const fs::path& entry) {
+  std::set<fs::path> taken, left;
   const bool is_folder = fs::is_directory(status_of(entry));
   for (fs::path& path : expand(is_folder ? entry / "**" / "*" : entry)) {
-    if (fs::is_directory(status_of(path)) || (is_folder && !has_data_extension(path))) continue;
-    files.insert(path.extension() == ".idx" ? path.replace_extension(".bin") : path);
+    if (fs::is_directory(status_of(path))) continue;
+    if (path.extension() == ".idx") path.replace_extension(".bin");
+    (is_folder && !has_data_extension(path) ? left : taken).insert(path);
   }
-  if (!files.empty()) return {files.begin(), files.end()};
+  if (!taken.empty()) return {entry, {taken.begin(), taken.end()}, {left.begin(), left.end()}};
   if (is_folder) throw InputError("{}: the folder has no text, JSON Lines or token files", entry.string());
-  if (fs::exists(status_of(entry.string() + ".idx"))) return {entry.string() + ".bin"};
+  if (fs::exists(status_of(entry.string() + ".idx"))) return {entry, {entry.string() + ".bin"}};
   throw InputError("{}: {}", entry.string(),
                    is_glob(entry.filename()) ? "no file matches" : "there is no such file");
 }

@@ -1,12 +1,28 @@
 #pragma once
 
 #include <filesystem>
+#include <string>
 #include <vector>
 
 namespace quaver::data {
 
-// The files that an entry of a config stands for, sorted by name: a file, a Megatron-LM prefix, the data
-// files under a folder, or a glob, in which ** is any run of folders. None at all is an InputError.
-std::vector<std::filesystem::path> list_files(const std::filesystem::path& entry);
+// The files that an entry of a config stands for, sorted by name, and those that it passes over.
+struct FileList {
+  // "web: took 2 files (1.50 GiB); left 1 file (512 B): README.md". Nothing for an entry that is one file.
+  std::string describe() const;
+
+  std::filesystem::path entry;
+  std::vector<std::filesystem::path> taken, left;
+};
+
+// `entry` is a file, a Megatron-LM prefix, a folder, or a glob, in which ** is any run of folders. No file at
+// all is an InputError.
+FileList list_files(const std::filesystem::path& entry);
+
+// "2 files (1.50 GiB)"
+std::string describe_files(const std::vector<std::filesystem::path>& files);
+// The first few, relative to `folder` if they lie in it.
+std::string name_files(const std::vector<std::filesystem::path>& files,
+                       const std::filesystem::path& folder = {});
 
 }  // namespace quaver::data

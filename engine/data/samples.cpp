@@ -1,6 +1,7 @@
 #include "engine/data/samples.h"
 
 #include <algorithm>
+#include <chrono>
 #include <cmath>
 
 #include "core/log.h"
@@ -92,22 +93,55 @@ RangeList pieces_of_documents(const Corpus& corpus, const Objective& objective) 
   return pieces;
 }
 
+// Reads passages that follow one another. A read of the corpus costs much the same for a large piece.
+class Scanner {
+ public:
+  explicit Scanner(const Corpus& corpus) : corpus_(corpus) {}
+
+  const Passage& read(int64_t first, int64_t count) {
+    if (first + count > first_ + piece_.size()) {
+      first_ = first;
+      piece_ = corpus_.read(first, std::min(std::max(count, kPieceTokens), corpus_.size() - first));
+      if (std::chrono::steady_clock::now() > quiet_until_)
+        log::progress(
+            fmt::format("listing the examples of {}: {}%", corpus_.name(), 100 * first / corpus_.size()));
+    }
+    passage_.ids.assign(piece_.ids.begin() + (first - first_), piece_.ids.begin() + (first - first_ + count));
+    passage_.marks.assign(piece_.marks.begin() + (first - first_),
+                          piece_.marks.begin() + (first - first_ + count));
+    return passage_;
+  }
+
+ private:
+  const Corpus& corpus_;
+  std::chrono::steady_clock::time_point quiet_until_ =
+      std::chrono::steady_clock::now() + std::chrono::seconds(1);
+  int64_t first_ = 0;
+  Passage piece_, passage_;
+};
+
 // The examples that have a target within the sequence. Says how many are dropped or cut.
-RangeList usable_examples(const Corpus& corpus, const Config& config, const Objective& objective) {
+RangeList usable_examples(const Corpus& corpus, const Config& config, const Objective& objective,
+                          SampleTally& tally) {
   const DataConfig& data = config.data;
   const bool is_pair = data.target_sequence > 0;
   RangeList examples;
-  int64_t dropped = 0;
-  int64_t cut = 0;
+  int64_t& dropped = tally.dropped;
+  int64_t& cut = tally.cut;
+  Scanner scanner(corpus);
   corpus.for_each_document(0, [&](int64_t start, int64_t end) {
     const int64_t size = is_pair ? end - start : std::min(end - start, objective.window());
-    const auto [first, last] = last_answer(corpus.read(start, size));
+    const Passage& example = scanner.read(start, size);
+    const auto [first, last] = last_answer(example);
     if (last <= objective.overlap()) {
       ++dropped;
       return;
     }
     cut +=
         int64_t{is_pair ? first > data.sequence || last - first > data.target_sequence : size < end - start};
+    tally.tokens += size;
+    for (int64_t i = is_pair ? first : objective.overlap(); i < last; ++i)
+      tally.answer_tokens += int64_t{!example.is_context(i)};
     examples.push_back({start, size});
   });
   const int64_t total = dropped + examples.size();
@@ -145,7 +179,7 @@ RangeList packed(const RangeList& examples, int64_t first, int64_t last, int64_t
 
 Split split_stream(const std::shared_ptr<const Corpus>& corpus, double held_out, const Objective& objective) {
   const auto kept = static_cast<int64_t>(static_cast<double>(corpus->size()) * (1 - held_out));
-  Split split;
+  Split split{.tally = {.tokens = corpus->size(), .answer_tokens = corpus->size()}};
   split.validation =
       std::make_unique<ValidationWindows>(corpus, Range{kept, corpus->size() - kept}, objective);
   if (held_out == 1) return split;
@@ -173,8 +207,10 @@ Split cut_samples(const std::shared_ptr<const Corpus>& corpus, double held_out, 
                      config.model.family);
   }
 
-  const RangeList ranges =
-      has_prompts ? usable_examples(*corpus, config, objective) : pieces_of_documents(*corpus, objective);
+  Split split;
+  if (!has_prompts) split.tally = {.tokens = corpus->size(), .answer_tokens = corpus->size()};
+  const RangeList ranges = has_prompts ? usable_examples(*corpus, config, objective, split.tally)
+                                       : pieces_of_documents(*corpus, objective);
   const int64_t count = ranges.size();
   if (count == 0) throw InputError("{}: no document is longer than one token", corpus->name());
   int64_t held = held_out == 1 ? count : 0;
@@ -185,7 +221,6 @@ Split cut_samples(const std::shared_ptr<const Corpus>& corpus, double held_out, 
     return std::make_unique<ListedSamples>(corpus,
                                            packed(ranges, first, last, packs ? objective.window() : 0));
   };
-  Split split;
   split.validation = list(count - held, count);
   if (held < count) split.training = list(0, count - held);
   return split;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engine/data/account.h"
 #include "engine/data/tasks/objective.h"
 
 namespace quaver::data {
@@ -27,6 +28,7 @@ class Samples {
 struct Split {
   std::unique_ptr<Samples> training;    // null if everything is held out
   std::unique_ptr<Samples> validation;  // its count may be 0
+  SampleTally tally;                    // of both
 };
 
 // Cuts `corpus` as `config.data` says, and holds out the last `held_out` of it, from 0 to 1. Throws

@@ -1,10 +1,6 @@
 #include "engine/data/text_pieces.h"
 
-#include <algorithm>
-
-#include "core/error.h"
-#include "core/units.h"
-#include "engine/data/record.h"
+#include <utility>
 
 namespace quaver::data {
 namespace {
@@ -15,16 +11,11 @@ constexpr std::size_t kMostUncutBytes = 1 << 23;
 
 }  // namespace
 
-TextPieces::TextPieces(const std::filesystem::path& path, bool by_lines, const Tokenizer& tokenizer)
-    : name_(path.string()), reader_(path), by_lines_(by_lines), tokenizer_(tokenizer) {}
+TextPieces::TextPieces(TextReader reader, const Tokenizer& tokenizer)
+    : reader_(std::move(reader)), tokenizer_(tokenizer) {}
 
 // A cut leaves text after it, so only the last piece is followed by nothing.
 std::optional<TextCut> TextPieces::find_cut() const {
-  if (by_lines_) {
-    const std::size_t end = pending_.rfind('\n', pending_.size() - 2);
-    if (end != std::string::npos) return TextCut{end + 1, end + 1};
-    return std::nullopt;
-  }
   if (const auto cut = tokenizer_.find_cut(pending_, pending_.size() * 7 / 8)) return cut;
   if (pending_.size() < kMostUncutBytes) return std::nullopt;
   std::size_t end = pending_.rfind('\n', pending_.size() - 2) + 1;
@@ -39,18 +30,13 @@ std::optional<TextPiece> TextPieces::next() {
   for (std::size_t wanted = kPieceBytes; !cut; wanted = pending_.size() * 3 / 2) {
     bool has_more = true;
     while (has_more && pending_.size() < wanted) has_more = reader_.read(pending_);
-    if (by_lines_ && std::min(pending_.find('\n'), pending_.size()) > kMostLineBytes) {
-      throw InputError("{}:{}: the line is longer than the limit of {}", name_, line_,
-                       format_bytes(kMostLineBytes));
-    }
     if (!has_more) break;
     cut = find_cut();
   }
   if (pending_.empty()) return std::nullopt;
   if (!cut) cut = TextCut{pending_.size(), pending_.size()};
-  TextPiece piece{pending_.substr(0, cut->end), line_, !has_begun_, cut->resume == pending_.size()};
+  TextPiece piece{pending_.substr(0, cut->end), !has_begun_, cut->resume == pending_.size()};
   pending_.erase(0, cut->resume);
-  line_ = reader_.line() - std::count(pending_.begin(), pending_.end(), '\n');
   has_begun_ = true;
   return piece;
 }

@@ -10,15 +10,14 @@ namespace quaver::data {
 // A part of a file that can be tokenized alone.
 struct TextPiece {
   std::string text;
-  std::int64_t first_line = 1;
   bool is_first = false;
   bool is_last = false;
 };
 
-// Cuts a file of any size into pieces: JSON Lines between lines, and text where `tokenizer` allows.
+// Cuts a text of any size into pieces, where `tokenizer` allows.
 class TextPieces {
  public:
-  TextPieces(const std::filesystem::path& path, bool by_lines, const Tokenizer& tokenizer);
+  TextPieces(TextReader reader, const Tokenizer& tokenizer);
 
   // Empty once the file is used up. An empty file has no pieces.
   std::optional<TextPiece> next();
@@ -27,12 +26,9 @@ class TextPieces {
  private:
   std::optional<TextCut> find_cut() const;
 
-  std::string name_;
   TextReader reader_;
-  bool by_lines_;
   const Tokenizer& tokenizer_;
   std::string pending_;
-  std::int64_t line_ = 1;
   bool has_begun_ = false;
 };
 

@@ -38,7 +38,7 @@ FileKind kind_of(const fs::path& path) {
     if (is_shard(start) || is_npy(start) || is_llmc(start)) return FileKind::tokens;
   }
   const bool is_json = extension == ".jsonl" || extension == ".ndjson" || extension == ".json";
-  return is_json ? FileKind::json_lines : FileKind::text;
+  return is_json ? FileKind::records : FileKind::text;
 }
 
 TokenFile::TokenFile(const fs::path& path, int raw_width, IdLimit limit, std::string name)

@@ -7,7 +7,7 @@
 
 namespace quaver::data {
 
-enum class FileKind : uint8_t { text, json_lines, tokens };
+enum class FileKind : uint8_t { text, records, tokens };
 
 // By its first bytes, or else its extension.
 FileKind kind_of(const std::filesystem::path& path);

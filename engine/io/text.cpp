@@ -3,6 +3,7 @@
 #include <rapidjson/encodedstream.h>
 
 #include <array>
+#include <utility>
 #include <vector>
 
 #include "core/error.h"
@@ -66,6 +67,22 @@ class ByteStream {
   int past_end_ = 0;
 };
 
+using UnitStream = rapidjson::AutoUTFInputStream<unsigned, ByteStream>;
+
+// The units of one character. One that is cut short must not swallow the line end after it.
+struct CharacterStream {
+  using Ch = unsigned;
+  rapidjson::UTFType GetType() const { return units.GetType(); }
+  Ch Take() {
+    is_cut = !std::exchange(is_first, false) && units.Peek() < 0x80;
+    return is_cut ? 0 : units.Take();
+  }
+
+  UnitStream& units;
+  bool is_first = true;
+  bool is_cut = false;
+};
+
 struct Utf8Sink {
   using Ch = char;
   void Put(char byte) { *next++ = byte; }
@@ -96,9 +113,11 @@ class TextReader::Decoder {
         *next++ = static_cast<char>(units_.Take());
         continue;
       }
-      if (bytes_.bytes_past_end() == unit_bytes()) break;
+      // The stream is always one unit ahead, so it may be past the end, but by no part of a unit.
+      if (bytes_.bytes_past_end() >= unit_bytes() && (bytes_.bytes_past_end() == unit_bytes() || has_ended_))
+        break;
       Utf8Sink sink{next};
-      rapidjson::UTF8<>::Encode(sink, take_character());
+      copy_character(sink);
       next = sink.next;
     }
     text.append(piece.data(), next);
@@ -108,34 +127,44 @@ class TextReader::Decoder {
   std::unique_ptr<ByteSource> source;
   std::string name;
   std::int64_t line = 1;
+  bool marks_bad_characters = false;
 
  private:
   int unit_bytes() const {
     return units_.GetType() == rapidjson::kUTF8 ? 1 : (units_.GetType() <= rapidjson::kUTF16BE ? 2 : 4);
   }
 
-  unsigned take_character() {
+  void copy_character(Utf8Sink& sink) {
     const unsigned first = units_.Peek();
     unsigned code = 0;
-    const bool is_valid = rapidjson::AutoUTF<unsigned>::Decode(units_, &code);
-    // The stream is always one unit ahead.
-    if (bytes_.bytes_past_end() > unit_bytes())
-      throw InputError("{}:{}: the file ends inside a UTF-{} character{}", name, line, 8 * unit_bytes(),
-                       unit_bytes() == 1 ? ", or has another encoding: save it as UTF-8" : "");
-    if (!is_valid && unit_bytes() == 1)
-      throw InputError("{}:{}: byte 0x{:02X} is not valid UTF-8: save the file as UTF-8", name, line, first);
+    CharacterStream character{units_};
+    const bool is_decoded = rapidjson::AutoUTF<unsigned>::Decode(character, &code);
+    has_ended_ = bytes_.bytes_past_end() > unit_bytes() || (character.is_cut && bytes_.bytes_past_end() > 0);
     // The library lets a surrogate through in UTF-32.
-    if (!is_valid || (code >= 0xD800 && code <= 0xDFFF))
-      throw InputError("{}:{}: 0x{:X} is not valid UTF-{}", name, line, first, 8 * unit_bytes());
-    if (code == 0) throw InputError("{}:{}: a zero byte: this is binary data, not text", name, line);
-    if (code != '\r' && code != '\n') return code;
+    if (has_ended_ || !is_decoded || code == 0 || (code >= 0xD800 && code <= 0xDFFF)) {
+      if (!marks_bad_characters) throw BadTextError("{}:{}: {}", name, line, describe_bad(first));
+      return sink.Put(kBadCharacter);
+    }
+    if (code != '\r' && code != '\n') return rapidjson::UTF8<>::Encode(sink, code);
     if (code == '\r' && units_.Peek() == '\n') units_.Take();
     ++line;
-    return '\n';
+    sink.Put('\n');
+  }
+
+  std::string describe_bad(unsigned first) const {
+    const int bits = 8 * unit_bytes();
+    if (has_ended_) {
+      return fmt::format("the file ends inside a UTF-{} character{}", bits,
+                         bits == 8 ? ", or has another encoding: save it as UTF-8" : "");
+    }
+    if (first == 0) return "a zero byte: this is binary data, not text";
+    if (bits == 8) return fmt::format("byte 0x{:02X} is not valid UTF-8: save the file as UTF-8", first);
+    return fmt::format("0x{:X} is not valid UTF-{}", first, bits);
   }
 
   ByteStream bytes_;
-  rapidjson::AutoUTFInputStream<unsigned, ByteStream> units_;
+  UnitStream units_;
+  bool has_ended_ = false;  // inside a character
 };
 
 TextReader::TextReader(std::unique_ptr<ByteSource> source, std::string name)
@@ -143,6 +172,7 @@ TextReader::TextReader(std::unique_ptr<ByteSource> source, std::string name)
 TextReader::TextReader(TextReader&&) noexcept = default;
 TextReader::~TextReader() = default;
 
+void TextReader::mark_bad_characters() { decoder_->marks_bad_characters = true; }
 bool TextReader::read(std::string& text) { return decoder_->read(text); }
 std::int64_t TextReader::bytes_read() const { return decoder_->source->position(); }
 std::int64_t TextReader::line() const { return decoder_->line; }

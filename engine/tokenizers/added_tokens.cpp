@@ -22,7 +22,8 @@ AddedToken AddedToken::read(const JsonValue& json, std::int32_t id) {
           .takes_space_before = json["lstrip"].boolean_or(false),
           .takes_space_after = json["rstrip"].boolean_or(false),
           .single_word = json["single_word"].boolean_or(false),
-          .normalized = json["normalized"].boolean_or(false)};
+          .normalized = json["normalized"].boolean_or(false),
+          .is_control = json["special"].boolean_or(false)};
 }
 
 void AddedTokenFinder::add(AddedToken token) {

@@ -18,6 +18,7 @@ struct AddedToken {
   bool takes_space_after = false;
   bool single_word = false;  // not inside a word
   bool normalized = false;   // found after normalization, not before
+  bool is_control = false;
 };
 
 class AddedTokenFinder {

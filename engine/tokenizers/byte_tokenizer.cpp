@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "core/random.h"
+#include "engine/tokenizers/control_tokens.h"
 
 namespace quaver {
 namespace {
@@ -25,6 +26,7 @@ class ByteTokenizer final : public Tokenizer {
       special_.eos = next++;
       for (int index = 0; index < kSentinelCount; ++index) special_.sentinels.push_back(next++);
     }
+    if (special_.cls) opening_ = {*special_.cls};
     for (const std::string& name : names_) longest_name_ = std::max(longest_name_, name.size());
   }
 
@@ -43,12 +45,25 @@ class ByteTokenizer final : public Tokenizer {
   }
 
   std::vector<std::int32_t> encode_with_template(std::string_view text) const override {
-    std::vector<std::int32_t> ids;
-    if (special_.cls) ids.push_back(*special_.cls);
+    std::vector<std::int32_t> ids = opening_;
     encode(text, ids);
     if (special_.sep) ids.push_back(*special_.sep);
     if (special_.eos) ids.push_back(*special_.eos);
     return ids;
+  }
+
+  std::span<const std::int32_t> opening() const override { return opening_; }
+  bool is_control(std::int32_t id) const override { return id >= kByteCount && id < vocab_size(); }
+
+  std::int64_t escape_controls(std::string& text) const override {
+    if (names_.empty()) return 0;
+    return tokenizers::escape_where(text, [&](std::string_view rest) { return name_at(rest).has_value(); });
+  }
+
+  void encode_escaped(std::string_view text, std::vector<std::int32_t>& ids) const override {
+    for (std::size_t at = 0; (at = text.find(kEscape)) != std::string_view::npos; text.remove_prefix(at + 1))
+      encode(text.substr(0, at), ids);
+    encode(text, ids);
   }
 
   std::string decode(std::span<const std::int32_t> ids) const override {
@@ -98,6 +113,7 @@ class ByteTokenizer final : public Tokenizer {
   std::vector<std::string> names_;
   std::size_t longest_name_ = 0;
   SpecialTokens special_;
+  std::vector<std::int32_t> opening_;
 };
 
 }  // namespace

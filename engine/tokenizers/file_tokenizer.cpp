@@ -19,8 +19,56 @@ constexpr std::size_t kMinCutContext = 64;
 }  // namespace
 
 void FileTokenizer::encode(std::string_view text, std::vector<std::int32_t>& ids) const {
-  if (is_valid_utf8(text)) return encode_valid(text, ids);
-  encode_valid(repaired_utf8(text), ids);
+  if (is_valid_utf8(text)) return encode_valid(text, {}, ids);
+  encode_valid(repaired_utf8(text), {}, ids);
+}
+
+// The normalizer lies between two searches for added tokens and needs UTF-8, so the escapes become a
+// noncharacter, from U+FDD0 on, that the text lacks.
+void FileTokenizer::encode_escaped(std::string_view text, std::vector<std::int32_t>& ids) const {
+  if (text.find(kEscape) == std::string_view::npos) return encode(text, ids);
+  std::string escape = "\xEF\xB7\x90";
+  while (escape != "\xEF\xB7\xAF" && text.find(escape) != std::string_view::npos) ++escape.back();
+  std::string valid;
+  for (const char byte : text) byte == kEscape ? valid += escape : valid += byte;
+  encode_valid(repaired_utf8(valid), escape, ids);
+}
+
+std::string FileTokenizer::without(std::string_view text, std::string_view escape) {
+  std::string rest;
+  for (std::size_t at = 0; (at = text.find(escape)) != std::string_view::npos;
+       text.remove_prefix(at + escape.size()))
+    rest += text.substr(0, at);
+  return rest.append(text);
+}
+
+// A Unigram model has its control tokens among its pieces, and would find them again.
+void FileTokenizer::spell_out_controls(std::string_view word, std::size_t first,
+                                       std::vector<std::int32_t>& ids) const {
+  const std::vector<std::int32_t> found(ids.begin() + static_cast<std::ptrdiff_t>(first), ids.end());
+  ids.resize(first);
+  for (const std::int32_t id : found) {
+    const std::string spelling = is_control(id) ? token_or_number(id) : "";
+    if (spelling.empty() || word.find(spelling) == std::string_view::npos) {
+      ids.push_back(id);
+      continue;
+    }
+    for (std::size_t at = 0, size = 0; at < spelling.size(); at += size) {
+      size = character_at(spelling, at).size;
+      const std::string letter = spelling.substr(at, size);
+      std::optional<std::int32_t> piece = vocabulary_.find(letter);
+      if (!piece && !vocabulary_.append_fallback_bytes(letter, ids)) piece = vocabulary_.find("<unk>");
+      if (piece) ids.push_back(*piece);
+    }
+  }
+}
+
+void FileTokenizer::set_special(SpecialTokens special) {
+  special_ = std::move(special);
+  for (const auto id :
+       {special_.bos, special_.eos, special_.pad, special_.cls, special_.sep, special_.mask}) {
+    if (id) controls_.add(token_or_number(*id), *id);
+  }
 }
 
 std::vector<std::int32_t> FileTokenizer::encode_with_template(std::string_view text) const {

@@ -41,7 +41,7 @@ class JsonTokenizer final : public FileTokenizer {
     read_added_tokens(json["added_tokens"]);
     if (vocabulary_.size() == 0) json["model"].fail("the vocabulary is empty");
     template_ = read_template(json["post_processor"], vocabulary_.size());
-    special_ = find_special_tokens(source_, vocabulary_, {});
+    set_special(find_special_tokens(source_, vocabulary_, {}));
   }
 
   std::string decode(std::span<const std::int32_t> ids) const override {
@@ -66,6 +66,7 @@ class JsonTokenizer final : public FileTokenizer {
     }
     for (AddedToken& token : tokens) {
       vocabulary_.add(token.content, token.id);
+      if (token.is_control) controls_.add(token.content, token.id);
       if (token.normalized) token.content = normalize_(token.content);
       AddedTokenFinder& finder = token.normalized ? normalized_tokens_ : raw_tokens_;
       finder.add(std::move(token));
@@ -74,7 +75,8 @@ class JsonTokenizer final : public FileTokenizer {
 
   // Every stage before the model.
   template <typename EmitWord>
-  void split(std::string_view text, EmitWord emit_word, const AddedTokenFinder::IdSink& emit_id) const {
+  void split(std::string_view text, std::string_view escape, EmitWord emit_word,
+             const AddedTokenFinder::IdSink& emit_id) const {
     const WordSink emit_parts = [&, spaced = model_->splits_at_spaces()](std::string_view word, bool) {
       while (!word.empty()) {
         const std::size_t size = spaced ? first_spaced_part(word) : word.size();
@@ -84,23 +86,29 @@ class JsonTokenizer final : public FileTokenizer {
     };
     const auto split_raw = [&](std::string_view raw, bool starts_text) {
       const auto split_normalized = [&](std::string_view part, bool starts_raw) {
-        pre_tokenize_(part, starts_text && starts_raw, emit_parts);
+        const std::string plain = escape.empty() ? "" : without(part, escape);
+        pre_tokenize_(escape.empty() ? part : plain, starts_text && starts_raw, emit_parts);
       };
       normalized_tokens_.split(normalize_(raw), split_normalized, emit_id);
     };
     raw_tokens_.split(text, split_raw, emit_id);
   }
 
-  void encode_valid(std::string_view text, std::vector<std::int32_t>& ids) const override {
-    const auto encode_word = [&](std::string_view word) { cache_.encode(*model_, word, ids); };
-    split(text, encode_word, [&](std::int32_t id) { ids.push_back(id); });
+  void encode_valid(std::string_view text, std::string_view escape,
+                    std::vector<std::int32_t>& ids) const override {
+    const auto add_word = [&](std::string_view word) {
+      const std::size_t first = ids.size();
+      cache_.encode(*model_, word, ids);
+      if (!escape.empty()) spell_out_controls(word, first, ids);
+    };
+    split(text, escape, add_word, [&](std::int32_t id) { ids.push_back(id); });
   }
 
   // Words and added tokens, each ended by a byte that UTF-8 never has.
   std::string outline(std::string_view text) const override {
     std::string units;
     const auto add_word = [&](std::string_view word) { units.append(word) += '\xFF'; };
-    split(text, add_word, [&](std::int32_t id) { units.append(std::to_string(id)) += '\xFE'; });
+    split(text, {}, add_word, [&](std::int32_t id) { units.append(std::to_string(id)) += '\xFE'; });
     return units;
   }
 

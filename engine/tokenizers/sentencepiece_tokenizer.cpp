@@ -23,7 +23,8 @@ class SentencePieceTokenizer final : public FileTokenizer {
       const std::string& piece = model_.IdToPiece(id);
       if (!is_valid_utf8(piece)) throw InputError("{}: piece {} is not UTF-8", source_.path.string(), id);
       vocabulary_.add(piece, id);
-      if (model_.IsControl(id) || model_.IsUnknown(id)) add_token({.content = piece, .id = id});
+      if (model_.IsControl(id) || model_.IsUnknown(id))
+        add_token({.content = piece, .id = id, .is_control = true});
     }
     has_pieces_across_words_ = vocabulary_.has_token_across_words();
 
@@ -32,14 +33,16 @@ class SentencePieceTokenizer final : public FileTokenizer {
         settings["extra_ids"] ? settings["extra_ids"].integer(0, kMaxSentinels) : 0;
     for (std::int64_t index = sentinels - 1; index >= 0; --index) {
       const std::string content = fmt::format("<extra_id_{}>", index);
-      add_token({.content = content, .id = vocabulary_.find(content).value_or(vocabulary_.size())});
+      add_token({.content = content,
+                 .id = vocabulary_.find(content).value_or(vocabulary_.size()),
+                 .is_control = true});
     }
     for (AddedToken& token : added_by_settings()) add_token(std::move(token));
 
-    special_ = find_special_tokens(source_, vocabulary_,
-                                   {.bos = if_enabled(model_.bos_id()),
-                                    .eos = if_enabled(model_.eos_id()),
-                                    .pad = if_enabled(model_.pad_id())});
+    set_special(find_special_tokens(source_, vocabulary_,
+                                    {.bos = if_enabled(model_.bos_id()),
+                                     .eos = if_enabled(model_.eos_id()),
+                                     .pad = if_enabled(model_.pad_id())}));
     // Llama's "<s> text" where there is a start token, and else T5's "text </s>".
     if (special_.bos && settings["add_bos_token"].boolean_or(true)) template_.before = {*special_.bos};
     if (special_.eos && settings["add_eos_token"].boolean_or(!special_.bos))
@@ -74,6 +77,7 @@ class SentencePieceTokenizer final : public FileTokenizer {
 
   void add_token(AddedToken token) {
     vocabulary_.add(token.content, token.id);
+    if (token.is_control) controls_.add(token.content, token.id);
     added_.add(std::move(token));
   }
 
@@ -82,11 +86,14 @@ class SentencePieceTokenizer final : public FileTokenizer {
            token_or_number(id) == model_.IdToPiece(id);
   }
 
-  void encode_valid(std::string_view text, std::vector<std::int32_t>& ids) const override {
+  void encode_valid(std::string_view text, std::string_view escape,
+                    std::vector<std::int32_t>& ids) const override {
     const auto encode_part = [&](std::string_view part, bool) {
       std::vector<int> pieces;
-      check(model_.Encode(part, &pieces), "cannot encode");
+      const std::string plain = escape.empty() ? "" : without(part, escape);
+      check(model_.Encode(escape.empty() ? part : plain, &pieces), "cannot encode");
       ids.insert(ids.end(), pieces.begin(), pieces.end());
+      if (!escape.empty()) spell_out_controls(plain, ids.size() - pieces.size(), ids);
     };
     added_.split(text, encode_part, [&](std::int32_t id) { ids.push_back(id); });
   }
@@ -94,7 +101,7 @@ class SentencePieceTokenizer final : public FileTokenizer {
   // The ids. If pieces span words, text far away may change them, so the end of the text is marked too.
   std::string outline(std::string_view text) const override {
     std::vector<std::int32_t> ids;
-    encode_valid(text, ids);
+    encode_valid(text, {}, ids);
     std::string units;
     for (const std::int32_t id : ids) units += fmt::format("{} ", id);
     return has_pieces_across_words_ ? units + '|' : units;

@@ -4,6 +4,8 @@
 #include <array>
 
 #include "engine/io/file.h"
+#include "engine/io/text.h"
+#include "engine/tokenizers/word_list.h"
 
 namespace quaver::tokenizers {
 namespace {
@@ -11,7 +13,9 @@ namespace {
 namespace fs = std::filesystem;
 
 // In order of preference.
-constexpr std::array<std::string_view, 3> kModelNames{Source::kJsonName, "tokenizer.model", "spiece.model"};
+constexpr std::string_view kWordListName = "vocab.txt";
+constexpr std::array<std::string_view, 4> kModelNames{Source::kJsonName, "tokenizer.model", "spiece.model",
+                                                      kWordListName};
 constexpr std::array<std::string_view, 4> kSettingsNames{"tokenizer_config.json", "special_tokens_map.json",
                                                          "added_tokens.json", "chat_template.jinja"};
 
@@ -30,7 +34,8 @@ fs::path model_file(const fs::path& path) {
   }
   if (!fs::is_directory(path, ignored)) return path;
   if (const std::optional<fs::path> file = Source::find_in(path)) return *file;
-  throw InputError("{}: the folder has no tokenizer.json, tokenizer.model or spiece.model", path.string());
+  throw InputError("{}: the folder has no tokenizer.json, tokenizer.model, spiece.model or vocab.txt",
+                   path.string());
 }
 
 }  // namespace
@@ -62,6 +67,12 @@ Source Source::read(const fs::path& path) {
   }
   if (is_present(folder / "config.json"))
     source.model_config = read_whole_file(folder / "config.json", kMaxFileBytes);
+  if (name == kWordListName) {
+    const std::string words = decode_text(source.files.front().bytes, source.path.string());
+    source.files.front() = {
+        std::string(kJsonName),
+        json_of_word_list(words, source.json("tokenizer_config.json"), source.path.string())};
+  }
   return source;
 }
 

@@ -31,6 +31,9 @@ struct TokenizerFile {
 // All methods may be called from several threads at once.
 class Tokenizer {
  public:
+  // No UTF-8 has this byte.
+  static constexpr char kEscape = '\xFF';
+
   virtual ~Tokenizer() = default;
 
   // Appends the ids of `text`, with no template around them. A tokenizer from a file reads
@@ -38,6 +41,16 @@ class Tokenizer {
   virtual void encode(std::string_view text, std::vector<std::int32_t>& ids) const = 0;
   // The ids of `text` inside the tokenizer's template: [CLS] text [SEP], <s> text, text </s>.
   virtual std::vector<std::int32_t> encode_with_template(std::string_view text) const = 0;
+  // What that template puts before the text.
+  virtual std::span<const std::int32_t> opening() const = 0;
+
+  // Control tokens are those that the files call special, such as <|im_end|>.
+  virtual bool is_control(std::int32_t id) const = 0;
+  // Puts kEscape inside each one that `text` spells, and counts them.
+  virtual std::int64_t escape_controls(std::string& text) const = 0;
+  // As `encode`, but a token with kEscape inside is plain text. The byte itself gets no id.
+  virtual void encode_escaped(std::string_view text, std::vector<std::int32_t>& ids) const = 0;
+
   // An id that the vocabulary lacks is written as <|id|>.
   virtual std::string decode(std::span<const std::int32_t> ids) const = 0;
 

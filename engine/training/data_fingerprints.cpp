@@ -6,7 +6,6 @@
 #include <set>
 #include <span>
 
-#include "engine/data/file_list.h"
 #include "engine/io/file.h"
 #include "engine/storage/checksum.h"
 
@@ -41,12 +40,10 @@ DataFingerprint summary_of(std::span<const DataFingerprint> files, std::string n
   return {std::move(name), bytes, checksum.value()};
 }
 
-Fingerprints fingerprints_of(const std::vector<std::filesystem::path>& entries, const char* key) {
+Fingerprints fingerprints_of(const std::vector<std::filesystem::path>& paths, const char* key) {
   constexpr std::size_t kMostListed = 2048;
   Fingerprints files;
-  for (const std::filesystem::path& entry : entries) {
-    for (const std::filesystem::path& path : data::list_files(entry)) files.push_back(fingerprint_of(path));
-  }
+  for (const std::filesystem::path& path : paths) files.push_back(fingerprint_of(path));
   if (files.size() > kMostListed) {
     const DataFingerprint rest = summary_of(std::span(files).subspan(kMostListed),
                                             fmt::format("a file of {} after its first {}", key, kMostListed));
@@ -58,10 +55,10 @@ Fingerprints fingerprints_of(const std::vector<std::filesystem::path>& entries, 
 
 }  // namespace
 
-Progress fingerprint_data(const Config& config) {
+Progress fingerprint_data(const Config& config, const DataAccount& account) {
   const DataConfig& data = config.data;
-  Progress progress{.data = fingerprints_of(data.train, "data.train")};
-  const Fingerprints validation = fingerprints_of(data.validation, "data.validation");
+  Progress progress{.data = fingerprints_of(account.training.files, "data.train")};
+  const Fingerprints validation = fingerprints_of(account.validation.files, "data.validation");
   const std::string basis = fmt::format(
       "{} {} {} {}", summary_of(validation.empty() ? progress.data : validation, {}).checksum,
       validation.empty() ? data.validation_fraction : 0, config.train.eval_samples, data.mask_rate);

@@ -9,7 +9,6 @@
 #include "core/random.h"
 #include "engine/config/config_file.h"
 #include "engine/data/document_encoder.h"
-#include "engine/data/token_view.h"
 #include "engine/training/placement.h"
 #include "engine/training/snapshot.h"
 
@@ -45,31 +44,26 @@ class Generator {
     if (config_.model.layer.mask != MaskType::causal)
       throw InputError("model.mask is not causal, so this decoder cannot continue a prompt");
     if (options_.chat) return reply(prompt);
-    Ids ids = checked(tokenizer_->encode_with_template(prompt));
+    Ids ids = checked(encoder().prompt(prompt));
     load_decoder(ids);
     write_(prompt);
     extend(blank_batch(learner_->layout(), 1), std::move(ids), 0);
   }
 
  private:
-  // Training's own layout of a chat with an empty answer shows both what leads up to one and what ends it.
+  data::DocumentEncoder encoder() const { return {*tokenizer_, config_.data, config_.model.task}; }
+
   void reply(const std::string& prompt) {
-    data::Record chat{.kind = data::Record::Kind::chat, .messages = {{"user", prompt}, {"assistant", ""}}};
-    if (!options_.system.empty()) chat.messages.insert(chat.messages.begin(), {"system", options_.system});
-    data::EncodedDocuments encoded;
-    data::DocumentEncoder(*tokenizer_, config_.data.chat_format).add_record(chat, encoded);
-    Ids ids;
-    Ids ending;
-    for (const uint32_t token : encoded.tokens) {
-      if ((token & data::kPromptBit) == 0) ending.push_back(static_cast<int32_t>(token));
-      if (ending.empty()) ids.push_back(static_cast<int32_t>(token & ~data::kPromptBit));
-    }
+    data::Chat chat;
+    if (!options_.system.empty()) chat.messages.push_back(data::Message::of("system", options_.system));
+    chat.messages.push_back(data::Message::of("user", prompt));
+    const auto [ids, ending] = encoder().chat_prompt(std::move(chat));
     load_decoder(checked(ids));
-    extend(blank_batch(learner_->layout(), 1), ids, ids.size(), tokenizer_->decode(ending));
+    extend(blank_batch(learner_->layout(), 1), ids, ids.size(), ending);
   }
 
   void answer(const std::string& prompt) {
-    Ids source = checked(tokenizer_->encode_with_template(prompt));
+    Ids source = checked(encoder().prompt(prompt));
     if (const int64_t most = config_.data.sequence; std::ssize(source) > most) {
       log::warn("The prompt is cut from {} tokens to data.sequence, {}", source.size(), most);
       source.erase(source.begin() + most - 1, source.end() - 1);  // the closing token stays

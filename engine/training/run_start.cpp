@@ -96,7 +96,7 @@ void report_changes(const RunStart& start, const Config& saved, const Config& no
 }
 
 RunStart start_on_first_rank(Config& config, const Dataset& data, const RunFolder& folder) {
-  Progress fresh = fingerprint_data(config);
+  Progress fresh = fingerprint_data(config, data.account());
   RunStart start{newest_checkpoint(folder.checkpoints())};
   if (!start.checkpoint) {
     settle_steps(config, data);

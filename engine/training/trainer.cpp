@@ -18,6 +18,7 @@
 #include "engine/training/evaluation.h"
 #include "engine/training/pace.h"
 #include "engine/training/placement.h"
+#include "engine/training/run_length.h"
 #include "engine/training/run_start.h"
 #include "engine/training/saver.h"
 #include "engine/training/scale_monitor.h"
@@ -95,6 +96,7 @@ class Trainer {
 
  private:
   void load() {
+    log_account(*data_, config_, planned_epochs(config_, *data_));
     const MemoryPlan& plan = placed_.plan;
     log::info("{} parameters, {} on {}{}, micro-batch {}, {} of memory",
               format_count(static_cast<double>(plan.parameters)),

@@ -1,5 +1,5 @@
 #include "core/error.h"
-#include "engine/data/record.h"
+#include "engine/data/record_file.h"
 #include "tests/data/data_fixture.h"
 
 namespace quaver::test {

@@ -197,9 +197,11 @@ TEST_F(TokenFiles, EntriesStandForFilesInNameOrder) {
   fs::create_directories(root / "deep/er");
   for (const char* name : {"b.txt", "a.txt", ".a.txt", "meta.pkl", "deep/er/c.txt"})
     folder.write(root / name, "x");
-  EXPECT_THAT(data::list_files(root / "*.txt"), ElementsAre(root / "a.txt", root / "b.txt"));
-  EXPECT_THAT(data::list_files(root / "**/[ac].txt"), ElementsAre(root / "a.txt", root / "deep/er/c.txt"));
-  EXPECT_THAT(data::list_files(root), ElementsAre(root / "a.txt", root / "b.txt", root / "deep/er/c.txt"));
+  EXPECT_THAT(data::list_files(root / "*.txt").taken, ElementsAre(root / "a.txt", root / "b.txt"));
+  EXPECT_THAT(data::list_files(root / "**/[ac].txt").taken,
+              ElementsAre(root / "a.txt", root / "deep/er/c.txt"));
+  EXPECT_THAT(data::list_files(root).taken,
+              ElementsAre(root / "a.txt", root / "b.txt", root / "deep/er/c.txt"));
   EXPECT_THAT(input_error_of([&] { data::list_files(root / "*.bin"); }), HasSubstr("*.bin: no file matches"));
   EXPECT_THAT(input_error_of([&] { data::list_files(root / "c.txt"); }),
               HasSubstr("c.txt: there is no such file"));

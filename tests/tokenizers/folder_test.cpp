@@ -40,6 +40,43 @@ TEST(TokenizerFolder, FindsUsualNamesInTheVocabulary) {
   EXPECT_EQ(from_members(byte_level_members())->special().eos, 260);
 }
 
+TEST(TokenizerFolder, BuildsWordPieceFromAListOfWords) {
+  const TempFolder folder;
+  folder.write("vocab.txt", "[PAD]\r\n[UNK]\r\n[CLS]\r\n[SEP]\r\n[MASK]\r\nun\r\n##do\r\nÚn\r\n!\r\n");
+  const auto uncased = load_tokenizer(folder.path());
+  EXPECT_EQ(uncased->encode_with_template("Úndo! [MASK] x"), Ids({2, 5, 6, 8, 4, 1, 3}));
+  EXPECT_EQ(uncased->special().pad, 0);
+  EXPECT_EQ(load_copy(*uncased)->fingerprint(), uncased->fingerprint());
+  folder.write("tokenizer_config.json", R"({"do_lower_case": false})");
+  EXPECT_EQ(encoded(*load_tokenizer(folder.path()), "Úndo"), Ids({7, 6}));
+  folder.write("vocab.txt", "a\nb\n");
+  EXPECT_THAT(input_error_of([&] { load_tokenizer(folder.path()); }),
+              HasSubstr("vocab.txt: a WordPiece vocabulary needs the line [UNK]"));
+}
+
+TEST(TokenizerFolder, AnEscapedControlTokenIsPlainTextInEveryKindOfModel) {
+  const TempFolder trained;
+  train_sentencepiece(trained, "--vocab_size=300 --byte_fallback=true");
+  std::vector<std::pair<std::unique_ptr<Tokenizer>, std::string>> cases;
+  cases.emplace_back(from_members(byte_level_members()), "<|endoftext|>");
+  cases.emplace_back(from_members(byte_fallback_members()), "<s>");
+  cases.emplace_back(from_members(word_piece_members()), "[MASK]");
+  cases.emplace_back(load_tokenizer(trained.path()), "</s>");
+  cases.emplace_back(load_tokenizer("bytes", ByteSpecials::spans), "</s>");
+  for (const auto& [tokenizer, token] : cases) {
+    const auto is_control = [&owner = tokenizer](int32_t id) { return owner->is_control(id); };
+    std::string text = "a " + token + " b";
+    EXPECT_EQ(std::ranges::count_if(encoded(*tokenizer, text), is_control), 1) << token;
+    EXPECT_EQ(tokenizer->escape_controls(text), 1);
+    Ids ids;
+    tokenizer->encode_escaped(text, ids);
+    EXPECT_EQ(std::ranges::count_if(ids, is_control), 0) << token;
+    if (token != "[MASK]") {
+      EXPECT_EQ(tokenizer->decode(ids), "a " + token + " b");
+    }
+  }
+}
+
 TEST(TokenizerFolder, PrefersSettingsAndKeepsThemInItsFiles) {
   const TempFolder folder;
   folder.write("tokenizer.json", '{' + byte_level_members() + '}');

@@ -11,12 +11,14 @@
 #include "tools/cli/command.h"
 #include "tools/cli/output.h"
 #include "tools/cli/plan_parameters.h"
+#include "tools/cli/plan_samples.h"
 
 namespace quaver::cli {
 namespace {
 
 struct PlanArguments : ConfigArguments {
   int64_t ranks = 0;  // if not given, as many as share each layer
+  int64_t show = 0;
 };
 
 constexpr std::array kPayloadNames = {"gradients", "weights", "statistics", "activations"};
@@ -68,6 +70,7 @@ void run_plan(const PlanArguments& arguments) {
   const std::unique_ptr<Dataset> data = has_data ? open_dataset(config) : random_dataset(config);
   if (has_data || config.train.tokens) settle_steps(config, *data);
   if (has_data) warn_of_pretraining_defaults(config, *data);
+  const ShownSamples shown(config, *data, arguments.show);
   const MemoryLimit limit = config.run.device == DeviceChoice::cpu
                                 ? memory_limit_of(*make_cpu_device(), false)
                                 : h100_memory_limit();
@@ -78,6 +81,7 @@ void run_plan(const PlanArguments& arguments) {
 
   const double epochs = has_data ? planned_epochs(config, *data) : 0;
   const bool knows_steps = has_data || !config.train.epochs;
+  if (arguments.show > 0) log_account(*data, config, epochs);
   if (!arguments.json) {
     const int64_t tensor = config.parallel.tensor;
     if (ranks > 1) {
@@ -89,6 +93,7 @@ void run_plan(const PlanArguments& arguments) {
     if (knows_steps) fmt::print("steps         {}\n", config.train.steps);
     if (has_data) fmt::print("epochs        {:.3g}\n", epochs);
     print_parameters(plan);
+    shown.print();
     return;
   }
   print_json({{"parameters", plan.parameters},
@@ -111,6 +116,7 @@ void run_plan(const PlanArguments& arguments) {
               {"device_bytes", limit.bytes},
               {"fits", fits},
               {"steps", knows_steps ? JsonObject(config.train.steps) : JsonObject()},
+              {"samples", shown.to_json()},
               {"epochs", has_data ? JsonObject(epochs) : JsonObject()}});
 }
 
@@ -121,6 +127,7 @@ void add_plan(CLI::App& program) {
   const auto arguments = std::make_shared<PlanArguments>();
   arguments->declare(command);
   command.option("--ranks", arguments->ranks, "Project memory and traffic for this many ranks", 1);
+  command.option("--show", arguments->show, "Also print this many samples as the model sees them", 0);
   command.on_run([arguments] { run_plan(*arguments); });
 }
 
