@@ -15,6 +15,7 @@ namespace quaver {
 struct DeviceOptions {
   bool deterministic = false;  // only kernels that repeat bit for bit, and none chosen by timing
   bool graphs = true;
+  bool cpu = false;  // it is the CPU, or a dry device that stands for it
 };
 
 struct MemoryUse {

@@ -95,6 +95,7 @@ AttentionInputs AttentionBlock::inputs(const Step& step, const AttentionContext&
   Dropout dropout = attention_dropout_.in(step);
   dropout.rows_per_sample = heads_.queries * queries.length;
   dropout.first_row = heads_.first * queries.length;
+  dropout.samples = dropout.positions = {};
   const int64_t width = spec_.score_width > 0 ? spec_.score_width : spec_.head_dim;
   return {.q = q,
           .k = k,
@@ -104,11 +105,12 @@ AttentionInputs AttentionBlock::inputs(const Step& step, const AttentionContext&
           .scale = spec_.scale_attention ? 1 / std::sqrt(static_cast<float>(width)) : 1,
           .causal = context.causal,
           .key_lengths = keys.lengths,
-          .segments = memory_ ? Tensor{} : queries.segments,
+          .segments = memory_ || queries.flat() ? Tensor{} : queries.segments,
           .hidden_keys = context.hidden_keys,
           .bias = context.bias,
           .dropout = dropout,
-          .window = context.window};
+          .window = context.window,
+          .packing = queries.packing(keys)};
 }
 
 Tensor AttentionBlock::queries_and_keys(const Tensor& projected) const {
@@ -148,8 +150,8 @@ void AttentionBlock::attend(const Step& step, const AttentionContext& context, S
   const int64_t tokens = saved.projected.rows;
   saved.out_operand = out_.new_input(step, tokens, true);
   saved.out = saved.out_operand.wide();
-  saved.stats =
-      step.device.allocate(DType::f32, step.sequences.samples * heads_.queries, step.sequences.length);
+  const int64_t samples = step.sequences.samples;
+  saved.stats = step.device.allocate(DType::f32, samples * heads_.queries, tokens / samples);
   step.run(Attention{inputs(step, context, saved), saved.out_operand.target(), saved.stats});
 }
 

@@ -39,7 +39,9 @@ struct DropoutSite {
 
   // For a matrix with the step's rows.
   Dropout in(const Step& step) const {
-    const Dropout dropout{rate, path_rate, site, step.sequences.length, step.batch, 0, first_col};
+    const Sequences& rows = step.sequences;
+    const Dropout dropout{rate, path_rate, site,        rows.length, step.batch,
+                          0,    first_col, rows.owners, rows.places};
     return step.training() && dropout.active() ? dropout : Dropout{};
   }
 };

@@ -67,6 +67,7 @@ struct TrainConfig {
   int64_t batch = 64;
   std::vector<std::pair<double, int64_t>> batch_ramp;  // until this share of the steps, this many samples
   std::optional<int64_t> micro_batch;                  // empty is auto; else it divides `batch`
+  bool keep_padding = false;
   int64_t eval_every = 250;
   int64_t eval_samples = 0;  // caps evaluations during training; 0 is the whole validation set
   int64_t checkpoint_every = 250;

@@ -85,7 +85,9 @@ void add_train(Schema& s, TrainConfig& train) {
   add(s, "train.batch_ramp", shares_and_counts(train.batch_ramp, kMostRampStages, kMostBatch),
       "Until that share of the steps, a step has that many samples, and its rate is lower by the root of their share of `batch`.");
   add(s, "train.micro_batch", whole_or("auto", train.micro_batch, 1, kMostBatch),
-      "Samples a pass on one rank; it divides `batch`. `auto` is the most that fit.");
+      "Full samples a pass on one rank; it divides `batch`. `auto` is the most that fit.");
+  add(s, "train.keep_padding", flag(train.keep_padding),
+      "Pads short samples to `data.sequence`, instead of laying them end to end.");
   add(s, "train.eval_every", whole(train.eval_every, 0), "Steps between evaluations; 0 is never.");
   add(s, "train.eval_samples", whole(train.eval_samples, 0),
       "Samples an evaluation during training; 0 is the whole validation set.");

@@ -53,6 +53,11 @@ class FileDataset final : public Dataset {
     };
     layout_.padded = config.model.layer.mask != MaskType::causal &&
                      (needs_padding(training_) || needs_padding(validation_));
+    layout_.ragged = needs_padding(training_);
+    // Of packed text, only the last window is short.
+    layout_.ragged_validation = std::ranges::any_of(validation_, [&](const auto& samples) {
+      return samples->needs_padding() && (samples->corpus().has_prompts() || data.pack == false);
+    });
   }
 
   const BatchLayout& layout() const override { return layout_; }

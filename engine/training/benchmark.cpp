@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <numeric>
 
 #include "core/log.h"
 #include "engine/data/dataset.h"
@@ -14,18 +15,19 @@ namespace {
 // The first step chooses kernels, and the second records the optimizer's graph.
 constexpr int64_t kWarmUpSteps = 2;
 
-double flops_per_step(const Config& config, const BatchLayout& layout, int64_t micro_batch) {
-  Learner dry(config, layout, Purpose::train, micro_batch, make_dry_device());
+double flops_per_token(const Config& config, Learner& real, const Batch& batch) {
+  auto device = make_dry_device(real.device().options());
+  Learner dry(config, real.layout(), Purpose::train, real.micro_batch(), std::move(device));
   double flops = 0;
-  for (const OpProfile& op : dry.profile(blank_batch(layout, micro_batch))) flops += op.cost.flops;
-  return flops * static_cast<double>(config.train.batch) / static_cast<double>(micro_batch);
+  for (const OpProfile& op : dry.profile(batch)) flops += op.cost.flops;
+  return flops / static_cast<double>(batch.unpadded_tokens());
 }
 
 }  // namespace
 
-BenchmarkResult run_benchmark(Config config, int64_t steps, bool profile, const World& world) {
+BenchmarkResult run_benchmark(Config config, int64_t steps, bool profile, const World& world, bool own_data) {
   config = fit_to_ranks(std::move(config), world.size());
-  const std::unique_ptr<Dataset> data = random_dataset(config);
+  const std::unique_ptr<Dataset> data = own_data ? open_dataset(config) : random_dataset(config);
   const BatchLayout& layout = data->layout();
   const auto [learner, plan] = place_learner(config, layout, Purpose::train, world);
   learner->initialize();
@@ -37,23 +39,38 @@ BenchmarkResult run_benchmark(Config config, int64_t steps, bool profile, const 
     return data->training(step * samples + sharers.rank() * share, share);
   };
   std::vector<double> seconds;
+  int64_t tokens = 0;
   StepState state;
   for (int64_t step = 0; step < warm_up + steps; ++step) {
     const Batch batch = share_of(step);
-    const auto start = std::chrono::steady_clock::now();
-    state = learner->train(batch);
-    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-    if (step >= warm_up) seconds.push_back(elapsed.count());
+    const bool timed = step >= warm_up;
+    std::chrono::duration<double> elapsed{};
+    // Flat passes of a new size need a warm-up of their own, so such a step is taken again.
+    for (int64_t cold = 1; cold > 0;) {
+      const int64_t before = learner->cold_passes();
+      const auto start = std::chrono::steady_clock::now();
+      state = learner->train(batch);
+      elapsed = std::chrono::steady_clock::now() - start;
+      cold = timed ? world.sum(learner->cold_passes() - before, "the step to end") : 0;
+    }
+    if (timed) {
+      seconds.push_back(elapsed.count());
+      tokens += sharers.sum(batch.unpadded_tokens(), "the step to end");
+    }
     log::progress(fmt::format("step {}/{}  {:.1f} ms", step + 1, warm_up + steps, 1e3 * elapsed.count()));
   }
   std::sort(seconds.begin(), seconds.end());
   const double median = (seconds[(seconds.size() - 1) / 2] + seconds[seconds.size() / 2]) / 2;
+  // The steps of real data differ in size, so that no one of them is typical.
+  const double total =
+      own_data ? std::accumulate(seconds.begin(), seconds.end(), 0.0) : median * static_cast<double>(steps);
+  const double tokens_per_s = static_cast<double>(tokens) / total;
 
   return {.device = learner->device().name(),
           .plan = plan,
           .seconds_per_step = median,
-          .tokens_per_s = static_cast<double>(samples * (layout.sequence + layout.target_sequence)) / median,
-          .tflops = flops_per_step(config, layout, plan.micro_batch) / median / 1e12,
+          .tokens_per_s = tokens_per_s,
+          .tflops = flops_per_token(config, *learner, data->training(0, samples)) * tokens_per_s / 1e12,
           .peak_bytes = learner->device().memory().used,
           .loss = state.loss,
           .skipped_steps = state.step - state.updates,

@@ -16,8 +16,10 @@ struct BenchmarkResult {
   std::vector<OpProfile> profile;  // of one more step, if asked for
 };
 
-// Times whole optimizer steps on random tokens and fresh weights, after a warm-up. It writes no file.
-// Tokens and TFLOP/s are those of all ranks together, and the rest is this rank's.
-BenchmarkResult run_benchmark(Config config, int64_t steps, bool profile, const World& world);
+// Times whole optimizer steps on fresh weights, after a warm-up: on random tokens, or with `own_data` on the
+// config's, whose padding does not count. Tokens and TFLOP/s are those of all ranks together, and the rest is
+// this rank's.
+BenchmarkResult run_benchmark(Config config, int64_t steps, bool profile, const World& world,
+                              bool own_data = false);
 
 }  // namespace quaver

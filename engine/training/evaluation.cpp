@@ -13,11 +13,17 @@ ValidationLoss evaluate(Learner& learner, const Dataset& data, int64_t most_samp
   double loss_sum = 0;
   int64_t tokens = 0;
   const World& world = learner.mesh().data;
+  // Short samples fill flat passes only if there are many at hand.
+  constexpr int64_t kFlatMicroBatches = 16;
+  const int64_t turn =
+      learner.feeder().is_flat(Phase::evaluate)
+          ? std::min(kFlatMicroBatches * learner.micro_batch(), ceil_div(samples, world.size()))
+          : learner.micro_batch();
   // A rank that has run out of samples still takes its pass, since the others may need its weights.
-  for (int64_t round = 0; round < samples; round += world.size() * learner.micro_batch()) {
+  for (int64_t round = 0; round < samples; round += world.size() * turn) {
     if (before_pass) before_pass();
-    const int64_t first = std::min(round + world.rank() * learner.micro_batch(), samples);
-    Batch batch = data.validation(first, learner.micro_batch());
+    const int64_t first = std::min(round + world.rank() * turn, samples);
+    Batch batch = data.validation(first, turn);
     const int64_t wanted = std::min(batch.samples, samples - first);
     std::fill(batch.targets.begin() + wanted * per_sample, batch.targets.end(), kNoTarget);
     loss_sum += learner.summed_loss(batch);

@@ -13,7 +13,7 @@ struct ValidationLoss {
 };
 
 // Over the first `most_samples` of the validation set, or all of it if that is 0. Data-parallel ranks take
-// turns at its micro-batches, and all get the result. `before_pass` may end the evaluation by throwing.
+// turns at its samples, and all get the result. `before_pass` may end the evaluation by throwing.
 ValidationLoss evaluate(Learner& learner, const Dataset& data, int64_t most_samples = 0,
                         const std::function<void()>& before_pass = {});
 

@@ -4,7 +4,9 @@
 
 #include "core/random.h"
 #include "distributed/policy.h"
+#include "engine/training/memory_plan.h"
 #include "engine/training/optimizer_setup.h"
+#include "kernels/devices/devices.h"
 
 namespace quaver {
 namespace {
@@ -28,6 +30,7 @@ Learner::Learner(const Config& config, const BatchLayout& layout, Purpose purpos
       tensor_communicator_(communicator_of(mesh_.tensor, *device_, connect)),
       tensor_group_(mesh_.tensor.size() > 1 ? std::make_unique<TensorGroup>(*device_, *tensor_communicator_)
                                             : nullptr),
+      config_(config),
       layout_(layout),
       dtype_(config.precision.dtype),
       recompute_(config.train.recompute),
@@ -54,14 +57,11 @@ Learner::Learner(const Config& config, const BatchLayout& layout, Purpose purpos
     // The delayed scales take over just after they have been updated.
     if (model_.scales().delayed())
       measuring_updates_ = round_up(config.fp8.calibrate_steps, config.fp8.interval);
-    recorded_pass_ = [this] { forward_backward(Phase::train, false); };
     recorded_update_ = [this] { update(); };
     // What holds a collective runs op by op.
-    const bool exchanges_in_passes = tensor_group_ || (sharding_ && sharding_->exchanges_in_passes());
-    if (!exchanges_in_passes) recorded_pass_ = device_->record(recorded_pass_);
     if (world.size() == 1) recorded_update_ = device_->record(recorded_update_);
   }
-  micro_batch_ = DeviceBatch(*device_, layout, micro_batch);
+  feeder_.emplace(*device_, config, layout, micro_batch);
   batch_state_ = device_->place(MicroBatchState{});
   evaluation_state_ = device_->place(StepState{});
 }
@@ -100,20 +100,47 @@ int64_t Learner::step_targets(const Batch& batch) const {
   return mesh_.data.sum(count_targets(batch), "the next step to begin");
 }
 
-void Learner::for_each_micro_batch(const Batch& batch, int64_t samples, int64_t targets,
-                                   const std::function<void(bool)>& pass) {
-  MicroBatchState state{.dropout_key = random_u64(key_for(seed_, "dropout"), 0, steps_done_),
-                        .target_weight = 1 / static_cast<float>(std::max<int64_t>(targets, 1))};
-  for (int64_t first = 0; first < samples; first += micro_batch()) {
-    state.first_sample = static_cast<uint32_t>(mesh_.data.rank() * batch.samples + first);
-    device_->upload(batch_state_, &state);
-    micro_batch_.upload(*device_, batch, first);
-    pass(first + micro_batch() >= samples);
-  }
+std::vector<PassPlan> Learner::cut(const Batch& batch, Phase phase) {
+  const auto agree = [this](int64_t passes) {
+    if (!sharding_ || !sharding_->exchanges_in_passes()) return passes;
+    return std::ranges::max(mesh_.data.gather(passes, "the number of passes"));
+  };
+  return feeder_->cut(batch, phase, agree, [this](const PassRows& rows) {
+    return mesh_.tensor.sum(has_room_for(rows) ? 0 : 1, "the size of a pass") == 0;
+  });
+}
+
+bool Learner::has_room_for(const PassRows& rows) const {
+  const Purpose purpose = optimizer_ ? Purpose::train : Purpose::infer;
+  Learner dry(config_, layout_, purpose, micro_batch(), make_dry_device(device_->options()),
+              World::projected(world().rank(), world().size()));
+  dry.feeder_->size_blank_passes(rows);
+  rehearse(dry, purpose);
+  return dry.device_->arena().peak() <= device_->arena().capacity();
+}
+
+void Learner::upload(const Batch& batch, const PassPlan& plan, int64_t targets) {
+  const MicroBatchState state{
+      .dropout_key = random_u64(key_for(seed_, "dropout"), 0, steps_done_),
+      .first_sample = static_cast<uint32_t>(mesh_.data.rank() * batch.samples + plan.first),
+      .target_weight = 1 / static_cast<float>(std::max<int64_t>(targets, 1))};
+  device_->upload(batch_state_, &state);
+  pass_ = feeder_->upload(*device_, batch, plan);
+}
+
+Learner::RecordedPass& Learner::recorded_pass(const PassRows& rows) {
+  RecordedPass& pass = recorded_passes_[rows];
+  if (pass.run) return pass;
+  pass.run = [this] { forward_backward(Phase::train, false); };
+  // What holds a collective runs op by op.
+  const bool exchanges = tensor_group_ || (sharding_ && sharding_->exchanges_in_passes());
+  if (!exchanges) pass.run = device_->record(pass.run);
+  return pass;
 }
 
 void Learner::forward_backward(Phase phase, bool ends_step) {
-  const auto pass = [&] { model_.run(step_for(phase, optimizer_->state()), micro_batch_); };
+  if (!feeder_->obstacle().empty()) device_->note_slow_path({"pass", "padded_samples", feeder_->obstacle()});
+  const auto pass = [&] { model_.run(step_for(phase, optimizer_->state()), pass_); };
   const bool exchanges = sharding_ && sharding_->exchanges_in_passes();
   ends_step || exchanges ? model_.parameters().hooks().announce(pass) : pass();
   if (exchanges) sharding_->buckets().end_pass();
@@ -149,30 +176,41 @@ void Learner::skip_calibration() {
   model_.scales().set_primed();
 }
 
-void Learner::calibrate(const Batch& batch, int64_t targets) {
-  // The pass runs at the real loss scale, and then its loss and gradients are thrown away.
+void Learner::calibrate(const Batch& batch, std::span<const PassPlan> plans, int64_t targets) {
+  // Short samples differ too much for one pass to stand for the others.
+  if (!feeder_->is_flat(Phase::train)) plans = plans.first(1);
+  // The passes run at the real loss scale, and then their loss and gradients are thrown away.
   const StepState before = state();
-  for_each_micro_batch(batch, micro_batch(), targets,
-                       [&](bool) { forward_backward(Phase::calibrate, false); });
+  for (const PassPlan& plan : plans) {
+    upload(batch, plan, targets);
+    forward_backward(Phase::calibrate, false);
+  }
   model_.parameters().clear_gradients(*device_);
   device_->upload(optimizer_->state(), &before);
   if (tensor_group_) tensor_group_->share_scales(model_.scales());
-  if (sharding_) sharding_->share_scales();  // the first rank has the step's first micro-batch
+  if (sharding_) sharding_->share_scales();  // the first rank has the step's first samples
 }
 
 void Learner::accumulate(const Batch& batch) { add_gradients(batch, false); }
 
 void Learner::add_gradients(const Batch& batch, bool ends_step) {
   const int64_t targets = step_targets(batch);
+  const std::vector<PassPlan> plans = cut(batch, Phase::train);
   if (wants_calibration()) {
-    calibrate(batch, targets);
+    calibrate(batch, plans, targets);
     model_.scales().set_primed();
   }
-  for_each_micro_batch(batch, batch.samples, targets, [&](bool last) {
-    if (measures_scales()) return forward_backward(Phase::measure, last && ends_step);
-    last&& ends_step && !model_.parameters().hooks().empty() ? forward_backward(Phase::train, true)
-                                                             : recorded_pass_();
-  });
+  for (const PassPlan& plan : plans) {
+    upload(batch, plan, targets);
+    const bool last = ends_step && &plan == &plans.back();
+    if (measures_scales()) {
+      forward_backward(Phase::measure, last);
+      continue;
+    }
+    RecordedPass& pass = recorded_pass(plan.rows);
+    if (pass.runs++ < 2) ++cold_passes_;
+    last && !model_.parameters().hooks().empty() ? forward_backward(Phase::train, true) : pass.run();
+  }
 }
 
 StepState Learner::train(const Batch& batch) {
@@ -191,9 +229,13 @@ StepState Learner::train(const Batch& batch) {
 }
 
 std::vector<OpProfile> Learner::profile(const Batch& batch) {
+  const int64_t targets = step_targets(batch);
+  const std::vector<PassPlan> plans = cut(batch, Phase::train);
   return device_->profile([&] {
-    for_each_micro_batch(batch, batch.samples, step_targets(batch),
-                         [this](bool last) { forward_backward(Phase::train, last); });
+    for (const PassPlan& plan : plans) {
+      upload(batch, plan, targets);
+      forward_backward(Phase::train, &plan == &plans.back());
+    }
     update();
     ++steps_done_;
   });
@@ -204,23 +246,25 @@ double Learner::summed_loss(const Batch& batch) {
   device_->upload(evaluation_state_, &cleared);
   double sum = 0;
   world().waiting_for("an evaluation pass to end", [&] {
-    for_each_micro_batch(batch, batch.samples, count_targets(batch), [&](bool) {
-      model_.run(step_for(Phase::evaluate, evaluation_state_), micro_batch_);
-    });
+    const int64_t targets = count_targets(batch);
+    for (const PassPlan& plan : cut(batch, Phase::evaluate)) {
+      upload(batch, plan, targets);
+      model_.run(step_for(Phase::evaluate, evaluation_state_), pass_);
+    }
     sum = device_->fetch<StepState>(evaluation_state_)[0].loss_sum;
   });
   return sum;
 }
 
 std::vector<float> Learner::logits(const Batch& batch, int64_t first, int64_t count, KeyCache* cache) {
-  micro_batch_.upload(*device_, batch, 0);
+  feeder_->padded().upload(*device_, batch, 0);
   return device_->read_floats(
-      model_.logits(step_for(Phase::evaluate, evaluation_state_), micro_batch_, first, count, cache));
+      model_.logits(step_for(Phase::evaluate, evaluation_state_), feeder_->padded(), first, count, cache));
 }
 
 std::vector<float> Learner::next_logits(KeyCache& cache, int32_t token) {
   return device_->read_floats(
-      model_.next_logits(step_for(Phase::evaluate, evaluation_state_), micro_batch_, cache, token));
+      model_.next_logits(step_for(Phase::evaluate, evaluation_state_), feeder_->padded(), cache, token));
 }
 
 Traffic Learner::take_traffic() {

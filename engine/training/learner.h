@@ -1,11 +1,13 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 
 #include "distributed/sharding.h"
 #include "distributed/tensor_group.h"
 #include "engine/config/config.h"
+#include "engine/training/feeder.h"
 #include "layers/models/model.h"
 #include "optim/optimizer.h"
 #include "optim/weight_average.h"
@@ -19,7 +21,7 @@ int sharding_level(const Config& config);
 
 // A model on a device, with its optimizer if it trains. It turns batches into steps and losses.
 // On several ranks all make the same calls, and each passes an equally large share of a batch: that of
-// its place in `mesh().data`.
+// its place in `mesh().data`. A share is a whole number of micro-batches, unless its passes are flat.
 class Learner {
  public:
   // The device's arena must exist. The weights start at zero: initialise or load them. Without `connect`,
@@ -34,16 +36,16 @@ class Learner {
   // Call it after writing the master weights, and the scales too if there are saved ones.
   void weights_changed();
 
-  // One optimizer step over `batch`, a whole number of micro-batches. If the recipe calibrates and the
-  // scales are not primed yet, an extra pass over the first micro-batch sets them. The parameters' gradient
-  // hooks run in the last pass, or at ZeRO 2 and 3 in every one; a pass that runs them is no graph.
+  // One optimizer step over `batch`. If the recipe calibrates and the scales are not primed yet, the first
+  // micro-batch or all flat passes run once more to set them. The parameters' gradient hooks run in the last
+  // pass, or at ZeRO 2 and 3 in every one; a pass that runs them is no graph.
   StepState train(const Batch& batch);
   // The same, op by op instead of from the recorded graphs, with the time of each.
   std::vector<OpProfile> profile(const Batch& batch);
   // Adds the gradients of the batch's mean loss to the parameters', and updates nothing.
   void accumulate(const Batch& batch);
 
-  // The loss summed over the targets of `batch`, a whole number of micro-batches.
+  // The loss summed over the targets of `batch`.
   double summed_loss(const Batch& batch);
   // [count, vocabulary] for the first micro-batch; see Model::logits.
   std::vector<float> logits(const Batch& batch, int64_t first, int64_t count = 1, KeyCache* cache = nullptr);
@@ -68,18 +70,29 @@ class Learner {
   const std::optional<WeightAverage>& average() const { return average_; }
   const BatchLayout& layout() const { return layout_; }
   DType dtype() const { return dtype_; }
-  int64_t micro_batch() const { return micro_batch_.samples; }
+  int64_t micro_batch() const { return feeder_->padded().sequences.samples; }
+  const Feeder& feeder() const { return *feeder_; }
+  // The training passes so far that were the first or second of their size. A GPU times kernels in the first,
+  // and records a graph in the second.
+  int64_t cold_passes() const { return cold_passes_; }
 
  private:
+  struct RecordedPass {
+    std::function<void()> run;
+    int64_t runs = 0;
+  };
+
   Step step_for(Phase phase, const Tensor& state) const;
   bool wants_calibration() const;
   bool measures_scales() const { return updates_done_ < measuring_updates_; }
-  void calibrate(const Batch& batch, int64_t targets);
+  void calibrate(const Batch& batch, std::span<const PassPlan> plans, int64_t targets);
   // The number of targets in all ranks' shares of a batch.
   int64_t step_targets(const Batch& batch) const;
-  // Uploads each of the first `samples / micro_batch` micro-batches and calls `pass` on it.
-  void for_each_micro_batch(const Batch& batch, int64_t samples, int64_t targets,
-                            const std::function<void(bool last)>& pass);
+  std::vector<PassPlan> cut(const Batch& batch, Phase phase);
+  // Whether a dry run shows that flat passes of this size fit the arena.
+  bool has_room_for(const PassRows& rows) const;
+  void upload(const Batch& batch, const PassPlan& plan, int64_t targets);
+  RecordedPass& recorded_pass(const PassRows& rows);
   void add_gradients(const Batch& batch, bool ends_step);
   // `ends_step` if the update follows it.
   void forward_backward(Phase phase, bool ends_step);
@@ -93,6 +106,7 @@ class Learner {
   std::unique_ptr<Communicator> data_communicator_;
   std::unique_ptr<Communicator> tensor_communicator_;
   std::unique_ptr<TensorGroup> tensor_group_;  // if several ranks share each layer
+  Config config_;
   BatchLayout layout_;
   DType dtype_;
   Recompute recompute_;
@@ -102,13 +116,15 @@ class Learner {
   std::optional<Sharding> sharding_;  // if several ranks train on different samples
   std::optional<Optimizer> optimizer_;
   std::optional<WeightAverage> average_;
-  DeviceBatch micro_batch_;
+  std::optional<Feeder> feeder_;
+  DeviceBatch pass_;  // the last that was uploaded
   Tensor batch_state_;
   Tensor evaluation_state_;
   int64_t steps_done_ = 0;
   int64_t updates_done_ = 0;
   int64_t measuring_updates_ = 0;
-  std::function<void()> recorded_pass_;
+  int64_t cold_passes_ = 0;
+  std::map<PassRows, RecordedPass> recorded_passes_;
   std::function<void()> recorded_update_;
 };
 

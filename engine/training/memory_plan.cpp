@@ -25,26 +25,6 @@ constexpr int64_t kMostAutoTokens = 1 << 18;
 
 World projection_of(const World& world) { return World::projected(world.rank(), world.size()); }
 
-// Everything that a real run does, so that the arena's peak covers it.
-void rehearse(Learner& learner, Purpose purpose) {
-  const Batch batch = blank_batch(learner.layout(), learner.micro_batch());
-  const auto infer = [&] {
-    learner.summed_loss(batch);
-    learner.logits(batch, 0);
-    if (purpose != Purpose::generate) return;
-    KeyCache cache;
-    learner.logits(batch, 0, 1, &cache);
-    if (learner.layout().targets_per_sample() > 1) learner.next_logits(cache, 0);
-  };
-  learner.weights_changed();
-  infer();
-  if (purpose == Purpose::train) learner.train(batch);
-  const bool measured = learner.measuring_updates() > 0;
-  learner.skip_calibration();
-  if (measured) learner.train(batch);
-  infer();
-}
-
 Traffic step_traffic(Learner& learner, int64_t passes) {
   const Batch batch = blank_batch(learner.layout(), learner.micro_batch());
   learner.take_traffic();
@@ -58,9 +38,10 @@ Traffic step_traffic(Learner& learner, int64_t passes) {
 
 MemoryPlan plan_at(const Config& config, const BatchLayout& layout, Purpose purpose, const MemoryLimit& limit,
                    const World& world, int64_t micro_batch) {
-  Learner learner(config, layout, purpose, micro_batch,
-                  make_dry_device({.deterministic = config.run.deterministic && limit.gpu}),
-                  projection_of(world));
+  Learner learner(
+      config, layout, purpose, micro_batch,
+      make_dry_device({.deterministic = config.run.deterministic && limit.gpu, .cpu = !limit.gpu}),
+      projection_of(world));
   const ParameterStore& parameters = learner.model().parameters();
   MemoryPlan plan{.parameters = parameters.element_count(),
                   .micro_batch = micro_batch,
@@ -108,6 +89,25 @@ MemoryPlan largest_fitting_plan(const Config& config, const BatchLayout& layout,
 }
 
 }  // namespace
+
+void rehearse(Learner& learner, Purpose purpose) {
+  const Batch batch = blank_batch(learner.layout(), learner.micro_batch());
+  const auto infer = [&] {
+    learner.summed_loss(batch);
+    learner.logits(batch, 0);
+    if (purpose != Purpose::generate) return;
+    KeyCache cache;
+    learner.logits(batch, 0, 1, &cache);
+    if (learner.layout().targets_per_sample() > 1) learner.next_logits(cache, 0);
+  };
+  learner.weights_changed();
+  infer();
+  if (purpose == Purpose::train) learner.train(batch);
+  const bool measured = learner.measuring_updates() > 0;
+  learner.skip_calibration();
+  if (measured) learner.train(batch);
+  infer();
+}
 
 MemoryLimit memory_limit_of(const Device& device, bool gpu) {
   const MemoryUse memory = device.memory();

@@ -33,6 +33,9 @@ struct MemoryLimit {
   bool gpu = false;
 };
 
+// Does everything that a real run does, so that the peak of a dry device's arena covers it.
+void rehearse(Learner& learner, Purpose purpose);
+
 MemoryLimit memory_limit_of(const Device& device, bool gpu);
 // For planning where there is no GPU.
 MemoryLimit h100_memory_limit();

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "layers/heads/picked_rows.h"
+
 namespace quaver {
 
 MaskedHead::MaskedHead(Builder& builder, const LayerSpec& spec, const LinearSpec& projection, int64_t chunk)
@@ -15,7 +17,7 @@ Tensor MaskedHead::loss(const Step& step, Tensor hidden, const HeadInputs& input
   const int64_t tokens = hidden.rows;
   Saved saved;
   Tensor y = transform(step, std::exchange(hidden, {}), inputs.predicted_rows, saved);
-  const Tensor dy = tokens_.loss(step, std::exchange(y, {}), inputs);
+  const Tensor dy = tokens_.loss(step, std::exchange(y, {}), {inputs.targets});
   return step.training() ? backward(step, dy, inputs.predicted_rows, tokens, std::move(saved)) : Tensor{};
 }
 
@@ -28,8 +30,7 @@ Tensor MaskedHead::logits(const Step& step, Tensor hidden, const HeadInputs& inp
 
 Tensor MaskedHead::transform(const Step& step, Tensor hidden, const Tensor& rows, Saved& saved) const {
   const auto like_output = [&] { return step.new_tensor(rows.rows, hidden.cols); };
-  const Tensor picked = like_output();
-  step.run(Embed{{Lookup{hidden, rows}}, picked});
+  const Tensor picked = pick_rows(step, hidden, rows);
   saved.picked = dense_.input_from(step, picked);
   saved.pre = dense_.forward_without_bias(step, saved.picked);
   const Tensor activated = like_output();
@@ -48,11 +49,7 @@ Tensor MaskedHead::backward(const Step& step, const Tensor& dy, const Tensor& ro
                         .dx = dpre.target(),
                         .kind = activation_});
   const Tensor dpicked = dense_.backward(step, std::move(dpre), std::move(saved.picked));
-  const Tensor scattered = step.device.zeros(DType::f32, tokens, dy.cols);
-  step.run(EmbedGrad{dpicked, {scattered, rows}});
-  Tensor dhidden = step.new_tensor(tokens, dy.cols);
-  step.run(Cast{scattered, {.wide = dhidden}});
-  return dhidden;
+  return pick_rows_grad(step, dpicked, rows, tokens);
 }
 
 }  // namespace quaver

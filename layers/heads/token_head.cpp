@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "layers/heads/picked_rows.h"
+
 namespace quaver {
 namespace {
 
@@ -26,6 +28,12 @@ TokenHead::TokenHead(Builder& builder, LinearSpec spec, int64_t chunk)
       chunk_(chunk > 0 ? round_up(chunk, kFp8Multiple) : default_chunk(projection_.outputs())) {}
 
 Tensor TokenHead::loss(const Step& step, Tensor hidden, const HeadInputs& inputs) const {
+  if (const Tensor& rows = inputs.predicted_rows) {
+    const int64_t tokens = hidden.rows;
+    hidden = pick_rows(step, hidden, rows);
+    const Tensor dpicked = loss(step, std::exchange(hidden, {}), {inputs.targets});
+    return step.training() ? pick_rows_grad(step, dpicked, rows, tokens) : Tensor{};
+  }
   // Block scales make a GEMM write whole groups of 16 rows.
   const Tensor dhidden =
       step.training() ? step.new_tensor(round_up(hidden.rows, kFp8Multiple), hidden.cols) : Tensor{};

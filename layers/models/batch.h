@@ -15,6 +15,9 @@ struct BatchLayout {
   int64_t predictions = 0;      // P: positions a sample that reach the head; masked models only
   bool padded = false;          // `lengths` is filled. A causal model needs none: its padding comes last.
   bool isolated = false;        // `segments` and `positions` are filled
+  // Whether the samples are examples or documents of any length, whose padding is worth leaving out.
+  bool ragged = false;
+  bool ragged_validation = false;
 
   int64_t targets_per_sample() const {
     if (target_sequence > 0) return target_sequence;

@@ -6,8 +6,7 @@
 
 namespace quaver {
 
-DeviceBatch::DeviceBatch(Device& device, const BatchLayout& layout, int64_t sample_count)
-    : samples(sample_count) {
+DeviceBatch::DeviceBatch(Device& device, const BatchLayout& layout, int64_t samples) {
   const auto field = [&](int64_t per_sample, bool present = true) {
     return present && per_sample > 0 ? device.allocate(DType::i32, samples * per_sample, 1) : Tensor{};
   };
@@ -16,12 +15,16 @@ DeviceBatch::DeviceBatch(Device& device, const BatchLayout& layout, int64_t samp
   decoder_tokens = field(layout.target_sequence);
   predicted_rows = field(layout.predictions);
   token_types = field(layout.sequence, layout.predictions > 0);
-  lengths = field(1, layout.padded);
-  segments = field(layout.sequence, layout.isolated);
-  positions = field(layout.sequence, layout.isolated);
+  sequences = {.samples = samples,
+               .length = layout.sequence,
+               .lengths = field(1, layout.padded),
+               .segments = field(layout.sequence, layout.isolated),
+               .positions = field(layout.sequence, layout.isolated)};
+  decoder_sequences = {.samples = samples, .length = layout.target_sequence};
 }
 
 void DeviceBatch::upload(Device& device, const Batch& batch, int64_t first) const {
+  const int64_t samples = sequences.samples;
   const auto values_for = [&](const Tensor& field, const std::vector<int32_t>& values) {
     const int64_t per_sample = field.rows / samples;
     if (std::ssize(values) < (first + samples) * per_sample)
@@ -35,9 +38,9 @@ void DeviceBatch::upload(Device& device, const Batch& batch, int64_t first) cons
   send(targets, batch.targets);
   send(decoder_tokens, batch.decoder_tokens);
   send(token_types, batch.token_types);
-  send(lengths, batch.lengths);
-  send(segments, batch.segments);
-  send(positions, batch.positions);
+  send(sequences.lengths, batch.lengths);
+  send(sequences.segments, batch.segments);
+  send(sequences.positions, batch.positions);
   if (!predicted_rows) return;
   const int32_t* predicted = values_for(predicted_rows, batch.predicted);
   std::vector<int32_t> rows(predicted_rows.rows);
@@ -61,6 +64,17 @@ Batch blank_batch(const BatchLayout& layout, int64_t samples) {
           .lengths = filled(layout.padded ? 1 : 0, layout.sequence),
           .segments = filled(layout.isolated ? layout.sequence : 0),
           .positions = filled(layout.isolated ? layout.sequence : 0)};
+}
+
+bool has_layout(const Batch& batch, const BatchLayout& layout) {
+  const auto has = [&](const std::vector<int32_t>& field, int64_t per_sample, bool needed = true) {
+    return !needed || std::ssize(field) == batch.samples * per_sample;
+  };
+  return has(batch.tokens, layout.sequence) && has(batch.targets, layout.targets_per_sample()) &&
+         has(batch.decoder_tokens, layout.target_sequence) && has(batch.predicted, layout.predictions) &&
+         has(batch.token_types, layout.sequence, layout.predictions > 0) &&
+         has(batch.lengths, 1, layout.padded) && has(batch.segments, layout.sequence, layout.isolated) &&
+         has(batch.positions, layout.sequence, layout.isolated);
 }
 
 int64_t count_targets(const Batch& batch) {

@@ -2,30 +2,33 @@
 
 #include "kernels/device.h"
 #include "layers/models/batch.h"
+#include "layers/sequences.h"
 
 namespace quaver {
 
-// A micro-batch at fixed device addresses. Each field is one int32 a row, or absent; see Batch.
+// The samples of a pass, at fixed device addresses. Each tensor is one int32 a row, or absent; see Batch.
 struct DeviceBatch {
-  int64_t samples = 0;
   Tensor tokens;
   Tensor targets;
   Tensor decoder_tokens;
-  Tensor predicted_rows;  // among all tokens of the micro-batch
+  Tensor predicted_rows;  // among all tokens of the pass
   Tensor token_types;
-  Tensor lengths;
-  Tensor segments;
-  Tensor positions;
+  Sequences sequences;
+  Sequences decoder_sequences;
 
   DeviceBatch() = default;
-  DeviceBatch(Device& device, const BatchLayout& layout, int64_t sample_count);
+  // For a micro-batch of padded samples. FlatBatch makes the other kind.
+  DeviceBatch(Device& device, const BatchLayout& layout, int64_t samples);
 
-  // Takes samples [first, first + samples) of `batch`.
+  // Takes the micro-batch of `batch` that starts at sample `first`.
   void upload(Device& device, const Batch& batch, int64_t first) const;
 };
 
 // Samples of token 0 with no targets.
 Batch blank_batch(const BatchLayout& layout, int64_t samples);
+
+// Whether each field that the layout calls for has its size.
+bool has_layout(const Batch& batch, const BatchLayout& layout);
 
 int64_t count_targets(const Batch& batch);
 

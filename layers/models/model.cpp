@@ -17,10 +17,6 @@ std::unique_ptr<Head> make_head(Builder& builder, const ModelSpec& spec, Paramet
   return std::make_unique<TokenHead>(builder, projection, chunk);
 }
 
-Sequences sequences_of(const DeviceBatch& batch) {
-  return {batch.samples, batch.tokens.rows / batch.samples, batch.lengths, batch.segments, batch.positions};
-}
-
 HeadInputs head_inputs(const DeviceBatch& batch) { return {batch.targets, batch.predicted_rows}; }
 
 }  // namespace
@@ -73,14 +69,13 @@ void Model::unfuse_adapters(Device& device) {
 }
 
 Tensor Model::features(const Step& step, const DeviceBatch& batch, Saved& saved, KeyCache* cache) const {
-  saved.stack_inputs = {batch.tokens, batch.token_types, sequences_of(batch)};
+  saved.stack_inputs = {batch.tokens, batch.token_types, batch.sequences};
   if (encoder_) {
     saved.encoder_inputs = std::move(saved.stack_inputs);
     const Tensor memory = encoder_->forward(step, saved.encoder_inputs, saved.encoder);
-    saved.stack_inputs = {
-        .tokens = batch.decoder_tokens,
-        .sequences = {batch.samples, batch.decoder_tokens.rows / batch.samples},
-        .cross = {.memory = memory, .memory_sequences = sequences_of(batch), .cache = cache}};
+    saved.stack_inputs = {.tokens = batch.decoder_tokens,
+                          .sequences = batch.decoder_sequences,
+                          .cross = {.memory = memory, .memory_sequences = batch.sequences, .cache = cache}};
   }
   saved.stack_inputs.cache = cache;
   return stack_->forward(step, saved.stack_inputs, saved.stack);
@@ -121,7 +116,7 @@ Tensor Model::next_logits(const Step& step, const DeviceBatch& batch, KeyCache& 
   const StackInputs inputs{
       .tokens = numbers.row_range(0, 1),
       .sequences = {.lengths = numbers.row_range(2, 1), .positions = numbers.row_range(1, 1)},
-      .cross = {.memory_sequences = sequences_of(batch), .cache = &cache},
+      .cross = {.memory_sequences = batch.sequences, .cache = &cache},
       .cache = &cache};
   Stack::Saved saved;
   const Tensor hidden = stack_->forward(step, inputs, saved);

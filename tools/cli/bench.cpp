@@ -9,6 +9,7 @@ namespace {
 struct BenchArguments : ConfigArguments {
   int64_t steps = 10;
   bool profile = false;
+  bool data = false;
 };
 
 void print_profile(const std::vector<OpProfile>& ops) {
@@ -51,7 +52,8 @@ JsonObject to_json(const BenchmarkResult& result, int64_t steps) {
 void run_bench(const BenchArguments& arguments) {
   const Config config = arguments.load();
   const World world = World::join(config.run.timeout_s);
-  const BenchmarkResult result = run_benchmark(config, arguments.steps, arguments.profile, world);
+  const BenchmarkResult result =
+      run_benchmark(config, arguments.steps, arguments.profile, world, arguments.data);
   if (!world.leads()) return;
   if (arguments.json) return print_json(to_json(result, arguments.steps));
   fmt::print("device        {}\n", result.device);
@@ -73,6 +75,7 @@ void add_bench(CLI::App& program) {
   arguments->declare(command);
   command.option("--steps", arguments->steps, "Steps to time, after the warm-up", 1);
   command.flag("--profile", arguments->profile, "Also time one step op by op");
+  command.flag("--data", arguments->data, "Time the config's data.train instead; padding does not count");
   command.on_run([arguments] { run_bench(*arguments); });
 }
 

@@ -1,0 +1,1 @@
+quaver_test(packing quaver_training)
