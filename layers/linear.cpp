@@ -74,8 +74,10 @@ Operand Linear::output_grad_from(const Step& step, const Tensor& dy) const {
 
 template <typename NextOp>
 void Linear::run_apart(const Step& step, GemmRole role, const NextOp& op) const {
-  step.device.note_slow_path(
+  if (gemms_.in_fp8(role)) {
+    step.device.note_slow_path(
       {op.label(), std::string(name_of(Kernel::gemm_then_rest)), std::string(form_->obstacle(role))});
+  }
   step.run(op);
 }
 

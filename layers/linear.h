@@ -66,7 +66,7 @@ class Linear {
  private:
   // Whether the op after one of its GEMMs can join it.
   bool fuses(GemmRole role) const { return form_->obstacle(role).empty(); }
-  // Runs an op that could not, and reports that as a slow path.
+  // Runs an op that could not, and reports a slow path if there is a fused kernel for that type.
   template <typename NextOp>
   void run_apart(const Step& step, GemmRole role, const NextOp& op) const;
   void weight_gradient_ready() const;

@@ -22,6 +22,7 @@ class LinearGemms {
   LinearGemms(const std::string& name, Parameter& weight, ScaleTable& scales, const GemmPlan& plan,
               bool keeps_wide);
 
+  bool in_fp8(GemmRole role) const { return fp8_[role]; }
   Forms input_forms(const Step& step) const;
   Forms grad_forms() const;
   CastPlan input_plan(const Step& step) const { return plan(input_scale_, Axis::inputs, step); }

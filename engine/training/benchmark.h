@@ -13,6 +13,7 @@ struct BenchmarkResult {
   int64_t peak_bytes = 0;
   float loss = 0;
   int64_t skipped_steps = 0;
+  std::vector<SlowPath> slow_paths;  // on a GPU
   std::vector<OpProfile> profile;  // of one more step, if asked for
 };
 

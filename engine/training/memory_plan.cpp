@@ -45,6 +45,7 @@ MemoryPlan plan_at(const Config& config, const BatchLayout& layout, Purpose purp
   const ParameterStore& parameters = learner.model().parameters();
   MemoryPlan plan{.parameters = parameters.element_count(),
                   .micro_batch = micro_batch,
+                  .gpu = limit.gpu,
                   .gradient_bytes = parameters.gradient_bytes(),
                   .runtime_bytes = limit.gpu ? kGpuRuntimeBytes : kCpuRuntimeBytes};
   if (learner.optimizer()) {

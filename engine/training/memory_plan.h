@@ -12,6 +12,7 @@ struct MemoryPlan {
   int64_t parameters = 0;
   int64_t trainable_parameters = 0;
   int64_t micro_batch = 0;
+  bool gpu = false;
 
   int64_t weight_bytes = 0;  // the masters, and the copies that ops read
   int64_t gradient_bytes = 0;

@@ -22,6 +22,7 @@
 #include "engine/training/run_start.h"
 #include "engine/training/saver.h"
 #include "engine/training/scale_monitor.h"
+#include "engine/training/slow_paths.h"
 #include "engine/training/snapshot.h"
 #include "engine/training/stop_signals.h"
 
@@ -133,8 +134,15 @@ class Trainer {
     pace_.emplace(records_ ? records_->elapsed_before() : 0, peak);
     if (config_.train.keep_best == true && data_->validation_samples() == 0)
       log::warn("train.keep_best does nothing, as there is no validation data");
+    if (placed_.plan.gpu && world_.leads()) name_slow_paths();
     log::info("Start-up took {:.2f} s", seconds_since(kProcessStart));
     stop_signals::defer();
+  }
+
+  void name_slow_paths() const {
+    for (const std::string& line :
+         describe_slow_paths(find_slow_paths(config_, data_->layout(), learner_.micro_batch(), world_)))
+      log::info("A slow path: {}", line);
   }
 
   void train() {

@@ -11,7 +11,6 @@ bool is_packed_bf16(const Tensor& x) { return !x || (x.dtype == DType::bf16 && i
 
 std::string product_obstacle(const Gemm& op, const Card& card) {
   if (!card.sm90) return "the card is not a Hopper";
-  if (op.b.data.dtype != DType::e4m3) return "this GEMM is not in FP8";
   if (op.b.layout != ScaleLayout::tensor) return "fp8.recipe is blockwise";
   if (!op.fast_accumulation) return "fast accumulation is off";
   if (op.bias) return "the head has a bias";
@@ -37,7 +36,9 @@ std::string activation_obstacle(const Gemm& gemm, const Activating& op, const Ca
   return is_packed_bf16(op.x) && is_packed_bf16(op.bias) ? "" : "a tensor is not aligned";
 }
 
-Choice fused_unless(std::string obstacle, bool input_fits = true) {
+Choice fused_unless(const Gemm& gemm, std::string obstacle, bool input_fits = true) {
+  // No kernel is faster at the precision that was asked for.
+  if (gemm.b.data.dtype != DType::e4m3) return {Kernel::gemm_then_rest};
   if (obstacle.empty() && !input_fits) obstacle = "its input is not E4M3";
   const Kernel kernel = obstacle.empty() ? Kernel::sm90_fused_gemm : Kernel::gemm_then_rest;
   return {kernel, std::move(obstacle)};
@@ -46,16 +47,16 @@ Choice fused_unless(std::string obstacle, bool input_fits = true) {
 }  // namespace
 
 Choice choose(const GemmActivate& op, const Target& target) {
-  return fused_unless(activation_obstacle(op.gemm, op.activate, op.activate.y, target.card),
+  return fused_unless(op.gemm, activation_obstacle(op.gemm, op.activate, op.activate.y, target.card),
                       op.gemm.a.data.dtype == DType::e4m3);
 }
 
 Choice choose(const GemmActivateGrad& op, const Target& target) {
-  return fused_unless(activation_obstacle(op.gemm, op.activate, op.activate.dx, target.card));
+  return fused_unless(op.gemm, activation_obstacle(op.gemm, op.activate, op.activate.dx, target.card));
 }
 
 Choice choose(const GemmCrossEntropy& op, const Target& target) {
-  return fused_unless(product_obstacle(op.gemm, target.card), op.gemm.a.data.dtype == DType::e4m3);
+  return fused_unless(op.gemm, product_obstacle(op.gemm, target.card), op.gemm.a.data.dtype == DType::e4m3);
 }
 
 // The two kernels store symmetric results differently, so every product of one iteration must get the same.

@@ -131,6 +131,19 @@ TEST_F(Commands, PlanCountsWhatTrainingSavesAndBenchRuns) {
   EXPECT_FALSE(bench["profile"].empty());
 }
 
+TEST_F(Commands, PlanListsTheSlowPathsOfAGpu) {
+  const Json paths = result_of(command("plan", {"run.device=auto"}))["slow_paths"];
+  const auto is_narrow_attention = [](const Json& path) {
+    return path["op"].get<std::string>().starts_with("attention") && path["kernel"] == "cudnn_attention" &&
+           path["because"].get<std::string>().starts_with("heads are 16 wide");
+  };
+  EXPECT_TRUE(std::any_of(paths.begin(), paths.end(), is_narrow_attention)) << paths.dump();
+  EXPECT_THAT(execute({quaver_path(), "plan", "tiny.yaml", "--set", "run.device=auto"}).out,
+              testing::HasSubstr("slow paths\n"));
+  EXPECT_EQ(result_of(command("plan", {}))["slow_paths"], Json::array());
+  EXPECT_EQ(result_of(command("bench", {}) + Words{"--steps", "1"})["slow_paths"], Json::array());
+}
+
 TEST_F(Commands, SmokePassesEveryCase) {
   const Outcome outcome = execute({quaver_path(), "smoke"});
   EXPECT_EQ(outcome.status, 0) << outcome.err;

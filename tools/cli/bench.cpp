@@ -2,6 +2,7 @@
 #include "engine/training/benchmark.h"
 #include "tools/cli/command.h"
 #include "tools/cli/output.h"
+#include "tools/cli/slow_path_output.h"
 
 namespace quaver::cli {
 namespace {
@@ -38,7 +39,8 @@ JsonObject to_json(const BenchmarkResult& result, int64_t steps) {
                     {"micro_batch", result.plan.micro_batch},
                     {"steps", steps},
                     {"skipped_steps", result.skipped_steps},
-                    {"loss", result.loss}};
+                    {"loss", result.loss},
+ {"slow_paths", slow_paths_json(result.slow_paths)}};
   for (const OpProfile& op : result.profile) {
     object["profile"].push_back({{"op", op.label},
                                  {"calls", op.calls},
@@ -64,6 +66,7 @@ void run_bench(const BenchArguments& arguments) {
   fmt::print("peak memory   {} (planned: {})\n", format_bytes(result.peak_bytes),
              format_bytes(result.plan.peak_bytes()));
   fmt::print("last loss     {:.4f}, with {} steps skipped\n", result.loss, result.skipped_steps);
+  if (!result.slow_paths.empty()) print_slow_paths(result.slow_paths);
   if (arguments.profile) print_profile(result.profile);
 }
 

@@ -12,6 +12,7 @@
 #include "tools/cli/output.h"
 #include "tools/cli/plan_parameters.h"
 #include "tools/cli/plan_samples.h"
+#include "tools/cli/slow_path_output.h"
 
 namespace quaver::cli {
 namespace {
@@ -79,6 +80,8 @@ void run_plan(const PlanArguments& arguments) {
   const bool fits = plan.peak_bytes() <= limit.bytes;
   if (!fits) log::warn("{}", explain_shortage(config, data->layout(), Purpose::train, limit, plan, world));
 
+  const std::vector<SlowPath> slow_paths =
+      limit.gpu ? find_slow_paths(config, data->layout(), plan.micro_batch, world) : std::vector<SlowPath>{};
   const double epochs = has_data ? planned_epochs(config, *data) : 0;
   const bool knows_steps = has_data || !config.train.epochs;
   if (arguments.show > 0) log_account(*data, config, epochs);
@@ -92,6 +95,7 @@ void run_plan(const PlanArguments& arguments) {
     if (ranks > 1) print_traffic(plan.sent_bytes);
     if (knows_steps) fmt::print("steps         {}\n", config.train.steps);
     if (has_data) fmt::print("epochs        {:.3g}\n", epochs);
+    if (limit.gpu) print_slow_paths(slow_paths);
     print_parameters(plan);
     shown.print();
     return;
@@ -113,6 +117,7 @@ void run_plan(const PlanArguments& arguments) {
               {"wire_parts", to_json(plan.sent_bytes)},
               {"matrix_bytes", matrix_bytes_json(plan)},
               {"routes", routes_json(plan.report)},
+              {"slow_paths", slow_paths_json(slow_paths)},
               {"device_bytes", limit.bytes},
               {"fits", fits},
               {"steps", knows_steps ? JsonObject(config.train.steps) : JsonObject()},
