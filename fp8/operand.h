@@ -64,6 +64,10 @@ class Operand {
   // Releases the other forms.
   void keep(Forms forms);
 
+  // Something that its consumer has made of it in the forward pass, and reads in the backward one.
+  void carry(GemmInput derived) { carried_ = std::move(derived); }
+  const GemmInput& carried() const { return carried_; }
+
   int64_t rows() const { return rows_; }
   const Tensor& wide() const { return wide_; }
   // As the input of a GEMM that reduces over D, or over N.
@@ -83,6 +87,7 @@ class Operand {
   Tensor wide_;
   GemmInput fp8_rows_;
   GemmInput fp8_columns_;
+  GemmInput carried_;
   Tensor column_sums_;
   bool finished_ = false;
 };

@@ -3,9 +3,17 @@
 #include <utility>
 
 #include "layers/lora.h"
+#include "layers/merged_adapter.h"
 #include "layers/split_form.h"
 
 namespace quaver {
+namespace {
+
+bool suits_fp8(const Parameter& weight) {
+  return weight.own_rows() % kFp8Multiple == 0 && weight.own_cols() % kFp8Multiple == 0;
+}
+
+}  // namespace
 
 Builder::Builder(ParameterStore& parameters, ScaleTable& scales, LoraSpec lora, const Peers* peers)
     : shared_(std::make_shared<Shared>(Shared{parameters, scales, std::move(lora), peers})),
@@ -36,18 +44,31 @@ OwnHeads Builder::own_heads(int64_t heads, int64_t kv_heads) const {
   return {split.index(Axis::outputs) * (heads / pieces), heads / pieces, kv_heads / pieces, shared_->peers};
 }
 
+std::shared_ptr<Adapter> Builder::adapter_for(const std::string& name, Parameter& weight) {
+  const LoraSpec& lora = shared_->lora;
+  const auto separate = [&](std::string_view cause) {
+    return std::make_shared<SeparateAdapter>(*this, name, weight, lora, cause);
+  };
+  if (gemms_.fp8 != PerGemm{true, true, true} || !suits_fp8(weight)) return separate("a GEMM is not in FP8");
+  if (shared_->scales.frozen_weight_plan().layout != ScaleLayout::tensor)
+    return separate("scales are by block");
+  if (lora.dropout > 0) return separate("lora.dropout is on");
+  if (!lora.merge) return separate("lora.merge is false");
+  return std::make_shared<MergedAdapter>(*this, name, weight, lora);
+}
+
 std::shared_ptr<const LinearForm> Builder::form_for(const std::string& name, Parameter& weight) {
   std::shared_ptr<const LinearForm> form = std::make_shared<LinearForm>();
   if (!Adapter::targets_in(weight, shared_->lora).empty())
-    form = shared_->adapters.emplace_back(std::make_shared<Adapter>(*this, name, weight, shared_->lora));
+    form = shared_->adapters.emplace_back(adapter_for(name, weight));
   if (weight.placement.split) form = std::make_shared<SplitForm>(form, weight.placement.split);
   return form;
 }
 
 LinearGemms Builder::gemms_for(const std::string& name, Parameter& weight, const LinearForm& form) {
-  const bool aligned = weight.own_rows() % kFp8Multiple == 0 && weight.own_cols() % kFp8Multiple == 0;
+  const bool aligned = suits_fp8(weight);
   if (gemms_.enabled && !aligned) shared_->unaligned.push_back(name);
-  return {name, weight, shared_->scales, aligned ? gemms_ : GemmPlan{}, form.reads_wide_operands()};
+  return {name, weight, shared_->scales, aligned ? gemms_ : GemmPlan{}, form.extra_forms()};
 }
 
 }  // namespace quaver

@@ -57,6 +57,7 @@ class Builder {
   };
 
   Builder for_unit(const GemmPlan& gemms) const;
+  std::shared_ptr<Adapter> adapter_for(const std::string& name, Parameter& weight);
 
   std::shared_ptr<Shared> shared_;
   GemmPlan gemms_;

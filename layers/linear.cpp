@@ -76,7 +76,7 @@ template <typename NextOp>
 void Linear::run_apart(const Step& step, GemmRole role, const NextOp& op) const {
   if (gemms_.in_fp8(role)) {
     step.device.note_slow_path(
-      {op.label(), std::string(name_of(Kernel::gemm_then_rest)), std::string(form_->obstacle(role))});
+        {op.label(), std::string(name_of(Kernel::gemm_then_rest)), std::string(form_->obstacle(role))});
   }
   step.run(op);
 }
@@ -89,7 +89,7 @@ Tensor Linear::forward_without_bias(const Step& step, Operand& x) const {
 
 Tensor Linear::forward(const Step& step, Operand& x, const Then<Activate>& next) const {
   const bool fused = fuses(kFprop);
-  const Gemm gemm = fused ? gemms_.fprop(step, x) : Gemm{};
+  const Gemm gemm = fused ? form_->fprop(step, gemms_, x, {}) : Gemm{};
   Tensor y = fused ? LinearGemms::unpadded(gemm, x) : forward_without_bias(step, x);
   Activate activate = next();
   activate.x = y;
@@ -100,7 +100,7 @@ Tensor Linear::forward(const Step& step, Operand& x, const Then<Activate>& next)
 
 void Linear::forward(const Step& step, Operand& x, const Then<CrossEntropy>& next) const {
   const bool fused = fuses(kFprop);
-  const Gemm gemm = fused ? gemms_.fprop(step, x, bias()) : Gemm{};
+  const Gemm gemm = fused ? form_->fprop(step, gemms_, x, bias()) : Gemm{};
   const Tensor y = fused ? LinearGemms::unpadded(gemm, x) : forward(step, x);
   CrossEntropy loss = next();
   loss.logits = y;
@@ -115,7 +115,7 @@ Tensor Linear::backward(const Step& step, Operand dy, Operand x, const InputGrad
 
 void Linear::backward(const Step& step, Operand dy, Operand x, const Then<ActivateGrad>& next) const {
   if (fuses(kDgrad)) {
-    gemms_.wgrad(step, dy, x);
+    form_->wgrad(step, gemms_, dy, x);
     x = {};
     ActivateGrad activate = next();
     const Gemm gemm = gemms_.dgrad(step, dy);

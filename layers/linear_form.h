@@ -7,7 +7,7 @@
 namespace quaver {
 
 // What a linear layer does around its GEMMs. This is the plain form, which does nothing more. The others are
-// SplitForm and Adapter.
+// SplitForm and the two kinds of Adapter.
 class LinearForm {
  public:
   virtual ~LinearForm() = default;
@@ -17,13 +17,21 @@ class LinearForm {
   // Adds to the gradients, and returns dx.
   virtual Tensor backward(const Step& step, const LinearGemms& gemms, Operand dy, Operand x,
                           const InputGradTarget& dx) const;
+  // The steps of those two that come before the GEMM which the next op may join.
+  virtual Gemm fprop(const Step& step, const LinearGemms& gemms, Operand& x, const Tensor& bias) const {
+    return gemms.fprop(step, x, bias);
+  }
+  virtual void wgrad(const Step& step, const LinearGemms& gemms, Operand& dy, Operand& x) const {
+    gemms.wgrad(step, dy, x);
+  }
   // Finishes a tensor to which `backward` has added.
   virtual void complete(const Tensor& /*sum*/) const {}
 
   // Why the result of fprop or dgrad is not yet y or dx, so that the next op cannot join that GEMM. Empty if
   // it is.
   virtual std::string_view obstacle(GemmRole /*role*/) const { return {}; }
-  virtual bool reads_wide_operands() const { return false; }
+  // What it reads of x and dy itself. Evaluation gives it only the wide form.
+  virtual Forms extra_forms() const { return {}; }
 };
 
 }  // namespace quaver

@@ -12,12 +12,12 @@ Forms column_forms(bool fp8) { return {.wide = !fp8, .columns = fp8}; }
 }  // namespace
 
 LinearGemms::LinearGemms(const std::string& name, Parameter& weight, ScaleTable& scales, const GemmPlan& plan,
-                         bool keeps_wide)
+                         Forms extra)
     : weight_(&weight),
       scales_(&scales),
       fp8_(plan.fp8),
       fast_accumulation_(plan.fast_accumulation),
-      keeps_wide_(keeps_wide) {
+      extra_(extra) {
   weight.forms = weight.forms | row_forms(fp8_[kFprop]) | column_forms(fp8_[kDgrad]);
   if (fp8_[kFprop] || wgrad_forms().fp8()) input_scale_ = scales.track(name, TensorRole::input);
   if (weight.forms.fp8() && weight.trainable) weight.scale = scales.track(name, TensorRole::weight);
@@ -25,11 +25,11 @@ LinearGemms::LinearGemms(const std::string& name, Parameter& weight, ScaleTable&
 }
 
 Forms LinearGemms::wgrad_forms() const {
-  return (weight_->trainable ? column_forms(fp8_[kWgrad]) : Forms{}) | Forms{.wide = keeps_wide_};
+  return (weight_->trainable ? column_forms(fp8_[kWgrad]) : Forms{}) | extra_;
 }
 
 Forms LinearGemms::input_forms(const Step& step) const {
-  return row_forms(fp8_[kFprop]) | (step.training() ? wgrad_forms() : Forms{.wide = keeps_wide_});
+  return row_forms(fp8_[kFprop]) | (step.training() ? wgrad_forms() : Forms{.wide = extra_.wide});
 }
 
 Forms LinearGemms::grad_forms() const { return row_forms(fp8_[kDgrad]) | wgrad_forms(); }

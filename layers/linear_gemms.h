@@ -17,10 +17,10 @@ struct InputGradTarget {
 // The three GEMMs of one weight, each in FP8 or wide, and the operands that they read.
 class LinearGemms {
  public:
-  // Adds its needs to the weight's, and tracks its scales under `name`. `keeps_wide` keeps x and dy wide as
-  // well, for a second reader.
+  // Adds its needs to the weight's, and tracks its scales under `name`. `extra` are the forms of x and dy
+  // that a second reader needs.
   LinearGemms(const std::string& name, Parameter& weight, ScaleTable& scales, const GemmPlan& plan,
-              bool keeps_wide);
+              Forms extra);
 
   bool in_fp8(GemmRole role) const { return fp8_[role]; }
   Forms input_forms(const Step& step) const;
@@ -49,7 +49,7 @@ class LinearGemms {
   const ScaleTable* scales_;
   PerGemm fp8_;
   PerGemm fast_accumulation_;
-  bool keeps_wide_;
+  Forms extra_;
   ScaleTable::Id input_scale_ = -1;
   ScaleTable::Id grad_scale_ = -1;
 };

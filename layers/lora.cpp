@@ -36,12 +36,7 @@ std::vector<Part> Adapter::targets_in(const Parameter& weight, const LoraSpec& s
 }
 
 Adapter::Adapter(Builder& builder, const std::string& name, Parameter& weight, const LoraSpec& spec)
-    : weight_(&weight),
-      targets_(targets_in(weight, spec)),
-      rank_(spec.rank),
-      scale_(spec.scale()),
-      // A site from the builder would shift those of the base model.
-      dropout_{.rate = spec.dropout, .site = static_cast<uint32_t>(key_for(0, name))} {
+    : weight_(&weight), targets_(targets_in(weight, spec)), rank_(spec.rank), scale_(spec.scale()) {
   // That of PEFT's uniform draw within 1 / sqrt(inputs).
   const float deviation = 1 / std::sqrt(3 * static_cast<float>(weight.cols));
   std::vector<Part> a_parts;
@@ -63,14 +58,25 @@ Adapter::Adapter(Builder& builder, const std::string& name, Parameter& weight, c
   b_ = declare(kLoraB, b_parts, rank_, Axis::outputs);
 }
 
-Tensor Adapter::columns_of(const Tensor& outputs, const Part& target) const {
+void Adapter::require_unfused(const Step& step) const {
+  if (fused() && step.training()) throw Error("{} cannot train while its adapter is fused", weight_->name);
+}
+
+SeparateAdapter::SeparateAdapter(Builder& builder, const std::string& name, Parameter& weight,
+                                 const LoraSpec& spec, std::string_view cause)
+    : Adapter(builder, name, weight, spec),
+      // A site from the builder would shift those of the base model.
+      dropout_{.rate = spec.dropout, .site = static_cast<uint32_t>(key_for(0, name))},
+      obstacle_(fmt::format("LoRA pairs are not merged, since {}", cause)) {}
+
+Tensor SeparateAdapter::columns_of(const Tensor& outputs, const Part& target) const {
   const Part own = weight_->own_part(target);
   return outputs.col_range(own.first, own.size);
 }
 
 // stream + dropout(x), through a norm that does not normalise, in pieces no wider than a norm may be.
 // Those are cut from the whole input, and each has a site of its own.
-Tensor Adapter::dropped(const Step& step, const Tensor& x, const Tensor& stream) const {
+Tensor SeparateAdapter::dropped(const Step& step, const Tensor& x, const Tensor& stream) const {
   Dropout dropout = dropout_.in(step);
   if (!dropout.active()) return x;
   Tensor sum = step.new_tensor(x.rows, x.cols);
@@ -90,7 +96,7 @@ Tensor Adapter::dropped(const Step& step, const Tensor& x, const Tensor& stream)
   return sum;
 }
 
-Tensor Adapter::scaled(const Step& step, const Tensor& x) const {
+Tensor SeparateAdapter::scaled(const Step& step, const Tensor& x) const {
   if (scale_ == 1) return x;
   Tensor y = step.new_tensor(x.rows, x.cols);
   step.run(AddNorm{.norm = {.kind = NormKind::none, .output_scale = scale_},
@@ -100,21 +106,22 @@ Tensor Adapter::scaled(const Step& step, const Tensor& x) const {
   return y;
 }
 
-Tensor Adapter::reduced(const Step& step, const Tensor& x) const {
+Tensor SeparateAdapter::reduced(const Step& step, const Tensor& x) const {
   const Tensor product = step.new_tensor(x.rows, a_->own_rows());
   step.run(Gemm{.a = {x}, .b = {values_of(a_)}, .out = product});
   return scaled(step, product);
 }
 
-Tensor Adapter::forward(const Step& step, const LinearGemms& gemms, Operand& x, const Tensor& bias) const {
+Tensor SeparateAdapter::forward(const Step& step, const LinearGemms& gemms, Operand& x,
+                                const Tensor& bias) const {
   const Tensor wide = x.wide();
   Tensor y = LinearForm::forward(step, gemms, x, bias);
   add_pairs(step, wide, y);
   return y;
 }
 
-Tensor Adapter::backward(const Step& step, const LinearGemms& gemms, Operand dy, Operand x,
-                         const InputGradTarget& dx) const {
+Tensor SeparateAdapter::backward(const Step& step, const LinearGemms& gemms, Operand dy, Operand x,
+                                 const InputGradTarget& dx) const {
   const Tensor wide_dy = dy.wide();
   const Tensor wide_x = x.wide();
   Tensor result = LinearForm::backward(step, gemms, std::move(dy), std::move(x), dx);
@@ -122,9 +129,10 @@ Tensor Adapter::backward(const Step& step, const LinearGemms& gemms, Operand dy,
   return result;
 }
 
-void Adapter::add_pairs(const Step& step, const Tensor& x, const Tensor& y) const {
-  if (fused() && step.training()) throw Error("{} cannot train while its adapter is fused", weight_->name);
+void SeparateAdapter::add_pairs(const Step& step, const Tensor& x, const Tensor& y) const {
+  require_unfused(step);
   if (fused()) return;
+  if (weight_->forms.fp8()) step.device.note_slow_path({"lora pairs", "separate_pairs", obstacle_});
   const Tensor low = reduced(step, dropped(step, x));
   for (std::size_t i = 0; i < targets_.size(); ++i) {
     step.run(Gemm{.a = {low.col_range(a_->parts[i].first, rank_)},
@@ -134,7 +142,8 @@ void Adapter::add_pairs(const Step& step, const Tensor& x, const Tensor& y) cons
   }
 }
 
-void Adapter::add_pair_grads(const Step& step, const Tensor& dy, const Tensor& x, const Tensor& dx) const {
+void SeparateAdapter::add_pair_grads(const Step& step, const Tensor& dy, const Tensor& x,
+                                     const Tensor& dx) const {
   const Tensor input = dropped(step, x);
   const Tensor low = reduced(step, input);
   const Tensor dlow = step.new_tensor(low.rows, low.cols);
@@ -179,6 +188,7 @@ void Adapter::unfuse(Device& device) {
 void Adapter::recast(Device& device) {
   weight_->compute.forget_amax(device);
   weight_->compute.fill_from(device, weight_->master);
+  refresh(device);
 }
 
 }  // namespace quaver

@@ -17,31 +17,57 @@ inline bool is_lora(std::string_view name) { return name.ends_with(kLoraA) || na
 void add_low_rank(std::span<float> weight, std::span<const float> a, std::span<const float> b, int64_t rank,
                   float scale);
 
-// The LoRA form of a frozen weight: for each part that is a target, y += scale * (dropout(x) A^T) B^T.
-// The As lie one below the other, so that one GEMM reads x for all of them. Nothing here is FP8.
+// The LoRA pairs of a frozen weight: for each part that is a target, y += scale * (dropout(x) A^T) B^T.
+// The As lie one below the other, so that one GEMM reads x for all of them.
 // Of a split weight's pair, the matrix on the split side is split too, and the other is whole.
-class Adapter final : public LinearForm {
+class Adapter : public LinearForm {
  public:
   // The parts of `weight` that `spec` names.
   static std::vector<Part> targets_in(const Parameter& weight, const LoraSpec& spec);
 
   Adapter(Builder& builder, const std::string& name, Parameter& weight, const LoraSpec& spec);
 
-  Tensor forward(const Step& step, const LinearGemms& gemms, Operand& x, const Tensor& bias) const override;
-  Tensor backward(const Step& step, const LinearGemms& gemms, Operand dy, Operand x,
-                  const InputGradTarget& dx) const override;
-  std::string_view obstacle(GemmRole /*role*/) const override {
-    return "a LoRA pair adds to the product first";
-  }
-  bool reads_wide_operands() const override { return true; }
+  // Call the first once the parameters are allocated, and the second whenever their forms have been
+  // rewritten.
+  virtual void allocate(Device& /*device*/, const Precision& /*precision*/) {}
+  virtual void refresh(Device& /*device*/) {}
 
-  // Folds the pairs into the weight, which then serves alone, for evaluation only. The base weight waits
-  // in host memory, so that `unfuse` brings back its very bits.
+  // Folds the pairs into the weight's master, which then serves alone, for evaluation only. The base weight
+  // waits in host memory, so that `unfuse` brings back its very bits.
   void fuse(Device& device);
   void unfuse(Device& device);
 
- private:
+ protected:
   bool fused() const { return !base_.empty(); }
+  void require_unfused(const Step& step) const;
+
+  Parameter* weight_;
+  std::vector<Part> targets_;
+  int64_t rank_;
+  float scale_;
+  Parameter* a_;
+  Parameter* b_;
+
+ private:
+  void recast(Device& device);
+
+  std::vector<std::byte> base_;
+};
+
+// The form that adds the pairs' products to y and dx, in the activations' type. It serves wherever
+// MergedAdapter cannot, and `cause` says why that is.
+class SeparateAdapter final : public Adapter {
+ public:
+  SeparateAdapter(Builder& builder, const std::string& name, Parameter& weight, const LoraSpec& spec,
+                  std::string_view cause);
+
+  Tensor forward(const Step& step, const LinearGemms& gemms, Operand& x, const Tensor& bias) const override;
+  Tensor backward(const Step& step, const LinearGemms& gemms, Operand dy, Operand x,
+                  const InputGradTarget& dx) const override;
+  std::string_view obstacle(GemmRole /*role*/) const override { return obstacle_; }
+  Forms extra_forms() const override { return {.wide = true}; }
+
+ private:
   // Adds to `y`, the weight's product.
   void add_pairs(const Step& step, const Tensor& x, const Tensor& y) const;
   // Adds to the pairs' gradients and to `dx`.
@@ -52,16 +78,9 @@ class Adapter final : public LinearForm {
   Tensor scaled(const Step& step, const Tensor& x) const;
   // [N, targets * rank]
   Tensor reduced(const Step& step, const Tensor& x) const;
-  void recast(Device& device);
 
-  Parameter* weight_;
-  std::vector<Part> targets_;
-  int64_t rank_;
-  float scale_;
   DropoutSite dropout_;
-  Parameter* a_;
-  Parameter* b_;
-  std::vector<std::byte> base_;
+  std::string obstacle_;
 };
 
 }  // namespace quaver

@@ -29,6 +29,7 @@ struct LoraSpec {
   double alpha = 16;
   float dropout = 0;
   std::vector<std::string> targets;  // among kLoraTargets, and in their order
+  bool merge = true;                 // wherever MergedAdapter can serve
 
   float scale() const { return static_cast<float>(alpha / static_cast<double>(rank)); }
   bool adapts(const std::string& weight) const {

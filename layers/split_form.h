@@ -18,10 +18,16 @@ class SplitForm final : public LinearForm {
   Tensor forward(const Step& step, const LinearGemms& gemms, Operand& x, const Tensor& bias) const override;
   Tensor backward(const Step& step, const LinearGemms& gemms, Operand dy, Operand x,
                   const InputGradTarget& dx) const override;
+  Gemm fprop(const Step& step, const LinearGemms& gemms, Operand& x, const Tensor& bias) const override {
+    return piece_->fprop(step, gemms, x, bias);
+  }
+  void wgrad(const Step& step, const LinearGemms& gemms, Operand& dy, Operand& x) const override {
+    piece_->wgrad(step, gemms, dy, x);
+  }
   void complete(const Tensor& sum) const override;
 
   std::string_view obstacle(GemmRole role) const override;
-  bool reads_wide_operands() const override { return piece_->reads_wide_operands(); }
+  Forms extra_forms() const override { return piece_->extra_forms(); }
 
  private:
   std::shared_ptr<const LinearForm> piece_;

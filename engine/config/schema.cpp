@@ -218,6 +218,8 @@ void add_lora(Schema& s, LoraSpec& lora, const LayerSpec& layer) {
       "The rank of the adapters, which alone are trained; 0 is off.").fixed();
   add(s, "lora.alpha", real(lora.alpha, kPositive), "An adapter's output is multiplied by `alpha` / `rank`.");
   add(s, "lora.dropout", real(lora.dropout, kBelowOne), "On the input of the adapters.");
+  add(s, "lora.merge", flag(lora.merge),
+      "Casts each weight to FP8 together with its pairs, once a step, which is faster. It takes effect without `dropout`, and with `delayed` or `current` scaling.");
   add(s, "lora.targets", texts(lora.targets), "The projections that get a pair: q, k, v, o, gate, up, down.")
       .otherwise("all that the model has", [&] {
         lora.targets.assign(kLoraTargets.begin(), kLoraTargets.end());

@@ -75,7 +75,8 @@ BenchmarkResult run_benchmark(Config config, int64_t steps, bool profile, const 
           .peak_bytes = learner->device().memory().used,
           .loss = state.loss,
           .skipped_steps = state.step - state.updates,
-          .slow_paths = plan.gpu ? find_slow_paths(config, layout, plan.micro_batch, world) : std::vector<SlowPath>{},
+          .slow_paths =
+              plan.gpu ? find_slow_paths(config, layout, plan.micro_batch, world) : std::vector<SlowPath>{},
           .profile = profile ? learner->profile(share_of(state.step)) : std::vector<OpProfile>{}};
 }
 

@@ -14,7 +14,7 @@ struct BenchmarkResult {
   float loss = 0;
   int64_t skipped_steps = 0;
   std::vector<SlowPath> slow_paths;  // on a GPU
-  std::vector<OpProfile> profile;  // of one more step, if asked for
+  std::vector<OpProfile> profile;    // of one more step, if asked for
 };
 
 // Times whole optimizer steps on fresh weights, after a warm-up: on random tokens, or with `own_data` on the

@@ -74,10 +74,10 @@ void Learner::initialize() {
 void Learner::weights_changed() {
   const bool measure = optimizer_ ? wants_calibration() : !model_.scales().primed();
   model_.parameters().refresh(*device_, measure);
-  if (world().size() == 1) return;
   world().waiting_for("the first weights", [&] {
     if (sharding_) sharding_->share_weights();
-    device_->synchronize();
+    model_.refresh_adapters(*device_);
+    if (world().size() > 1) device_->synchronize();
   });
 }
 
@@ -161,6 +161,7 @@ void Learner::update() {
   optimizer_->step(*device_, batch_state_);
   if (measures_scales()) optimizer_->measure_weights(*device_);
   if (sharding_) sharding_->share_weights();
+  model_.refresh_adapters(*device_);
 }
 
 void Learner::average_weights() {

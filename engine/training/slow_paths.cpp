@@ -32,7 +32,8 @@ std::vector<std::string> describe_slow_paths(const std::vector<SlowPath>& paths)
     }
     const std::string more = ops.size() > kShown ? fmt::format(" and {} more", ops.size() - kShown) : "";
     ops.resize(std::min(ops.size(), kShown));
-    lines.push_back(fmt::format("{}, so {} runs {}{}", path->because, path->kernel, fmt::join(ops, ", "), more));
+    lines.push_back(
+        fmt::format("{}, so {} runs {}{}", path->because, path->kernel, fmt::join(ops, ", "), more));
   }
   return lines;
 }

@@ -56,8 +56,13 @@ Model::Model(const ModelSpec& spec, const BatchLayout& layout, const Recipe& rec
 void Model::allocate(Device& device, Precision precision, bool with_gradients) {
   scales_.allocate(device);
   parameters_.allocate(device, precision, scales_, with_gradients);
+  for (const std::shared_ptr<Adapter>& adapter : adapters_) adapter->allocate(device, precision);
   if (encoder_) encoder_->allocate(device, spec_);
   stack_->allocate(device, spec_);
+}
+
+void Model::refresh_adapters(Device& device) {
+  for (const std::shared_ptr<Adapter>& adapter : adapters_) adapter->refresh(device);
 }
 
 void Model::fuse_adapters(Device& device) {

@@ -19,7 +19,8 @@ class Model {
   Model(const Model&) = delete;
   Model& operator=(const Model&) = delete;
 
-  // Leaves the weights at zero: initialise or load them, then call `parameters().refresh`.
+  // Leaves the weights at zero: initialise or load them, then call `parameters().refresh` and
+  // `refresh_adapters`.
   void allocate(Device& device, Precision precision, bool with_gradients);
 
   // Adds the batch's summed loss to the step's state, and while training, its gradients to the parameters'.
@@ -33,6 +34,7 @@ class Model {
   Tensor next_logits(const Step& step, const DeviceBatch& batch, KeyCache& cache, int32_t token) const;
 
   // Of every LoRA pair; see Adapter.
+  void refresh_adapters(Device& device);
   void fuse_adapters(Device& device);
   void unfuse_adapters(Device& device);
 

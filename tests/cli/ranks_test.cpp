@@ -56,6 +56,7 @@ INSTANTIATE_TEST_SUITE_P(
              {"optimizer.kind=muon", "optimizer.lr=1e-3", "model.zero_outputs=true", "fp8.calibrate_steps=4"},
              0.02,
              {{2, 1}, {2, 3}}},
+        Mode{"lora_merged", {"model.family=llama", "lora.rank=4"}, 0.02, {{2, 1}, {3, 3}}},
         Mode{"fp8", {"optimizer.lr=1e-3"}, 0.02, {{2, 0}, {3, 1}, {2, 3}}},
         Mode{"current",
              {"optimizer.lr=1e-3", "fp8.recipe=current", "optimizer.level=O1"},

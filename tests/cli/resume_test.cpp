@@ -42,6 +42,7 @@ INSTANTIATE_TEST_SUITE_P(
         Variant{"t5", {"model.family=t5", "model.layers=1"}},
         Variant{"llama_current", {"model.family=llama", "model.kv_heads=1", "fp8.recipe=current"}},
         Variant{"lora", {"model.family=llama", "lora.rank=4", "lora.dropout=0.1"}},
+        Variant{"lora_merged", {"model.family=llama", "lora.rank=4"}},
         Variant{"fp16", {"precision.dtype=fp16", "precision.loss_scale=1e7", "fp8.enabled=false"}},
         Variant{"level_1", {"optimizer.level=O1"}}, Variant{"level_2", {"optimizer.level=O2"}},
         Variant{"level_3_fp16", {"optimizer.level=O3", "precision.dtype=fp16", "precision.loss_scale=1e7"}},

@@ -76,6 +76,7 @@ INSTANTIATE_TEST_SUITE_P(
                   {"optimizer.kind=muon", "optimizer.level=O2", "fp8.calibrate_steps=2"},
                   0.02,
                   {{2, 2}}},
+        SplitMode{"lora_merged", {"lora.rank=4", "optimizer.lr=1e-2"}, 0.02, {{2, 2}}},
         SplitMode{"bert", in_fp32() + Words{"model.family=bert", "model.layers=2"}, 1e-4, {{4, 2, 1}}},
         SplitMode{"t5",
                   in_fp32() + Words{"model.family=t5", "model.decoder_layers=2", "train.recompute=full"},

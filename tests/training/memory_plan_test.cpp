@@ -14,7 +14,8 @@ TEST(MemoryPlans, AreExactlyTheArenaThatARunUses) {
   for (const std::string setting :
        {"fp8.enabled=false", "fp8.recipe=current", "fp8.recipe=blockwise", "fp8.calibrate=false",
         "train.recompute=selective", "train.recompute=full", "optimizer.level=O2", "model.freeze=layers.0.*",
-        "data.isolate=true", "train.head_chunk=16", "data.sequence=17"}) {
+        "data.isolate=true", "train.head_chunk=16", "data.sequence=17", "lora.rank=4", "optimizer.kind=muon",
+        "optimizer.average_steps=100", "fp8.calibrate_steps=1"}) {
     variants.push_back({setting, {setting}});
   }
   for (const auto& [name, settings] : variants) {

@@ -25,7 +25,8 @@ int64_t micro_batch_of(const Config& config) { return config.train.micro_batch.v
 Settings slow_causes(const std::string& name, const Settings& settings = {}) {
   const Config config = bench_config(name, settings);
   std::set<std::string> causes;
-  for (const SlowPath& path : find_slow_paths(config, random_dataset(config)->layout(), micro_batch_of(config)))
+  for (const SlowPath& path :
+       find_slow_paths(config, random_dataset(config)->layout(), micro_batch_of(config)))
     causes.insert(path.kernel + ": " + path.because);
   return {causes.begin(), causes.end()};
 }
@@ -37,7 +38,8 @@ std::string kernels_of(const std::string& name) {
   const std::unique_ptr<Device> dry = make_dry_device();
   std::set<std::string_view> kernels;
   auto guest = std::make_unique<GuestDevice>(*dry, true, [&](const Op& op) {
-    if (const Kernel kernel = choose_any(op, {}).kernel; kernel != Kernel::only) kernels.insert(name_of(kernel));
+    if (const Kernel kernel = choose_any(op, {}).kernel; kernel != Kernel::only)
+      kernels.insert(name_of(kernel));
   });
   guest->reserve(int64_t{1} << 40);
   Learner learner(config, layout, Purpose::train, micro_batch_of(config), std::move(guest));
@@ -81,12 +83,13 @@ TEST(SlowPaths, LeaveOutTheFirstStepsAndGemmsThatAreWideOnRequest) {
 }
 
 TEST(SlowPaths, AreDescribedByCause) {
-  EXPECT_THAT(describe_slow_paths({{"a", "slow", "it is odd"},
-                                   {"b", "other", "it is wide"},
-                                   {"c", "slow", "it is odd"},
-                                   {"d", "slow", "it is odd"},
-                                   {"e", "slow", "it is odd"}}),
-              testing::ElementsAre("it is odd, so slow runs a, c, d and 1 more", "it is wide, so other runs b"));
+  EXPECT_THAT(
+      describe_slow_paths({{"a", "slow", "it is odd"},
+                           {"b", "other", "it is wide"},
+                           {"c", "slow", "it is odd"},
+                           {"d", "slow", "it is odd"},
+                           {"e", "slow", "it is odd"}}),
+      testing::ElementsAre("it is odd, so slow runs a, c, d and 1 more", "it is wide, so other runs b"));
 }
 
 }  // namespace

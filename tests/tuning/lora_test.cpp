@@ -113,11 +113,13 @@ TEST(Lora, TheFirstStepHasTheLossOfTheBaseModel) {
 
 TEST(Lora, AnAdaptedGemmReportsTheFusionThatItDeclines) {
   const auto declined = [](const std::string& targets) {
-    const auto learner = adapted("llama", fp8("delayed") + Settings{"lora.dropout=0.1", "lora.targets=" + targets});
+    const auto learner =
+        adapted("llama", fp8("delayed") + Settings{"lora.dropout=0.1", "lora.targets=" + targets});
     const Batch batch = random_batch(*learner);
     Settings ops;
     for (const SlowPath& path : learner->device().slow_paths([&] { learner->accumulate(batch); })) {
-      if (path.kernel == "gemm_then_rest" && path.because.find("LoRA") != std::string::npos) ops.push_back(path.op.substr(0, path.op.find(' ')));
+      if (path.kernel == "gemm_then_rest" && path.because.find("LoRA") != std::string::npos)
+        ops.push_back(path.op.substr(0, path.op.find(' ')));
     }
     return ops;
   };

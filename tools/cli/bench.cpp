@@ -40,7 +40,7 @@ JsonObject to_json(const BenchmarkResult& result, int64_t steps) {
                     {"steps", steps},
                     {"skipped_steps", result.skipped_steps},
                     {"loss", result.loss},
- {"slow_paths", slow_paths_json(result.slow_paths)}};
+                    {"slow_paths", slow_paths_json(result.slow_paths)}};
   for (const OpProfile& op : result.profile) {
     object["profile"].push_back({{"op", op.label},
                                  {"calls", op.calls},
