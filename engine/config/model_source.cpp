@@ -5,6 +5,7 @@
 #include "core/error.h"
 #include "engine/config/config_file.h"
 #include "engine/config/given.h"
+#include "engine/config/saved_model.h"
 #include "engine/config/spelling.h"
 #include "engine/hub/hub_config.h"
 #include "engine/hub/peft.h"
@@ -55,7 +56,7 @@ std::optional<ModelFolder> find_source(const std::vector<Layer>& layers, const S
   const std::string& name = from->scalar("a folder or a hub name");
   const std::filesystem::path path = from->resolve(name);
   try {
-    return std::filesystem::exists(path) ? find_model(path) : find_model(name, from->folder);
+    return std::filesystem::exists(path) ? open_model(path) : open_model(name, from->folder);
   } catch (const InputError& error) {
     from->fail(error.what());
   }

@@ -89,10 +89,10 @@ std::optional<fs::path> find_in_hub_cache(const std::string& name, const fs::pat
   return fs::absolute(hub_cache() / entry / "snapshots" / commit);
 }
 
-ModelFolder find_model(const std::string& name, const fs::path& base) {
+ModelFolder find_model(const std::string& name, const fs::path& base, const Repair& repair) {
   const std::optional<fs::path> cached = find_in_hub_cache(name, base);
   const fs::path path = cached.value_or(fs::absolute(base / (name.empty() ? "." : name)));
-  if (is_checkpoint(path)) return open_checkpoint(path);
+  if (is_checkpoint(path)) return open_checkpoint(path, repair);
   if (is_present(path / kHubConfigFile)) return ModelFolder(path);
   if (is_present(path / kAdapterConfigFile)) return with_base_model(path);
   if (cached || (!is_present(path) && is_hub_name(name))) {
@@ -105,7 +105,7 @@ ModelFolder find_model(const std::string& name, const fs::path& base) {
   if (name.starts_with("https://") || name.starts_with("http://"))
     throw InputError("{:.200}: Quaver downloads nothing; name a folder, or a model as OWNER/NAME", name);
   if (!fs::is_directory(path)) throw InputError("{}: no such folder", path.string());
-  if (std::optional<Checkpoint> newest = newest_checkpoint(path / "checkpoints")) return *newest;
+  if (std::optional<Checkpoint> newest = newest_checkpoint(path / "checkpoints", repair)) return *newest;
   throw InputError(
       "{} is neither a checkpoint, a run folder that holds one, nor a Hugging Face folder with a {}",
       path.string(), kHubConfigFile);

@@ -23,7 +23,8 @@ struct ModelFolder {
 
 // `name` is a Hugging Face or PEFT folder, a checkpoint, a run folder, which stands for its newest intact
 // checkpoint, or a hub name such as openai-community/gpt2. A relative path starts at `base`.
-ModelFolder find_model(const std::string& name, const std::filesystem::path& base = {});
+ModelFolder find_model(const std::string& name, const std::filesystem::path& base = {},
+                       const Repair& repair = {});
 
 // What other programs would call a Hugging Face folder: its hub name if it is in the cache, else its path.
 std::string public_name_of(const std::filesystem::path& folder);

@@ -7,6 +7,7 @@
 #include "engine/io/file.h"
 #include "engine/storage/checkpoint_folders.h"
 #include "engine/storage/checksum.h"
+#include "engine/storage/frozen_files.h"
 #include "engine/storage/manifest.h"
 
 namespace quaver {
@@ -43,6 +44,20 @@ void verify_file(const fs::path& path, const Manifest::File& expected) {
   }
 }
 
+void verify_or_repair(const Checkpoint& checkpoint, const Manifest::File& file, const Repair& repair) {
+  try {
+    verify_file(checkpoint.folder / file.name, file);
+  } catch (const InputError& damage) {
+    if (!repair) throw;
+    try {
+      repair(checkpoint, file);
+    } catch (const Error& failure) {
+      throw InputError("{}; {}", damage.what(), failure.what());
+    }
+    log::warn("{}. It is now restored from the model that the run began with", damage.what());
+  }
+}
+
 }  // namespace
 
 std::vector<StepFolder> list_step_folders(const fs::path& folder) {
@@ -76,7 +91,7 @@ bool is_checkpoint(const fs::path& folder) {
   return fs::exists(folder / kManifestName, ignored);
 }
 
-Checkpoint open_checkpoint(const fs::path& folder) {
+Checkpoint open_checkpoint(const fs::path& folder, const Repair& repair) {
   const fs::path path = folder / kManifestName;
   const MappedFile text(path);
   if (text.size() > kMaxManifestBytes) {
@@ -85,18 +100,21 @@ Checkpoint open_checkpoint(const fs::path& folder) {
   const Manifest manifest = parse_manifest(text.text(), path.string());
   Checkpoint checkpoint{folder, manifest.step};
   for (const Manifest::File& file : manifest.files) {
-    verify_file(folder / file.name, file);
+    if (!is_frozen_file(file.name)) verify_file(folder / file.name, file);
     checkpoint.files.push_back(file.name);
+  }
+  for (const Manifest::File& file : manifest.files) {
+    if (is_frozen_file(file.name)) verify_or_repair(checkpoint, file, repair);
   }
   return checkpoint;
 }
 
-std::optional<Checkpoint> newest_checkpoint(const fs::path& folder) {
+std::optional<Checkpoint> newest_checkpoint(const fs::path& folder, const Repair& repair) {
   const std::vector<StepFolder> candidates = list_step_folders(folder);
   if (candidates.empty()) return std::nullopt;
   for (const StepFolder& candidate : candidates) {
     try {
-      Checkpoint checkpoint = open_checkpoint(candidate.path);
+      Checkpoint checkpoint = open_checkpoint(candidate.path, repair);
       if (checkpoint.step == candidate.step) return checkpoint;
       log::warn("skipping checkpoint {}: its manifest is that of step {}", candidate.path.string(),
                 checkpoint.step);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -12,12 +13,19 @@
 
 namespace quaver {
 
+// A file of an earlier checkpoint, which a new one shares.
+struct LinkedFile {
+  std::filesystem::path path;
+  Manifest::File entry;
+};
+
 // What one checkpoint holds, or one rank's share of that.
 struct Snapshot {
   int64_t step = 0;
   std::map<std::string, std::vector<NamedTensor>> tensor_files;  // "model.safetensors" to its tensors
   std::map<std::string, std::string> plain_files;                // "config.yaml" to its contents
   std::shared_ptr<const void> memory;                            // keeps the tensors' bytes alive
+  std::vector<LinkedFile> linked_files;
 };
 
 // A folder step-N whose manifest and checksums have been verified.
@@ -34,13 +42,17 @@ struct Checkpoint {
 // Whether `folder` has a manifest, intact or not.
 bool is_checkpoint(const std::filesystem::path& folder);
 
+// Mends a file of frozen weights in a checkpoint whose other files are intact, or throws InputError that says
+// why it cannot.
+using Repair = std::function<void(const Checkpoint&, const Manifest::File&)>;
+
 // Throws InputError that names the damaged file.
-Checkpoint open_checkpoint(const std::filesystem::path& folder);
+Checkpoint open_checkpoint(const std::filesystem::path& folder, const Repair& repair = {});
 
 // The newest intact checkpoint under `folder`, with a warning for each newer, damaged one. Empty if
 // there are none at all; an InputError if there are some and none is intact, or if a later version
 // of Quaver wrote the newest.
-std::optional<Checkpoint> newest_checkpoint(const std::filesystem::path& folder);
+std::optional<Checkpoint> newest_checkpoint(const std::filesystem::path& folder, const Repair& repair = {});
 
 // Writes checkpoints under one folder, atomically and in the background, and keeps the newest `keep`
 // intact ones (all, if it is 0), and the best if `keeps_best`. No other writer may use the folder, which the
@@ -52,8 +64,8 @@ class CheckpointWriter {
   ~CheckpointWriter();
 
   // For use before step 1. Throws DiskFullError if one checkpoint of `bytes` does not fit on the disk,
-  // and warns if the disk will fill up during the `saves` to come.
-  void check_room(int64_t bytes, int64_t saves);
+  // and warns if the disk will fill up during the `saves` to come. The first takes `once_bytes` more.
+  void check_room(int64_t bytes, int64_t saves, int64_t once_bytes = 0);
 
   // Points RUN/best at the best checkpoint up to `step`, as each save does, and gives its step.
   std::optional<int64_t> link_best(int64_t step);

@@ -2,6 +2,7 @@
 #include <chrono>
 #include <functional>
 #include <future>
+#include <mutex>
 #include <set>
 
 #include "core/log.h"
@@ -11,6 +12,7 @@
 #include "engine/storage/checkpoint.h"
 #include "engine/storage/checkpoint_folders.h"
 #include "engine/storage/checksum.h"
+#include "engine/storage/frozen_files.h"
 #include "engine/storage/manifest.h"
 
 // A checkpoint gets the name step-N by a rename once it is on disk, and loses it by a rename before it is
@@ -62,10 +64,35 @@ Manifest::File write_file(const fs::path& path, const SafetensorsLayout& layout)
   return {path.filename(), bytes, checksum.value()};
 }
 
-std::vector<Manifest::File> write_files(const fs::path& folder, const FileLayouts& files) {
+// Some file systems, such as those that stand for a bucket, have no hard links.
+void link_or_copy(const fs::path& original, const fs::path& path) {
+  std::error_code error;
+  fs::create_hard_link(original, path, error);
+  if (!error) return;
+  static std::once_flag warned;
+  std::call_once(warned, [&] {
+    log::warn("cannot make a hard link to {}: {}. Each checkpoint gets a copy of it", original.string(),
+              error.message());
+  });
+  const MappedFile file(original);
+  write_file(path, {.data = {file.bytes()}});
+}
+
+std::vector<Manifest::File> write_files(const fs::path& folder, const FileLayouts& files,
+                                        const std::vector<LinkedFile>& links) {
   std::vector<Manifest::File> written;
+  for (const auto& [original, entry] : links) {
+    link_or_copy(original, folder / entry.name);
+    written.push_back(entry);
+  }
   for (const auto& [name, layout] : files) written.push_back(write_file(folder / name, layout));
   return written;
+}
+
+Manifest manifest_of(int64_t step, std::vector<Manifest::File> files, int64_t version) {
+  std::ranges::sort(files, {}, &Manifest::File::name);
+  if (std::ranges::any_of(files, is_frozen_file, &Manifest::File::name)) version = kFrozenFilesVersion;
+  return {step, std::move(files), version};
 }
 
 // A name for each step, since another host may still remember the folder that had a name before.
@@ -138,7 +165,8 @@ struct CheckpointWriter::State {
     const fs::path writing = folder / kWritingName;
     attempt(writing, snapshot.step, total_bytes(files), [&] {
       begin(writing, total_bytes(files));
-      publish(writing, {.step = snapshot.step, .files = write_files(writing, files)});
+      publish(writing, manifest_of(snapshot.step, write_files(writing, files, snapshot.linked_files),
+                                   kOneRankVersion));
     });
   }
 
@@ -230,21 +258,21 @@ CheckpointWriter::~CheckpointWriter() {
   }
 }
 
-void CheckpointWriter::check_room(int64_t bytes, int64_t saves) {
+void CheckpointWriter::check_room(int64_t bytes, int64_t saves, int64_t once_bytes) {
   wait();
   if (saves == 0) return;
   state_->prepare();
   const int64_t free = free_disk_bytes(state_->folder);
-  if (bytes > free) {
+  if (bytes + once_bytes > free) {
     throw DiskFullError("no room for a checkpoint in {}: it needs {}, and the disk has {} free",
-                        state_->folder.string(), exact_bytes(bytes), format_bytes(free));
+                        state_->folder.string(), exact_bytes(bytes + once_bytes), format_bytes(free));
   }
   // The oldest goes only once the newest is safe, so one more than are kept exist for a moment.
   const int64_t present = std::ssize(list_step_folders(state_->folder));
   const int64_t more = state_->keep == 0
                            ? saves
                            : std::min(saves - 1, state_->keep + int64_t{state_->keeps_best} - present) + 1;
-  if (bytes > 0 && more > free / bytes) {
+  if (bytes > 0 && more > (free - once_bytes) / bytes) {
     log::warn(
         "the disk will fill up: {} needs room for {} more checkpoints of {} each, and has {} free; make "
         "room or lower train.keep",
@@ -276,10 +304,9 @@ void CheckpointWriter::begin_shared(int64_t step, int64_t bytes) {
 }
 
 void CheckpointWriter::complete_shared(int64_t step, std::vector<Manifest::File> files) {
-  std::ranges::sort(files, {}, &Manifest::File::name);
   state_->saving =
       std::async(std::launch::async,
-                 [state = state_.get(), manifest = Manifest{step, std::move(files), kCheckpointVersion}] {
+                 [state = state_.get(), manifest = manifest_of(step, std::move(files), kRankFilesVersion)] {
                    state->complete(manifest);
                    state->remove_old(manifest.step);
                  });
@@ -300,7 +327,7 @@ bool CheckpointWriter::idle() const {
 
 std::vector<Manifest::File> write_share(const fs::path& folder, const Snapshot& share) {
   const fs::path writing = shared_writing_folder(folder, share.step);
-  std::vector<Manifest::File> files = write_files(writing, lay_out_files(share));
+  std::vector<Manifest::File> files = write_files(writing, lay_out_files(share), share.linked_files);
   sync_folder(writing);
   return files;
 }

@@ -12,9 +12,11 @@ namespace quaver {
 constexpr std::string_view kManifestName = "manifest.json";
 constexpr int64_t kMaxManifestBytes = 16 << 20;
 // Raised whenever an earlier Quaver would misread a new checkpoint.
-constexpr int64_t kCheckpointVersion = 2;
-// One process needs no more than version 1. Version 2 has files for each rank; see tensor_files.h.
+constexpr int64_t kCheckpointVersion = 3;
+// A checkpoint has the lowest version that will do.
 constexpr int64_t kOneRankVersion = 1;
+constexpr int64_t kRankFilesVersion = 2;    // files for each rank; see tensor_files.h
+constexpr int64_t kFrozenFilesVersion = 3;  // see frozen_files.h
 
 // The list of a checkpoint's files.
 struct Manifest {

@@ -200,33 +200,38 @@ void SafetensorsFile::release_pages() const {
   if (contents_->mapping) contents_->mapping->release_pages();
 }
 
+std::string safetensors_header(std::vector<NamedTensor>& tensors) {
+  std::ranges::sort(tensors, {}, [](const NamedTensor& tensor) {
+    return std::pair(-size_of(tensor.dtype), std::string_view(tensor.name));
+  });
+  // Older releases of transformers refuse a file without this metadata.
+  std::string json = fmt::format(R"({{"{}":{{"format":"pt"}})", kMetadataKey);
+  size_t offset = 0;
+  for (const NamedTensor& tensor : tensors) {
+    const size_t end = offset + byte_count(tensor.shape, size_of(tensor.dtype)).value();
+    json +=
+        fmt::format(R"(,{}:{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})", json_quote(tensor.name),
+                    stored_name_of(tensor.dtype), fmt::join(tensor.shape, ","), offset, end);
+    offset = end;
+  }
+  json += '}';
+  const int64_t length = round_up(std::ssize(json), kLengthBytes);
+  json.resize(length, ' ');
+  return std::string(reinterpret_cast<const char*>(&length), kLengthBytes) + json;
+}
+
 SafetensorsLayout lay_out_safetensors(const std::vector<NamedTensor>& tensors) {
   std::set<std::string_view> names = {kMetadataKey};
-  std::map<std::pair<int64_t, std::string_view>, const NamedTensor*> widest_first;
   for (const NamedTensor& tensor : tensors) {
     if (!names.insert(tensor.name).second) throw Error("the tensor name {} is used twice", tensor.name);
     if (byte_count(tensor.shape, size_of(tensor.dtype)) != std::ssize(tensor.bytes)) {
       throw Error("tensor {}: {} [{}] does not match its {} bytes", tensor.name, name_of(tensor.dtype),
                   fmt::join(tensor.shape, ", "), tensor.bytes.size());
     }
-    widest_first[{-size_of(tensor.dtype), tensor.name}] = &tensor;
   }
-
-  SafetensorsLayout layout;
-  // Older releases of transformers refuse a file without this metadata.
-  std::string json = fmt::format(R"({{"{}":{{"format":"pt"}})", kMetadataKey);
-  size_t offset = 0;
-  for (const auto& [order, tensor] : widest_first) {
-    json += fmt::format(R"(,{}:{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})",
-                        json_quote(tensor->name), stored_name_of(tensor->dtype),
-                        fmt::join(tensor->shape, ","), offset, offset + tensor->bytes.size());
-    offset += tensor->bytes.size();
-    layout.data.push_back(tensor->bytes);
-  }
-  json += '}';
-  const int64_t length = round_up(std::ssize(json), kLengthBytes);
-  json.resize(length, ' ');
-  layout.header = std::string(reinterpret_cast<const char*>(&length), kLengthBytes) + json;
+  std::vector<NamedTensor> in_order = tensors;
+  SafetensorsLayout layout{safetensors_header(in_order)};
+  for (const NamedTensor& tensor : in_order) layout.data.push_back(tensor.bytes);
   return layout;
 }
 

@@ -5,6 +5,7 @@
 
 #include "core/convert.h"
 #include "core/error.h"
+#include "engine/storage/frozen_files.h"
 
 namespace quaver {
 namespace {
@@ -46,6 +47,13 @@ std::string piece_name(const std::string& tensor, int64_t first_row, int64_t fir
   return fmt::format("{}{}{},{}", tensor, kPieceMark, first_row, first_col);
 }
 
+PiecePlace place_of_piece(const std::string& name) {
+  const std::size_t mark = name.find(kPieceMark);
+  if (mark == std::string::npos) return {name};
+  return {name.substr(0, mark), leading_count(std::string_view(name).substr(mark + 1)),
+          leading_count(std::string_view(name).substr(name.rfind(',') + 1))};
+}
+
 void StoredTensor::for_each_run(const Block& block,
                                 const std::function<void(std::span<const std::byte>, int64_t)>& body) const {
   const int64_t width = size_of(dtype);
@@ -84,6 +92,17 @@ std::vector<float> StoredTensor::read_floats(const Block& block) const {
 TensorFiles::TensorFiles(const fs::path& path) : path_(path) { add(path, false); }
 
 TensorFiles::TensorFiles(const Checkpoint& checkpoint, const std::string& file) : path_(checkpoint.folder) {
+  add_file_or_shares(checkpoint, file);
+  if (file == "model.safetensors" && std::ranges::any_of(checkpoint.files, is_frozen_file)) {
+    add_file_or_shares(checkpoint, kFrozenFile);
+    path_ = checkpoint.folder;
+  }
+  for (auto& [name, entries] : entries_)
+    std::ranges::sort(entries, {},
+                      [](const Entry& entry) { return std::pair(entry.first_row, entry.first_col); });
+}
+
+void TensorFiles::add_file_or_shares(const Checkpoint& checkpoint, const std::string& file) {
   const auto of_a_rank = [&](const std::string& name) { return is_file_of_a_rank(name, file); };
   if (std::ranges::none_of(checkpoint.files, of_a_rank)) {
     path_ = checkpoint.file(file);
@@ -92,24 +111,15 @@ TensorFiles::TensorFiles(const Checkpoint& checkpoint, const std::string& file) 
   for (const std::string& name : checkpoint.files) {
     if (of_a_rank(name)) add(checkpoint.file(name), true);
   }
-  for (auto& [name, entries] : entries_)
-    std::ranges::sort(entries, {},
-                      [](const Entry& entry) { return std::pair(entry.first_row, entry.first_col); });
 }
 
 void TensorFiles::add(const fs::path& path, bool has_pieces) {
   const SafetensorsFile file(path);
   for (const std::string& name : file.names()) {
-    Entry entry{file, path, name};
-    const std::size_t mark = has_pieces ? name.find(kPieceMark) : std::string::npos;
-    const std::string whole = name.substr(0, mark);
-    if (mark != std::string::npos) {
-      entry.first_row = leading_count(std::string_view(name).substr(mark + 1));
-      entry.first_col = leading_count(std::string_view(name).substr(name.rfind(',') + 1));
-      if (name != piece_name(whole, entry.first_row, entry.first_col))
-        throw InputError("{}: the name {:.200} must end in {}ROW,COLUMN", entry.path, name, kPieceMark);
-    }
-    entries_[whole].push_back(std::move(entry));
+    const PiecePlace piece = has_pieces ? place_of_piece(name) : PiecePlace{name};
+    if (name != piece.tensor && name != piece_name(piece.tensor, piece.first_row, piece.first_col))
+      throw InputError("{}: the name {:.200} must end in {}ROW,COLUMN", path.string(), name, kPieceMark);
+    entries_[piece.tensor].push_back({file, path, name, piece.first_row, piece.first_col});
   }
 }
 

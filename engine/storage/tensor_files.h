@@ -13,6 +13,14 @@ namespace quaver {
 std::string file_of_rank(const std::string& file, int rank);
 std::string piece_name(const std::string& tensor, int64_t first_row, int64_t first_col);
 
+struct PiecePlace {
+  std::string tensor;
+  int64_t first_row = 0;
+  int64_t first_col = 0;
+};
+// The reverse of piece_name. Any other name is that of a whole tensor, or of no piece of one.
+PiecePlace place_of_piece(const std::string& name);
+
 // A rectangle of a tensor. A vector counts as one column, and a scalar as one element.
 struct Block {
   int64_t first_row = 0;
@@ -49,7 +57,7 @@ class TensorFiles {
  public:
   // One ordinary file, whose names are taken as they are.
   explicit TensorFiles(const std::filesystem::path& path);
-  // The checkpoint's `file`, or those that its ranks wrote instead.
+  // The checkpoint's `file`, or those that its ranks wrote instead. The frozen weights count as the model's.
   TensorFiles(const Checkpoint& checkpoint, const std::string& file);
 
   std::vector<std::string> names() const;  // sorted
@@ -68,6 +76,7 @@ class TensorFiles {
     int64_t first_col = 0;
   };
 
+  void add_file_or_shares(const Checkpoint& checkpoint, const std::string& file);
   void add(const std::filesystem::path& path, bool has_pieces);
 
   std::string path_;

@@ -7,6 +7,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "engine/config/config_file.h"
+#include "engine/config/saved_model.h"
 #include "engine/config/schedule.h"
 #include "engine/training/data_fingerprints.h"
 #include "engine/training/run_length.h"
@@ -97,7 +98,7 @@ void report_changes(const RunStart& start, const Config& saved, const Config& no
 
 RunStart start_on_first_rank(Config& config, const Dataset& data, const RunFolder& folder) {
   Progress fresh = fingerprint_data(config, data.account());
-  RunStart start{newest_checkpoint(folder.checkpoints())};
+  RunStart start{newest_checkpoint(folder.checkpoints(), restore_frozen_file)};
   if (!start.checkpoint) {
     settle_steps(config, data);
     warn_of_pretraining_defaults(config, data);

@@ -1,5 +1,6 @@
 #include "engine/training/saver.h"
 
+#include <algorithm>
 #include <chrono>
 
 #include "core/error.h"
@@ -16,9 +17,11 @@ Saver::Saver(World world, const std::filesystem::path& folder, int64_t keep, boo
   if (world_.leads()) writer_.emplace(folder, keep, keeps_best);
 }
 
-void Saver::check_room(int64_t saves) {
-  if (writer_) writer_->check_room(bytes_, saves);
+void Saver::check_room(int64_t saves, int64_t shared_bytes, bool are_written) {
+  if (writer_) writer_->check_room(bytes_ - shared_bytes, saves, are_written ? 0 : shared_bytes);
 }
+
+std::filesystem::path Saver::folder_of(int64_t step) const { return folder_ / fmt::format("step-{}", step); }
 
 std::optional<int64_t> Saver::link_best(int64_t step) {
   return writer_ ? writer_->link_best(step) : std::nullopt;
@@ -26,10 +29,14 @@ std::optional<int64_t> Saver::link_best(int64_t step) {
 
 void Saver::save(const std::function<Snapshot()>& take_share) {
   wait();
+  world_.meet("the last checkpoint to be written");  // a share may link to its files
   Snapshot share = take_share();
   if (world_.size() == 1) return writer_->save(std::move(share));
   step_ = share.step;
-  if (writer_) writer_->begin_shared(step_, bytes_);
+  int64_t linked = 0;
+  for (const LinkedFile& file : share.linked_files) linked += file.entry.bytes;
+  linked = world_.sum(linked, "the ranks to begin a checkpoint");
+  if (writer_) writer_->begin_shared(step_, std::max<int64_t>(bytes_ - linked, 0));
   world_.meet("the first rank to begin a checkpoint");
   share_ = std::async(std::launch::async,
                       [folder = folder_, own = std::move(share)] { return write_share(folder, own); });

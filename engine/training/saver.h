@@ -15,10 +15,12 @@ class Saver {
   Saver(World world, const std::filesystem::path& folder, int64_t keep, bool keeps_best, int64_t bytes);
 
   // See CheckpointWriter.
-  void check_room(int64_t saves);
+  // `shared_bytes` of a checkpoint are written once a run, and `are_written` if that is past.
+  void check_room(int64_t saves, int64_t shared_bytes, bool are_written);
   std::optional<int64_t> link_best(int64_t step);
   // Waits for the previous save, which releases its memory, and then takes this rank's share and starts.
   void save(const std::function<Snapshot()>& take_share);
+  std::filesystem::path folder_of(int64_t step) const;
   // Takes a save further if that needs no waiting, and throws if it has failed. Ranks talk only on their
   // main threads, so a save by several needs this call, or `wait`, to end.
   void advance();

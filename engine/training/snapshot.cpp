@@ -3,12 +3,15 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <iterator>
 
 #include "core/error.h"
 #include "distributed/writers.h"
+#include "engine/config/saved_model.h"
 #include "engine/hub/stored_weights.h"
+#include "engine/storage/frozen_files.h"
 #include "engine/storage/tensor_files.h"
 
 namespace quaver {
@@ -25,6 +28,7 @@ struct SavedTensor {
   Tensor tensor;
   Block block;
   int writer = 0;  // the rank that saves that block
+  bool frozen = false;
 };
 using SavedTensors = std::vector<SavedTensor>;
 
@@ -40,7 +44,8 @@ void add_parts(SavedTensors& list, const Parameter& parameter, const Tensor& val
                       parameter.shape_of(named),
                       parameter.slice(values, part),
                       {part.first - named.first + piece.first_row, piece.rows, piece.first_col, piece.cols},
-                      writer});
+                      writer,
+                      !parameter.trainable});
     }
   }
 }
@@ -106,7 +111,7 @@ SavedTensors scale_tensors(const ScaleTable& scales) {
 }
 
 // What this rank saves, by the name of the file.
-std::map<std::string, SavedTensors> saved_files(const Learner& learner) {
+std::map<std::string, SavedTensors> saved_files(const Learner& learner, bool frozen_apart) {
   const World& world = learner.world();
   const auto own = [&](const char* file) {
     return world.size() > 1 ? file_of_rank(file, world.rank()) : file;
@@ -115,6 +120,11 @@ std::map<std::string, SavedTensors> saved_files(const Learner& learner) {
                                                {own(kOptimizerFile), optimizer_tensors(learner)},
                                                {kScalesFile, scale_tensors(learner.model().scales())}};
   std::ranges::move(average_tensors(learner), std::back_inserter(files[own(kOptimizerFile)]));
+  if (frozen_apart) {
+    SavedTensors& weights = files[own(kWeightsFile)];
+    std::ranges::copy_if(weights, std::back_inserter(files[own(kFrozenFile)]), &SavedTensor::frozen);
+    std::erase_if(weights, [](const SavedTensor& saved) { return saved.frozen; });
+  }
   for (auto& [file, tensors] : files)
     std::erase_if(tensors, [&](const SavedTensor& saved) { return saved.writer != world.rank(); });
   return files;
@@ -128,8 +138,40 @@ NamedTensor as_written(const SavedTensor& saved, std::span<const std::byte> byte
           saved.tensor.dtype, shape, bytes};
 }
 
+int64_t bytes_in(const SavedTensors& tensors) {
+  int64_t bytes = 0;
+  for (const SavedTensor& saved : tensors) bytes += saved.tensor.bytes();
+  return bytes;
+}
+
+// Moves `next` past what it has used.
+std::vector<NamedTensor> download_all(Device& device, const SavedTensors& tensors, std::byte*& next) {
+  std::vector<NamedTensor> copies;
+  for (const SavedTensor& saved : tensors) {
+    device.download(saved.tensor, next);
+    copies.push_back(as_written(saved, std::span(next, saved.tensor.bytes())));
+    next += saved.tensor.bytes();
+  }
+  return copies;
+}
+
+void add_frozen(Snapshot& snapshot, Device& device, const std::string& file, const SavedTensors& tensors,
+                const std::filesystem::path& previous) {
+  std::vector<NamedTensor> index;
+  for (const SavedTensor& saved : tensors) index.push_back(as_written(saved, {}));
+  snapshot.plain_files[index_name_of(file)] = format_frozen_index(index);
+  if (const auto link = previous.empty() ? std::nullopt : find_linkable(previous, file, index))
+    return snapshot.linked_files.push_back(*link);
+  // Ordinary memory, since pinning it for one use would take longer than it saves.
+  const std::shared_ptr<std::byte> memory = device.Device::host_buffer(bytes_in(tensors));
+  std::byte* next = memory.get();
+  snapshot.tensor_files[file] = download_all(device, tensors, next);
+  snapshot.memory = std::make_shared<std::array<std::shared_ptr<const void>, 2>>(
+      std::array<std::shared_ptr<const void>, 2>{snapshot.memory, memory});
+}
+
 void load(Device& device, const TensorFiles& files, const SavedTensors& wanted) {
-  for (const auto& [name, shape, tensor, block, writer] : wanted) {
+  for (const auto& [name, shape, tensor, block, writer, frozen] : wanted) {
     const StoredTensor stored = files.tensor(name);
     if (stored.shape != shape ||
         (stored.dtype != tensor.dtype && !(is_wide(stored.dtype) && is_wide(tensor.dtype)))) {
@@ -160,21 +202,27 @@ bool has_usable_scales(const Checkpoint& checkpoint, const ScaleTable& scales) {
 
 int64_t snapshot_bytes(Learner& learner) {
   int64_t bytes = 0;
-  for (const auto& [file, tensors] : saved_files(learner)) {
-    for (const SavedTensor& saved : tensors) bytes += saved.tensor.bytes();
-  }
+  for (const auto& [file, tensors] : saved_files(learner, false)) bytes += bytes_in(tensors);
   return bytes;
 }
 
+int64_t shared_bytes(Learner& learner, const Config& config) {
+  for (const auto& [file, tensors] : saved_files(learner, config.model_from.has_value())) {
+    if (is_frozen_file(file)) return bytes_in(tensors);
+  }
+  return 0;
+}
+
 Snapshot take_snapshot(Learner& learner, const Config& config, const Tokenizer& tokenizer,
-                       const std::shared_ptr<std::byte>& memory) {
+                       const std::shared_ptr<std::byte>& memory, const std::filesystem::path& previous) {
   Snapshot snapshot{.step = learner.state().step, .memory = memory};
   std::byte* next = memory.get();
-  for (const auto& [file, tensors] : saved_files(learner)) {
-    for (const SavedTensor& saved : tensors) {
-      learner.device().download(saved.tensor, next);
-      snapshot.tensor_files[file].push_back(as_written(saved, std::span(next, saved.tensor.bytes())));
-      next += saved.tensor.bytes();
+  for (const auto& [file, tensors] : saved_files(learner, config.model_from.has_value())) {
+    if (tensors.empty()) continue;
+    if (is_frozen_file(file)) {
+      add_frozen(snapshot, learner.device(), file, tensors, previous);
+    } else {
+      snapshot.tensor_files[file] = download_all(learner.device(), tensors, next);
     }
   }
   if (!learner.world().leads()) return snapshot;
@@ -216,8 +264,9 @@ void resume_from(Learner& learner, const Checkpoint& checkpoint) {
 
 Checkpoint find_checkpoint(const std::filesystem::path& path) {
   if (!std::filesystem::is_directory(path)) throw InputError("{}: no such folder", path.string());
-  if (is_checkpoint(path)) return open_checkpoint(path);
-  if (std::optional<Checkpoint> newest = newest_checkpoint(path / "checkpoints")) return *newest;
+  if (is_checkpoint(path)) return open_checkpoint(path, restore_frozen_file);
+  if (std::optional<Checkpoint> newest = newest_checkpoint(path / "checkpoints", restore_frozen_file))
+    return *newest;
   throw InputError("{} is neither a checkpoint nor a run folder that holds one", path.string());
 }
 

@@ -12,10 +12,14 @@ namespace quaver {
 // The bytes of the tensors that this rank saves.
 int64_t snapshot_bytes(Learner& learner);
 
-// Copies this rank's share of a training learner's state into `memory`, which has its snapshot_bytes. What
-// several ranks hold is in the share of one.
+// Those of them that all checkpoints of the run share: the frozen weights, if model.from could restore them.
+int64_t shared_bytes(Learner& learner, const Config& config);
+
+// Copies this rank's share of a training learner's state into `memory`, which has its snapshot_bytes less its
+// shared_bytes. What several ranks hold is in the share of one. Frozen weights are copied, into memory of
+// their own, only if there is no file to link to in `previous`, the folder of the run's last checkpoint.
 Snapshot take_snapshot(Learner& learner, const Config& config, const Tokenizer& tokenizer,
-                       const std::shared_ptr<std::byte>& memory);
+                       const std::shared_ptr<std::byte>& memory, const std::filesystem::path& previous = {});
 
 // Loads the weights, and the FP8 scales if the checkpoint has them all.
 void load_weights(Learner& learner, const Checkpoint& checkpoint);

@@ -11,9 +11,11 @@
 #include "core/log.h"
 #include "core/units.h"
 #include "engine/config/config_file.h"
+#include "engine/config/saved_model.h"
 #include "engine/config/schedule.h"
 #include "engine/hub/stored_weights.h"
 #include "engine/storage/best_checkpoint.h"
+#include "engine/storage/frozen_files.h"
 #include "engine/storage/run_folder.h"
 #include "engine/training/evaluation.h"
 #include "engine/training/pace.h"
@@ -46,7 +48,7 @@ struct EvaluationCutShort {};
 
 std::optional<StoredWeights> first_weights(const Config& config) {
   if (!config.model_from) return std::nullopt;
-  return StoredWeights(find_model(*config.model_from), config.model);
+  return StoredWeights(open_model(*config.model_from), config.model);
 }
 
 // A rank that left alone would end the job in a failure, so several wait until they can agree on a stop.
@@ -106,6 +108,7 @@ class Trainer {
               plan.micro_batch, format_bytes(plan.peak_bytes()));
     if (const std::optional<Checkpoint>& resumed = start_.checkpoint) {
       resume_from(learner_, *resumed);
+      last_checkpoint_ = resumed->folder;
       log::info("Resuming from {}", resumed->folder.string());
     } else if (imported_) {
       // The adapters are new. Nothing is cast yet, or a frozen weight would keep the amax of its random
@@ -126,9 +129,12 @@ class Trainer {
     if (records_) records_->begin(to_yaml(config_), result_.step);
     prefetch(result_.step, progress_.samples);
     const int64_t every = config_.train.checkpoint_every;
+    const int64_t shared = shared_bytes(learner_, config_);
     saver_.check_room(
-        1 + (every > 0 ? std::max<int64_t>((last_step_ - 1) / every - result_.step / every, 0) : 0));
-    snapshot_memory_ = learner_.device().host_buffer(std::max<int64_t>(snapshot_bytes(learner_), 1));
+        1 + (every > 0 ? std::max<int64_t>((last_step_ - 1) / every - result_.step / every, 0) : 0),
+        world_.sum(shared, "the ranks to start"),
+        start_.checkpoint && std::ranges::any_of(start_.checkpoint->files, is_frozen_file));
+    snapshot_memory_ = learner_.device().host_buffer(std::max<int64_t>(snapshot_bytes(learner_) - shared, 1));
     std::optional<double> peak = dense_peak(learner_.device().name(), config_.fp8.enabled);
     if (peak) *peak *= world_.size() / flops_per_token(config_, data_->layout());
     pace_.emplace(records_ ? records_->elapsed_before() : 0, peak);
@@ -300,10 +306,11 @@ class Trainer {
   void save() {
     if (records_) records_->sync();
     saver_.save([this] {
-      Snapshot snapshot = take_snapshot(learner_, config_, *tokenizer_, snapshot_memory_);
+      Snapshot snapshot = take_snapshot(learner_, config_, *tokenizer_, snapshot_memory_, last_checkpoint_);
       if (world_.leads()) snapshot.plain_files[kProgressFile] = format_progress(progress_);
       return snapshot;
     });
+    last_checkpoint_ = saver_.folder_of(result_.step);
   }
 
   Clock::time_point started_ = Clock::now();
@@ -320,6 +327,7 @@ class Trainer {
   ScaleMonitor monitor_;
   std::shared_ptr<std::byte> snapshot_memory_;
   Saver saver_;
+  std::filesystem::path last_checkpoint_;
   std::future<Batch> next_batch_;
   int64_t last_step_;
   int64_t skipped_in_a_row_ = 0;

@@ -190,9 +190,9 @@ TEST_F(Checkpoints, RoomIsCheckedBeforehand) {
 
 TEST_F(Checkpoints, ALaterFormatIsRefusedAndNotSkipped) {
   save({1, 2}, 0);
-  edit("step-2/manifest.json", "\"version\": 1", "\"version\": 3");
+  edit("step-2/manifest.json", "\"version\": 1", "\"version\": 4");
   EXPECT_THAT(input_error_of([&] { newest(); }),
-              HasSubstr("format version 3, and this Quaver reads up to version 2"));
+              HasSubstr("format version 4, and this Quaver reads up to version 3"));
 }
 
 TEST_F(Checkpoints, FileNamesCannotLeaveTheFolder) {

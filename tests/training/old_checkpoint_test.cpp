@@ -1,8 +1,10 @@
-// A checkpoint in format 1, with delayed FP8 scales and level O2, and one in format 2, by two groups of two
-// ranks. They are never written anew: every later Quaver must go on reading them.
+// A checkpoint in format 1, with delayed FP8 scales and level O2; one in format 2, by two groups of two
+// ranks; and one in format 3, of LoRA on the first. They are never written anew: every later Quaver must go
+// on reading them.
 #include <gmock/gmock.h>
 
 #include "engine/config/config_file.h"
+#include "engine/config/saved_model.h"
 #include "engine/training/placement.h"
 #include "engine/training/snapshot.h"
 #include "engine/training/trainer.h"
@@ -58,6 +60,22 @@ TEST(CheckpointFormat1, ResumesToItsRecordedLoss) {
 }
 
 TEST(CheckpointFormat2, ResumesToItsRecordedLoss) { expect_recorded_loss(fixture("format_2"), 2e-5); }
+
+// Its config's relative model.from leads nowhere from the copy that is resumed.
+TEST(CheckpointFormat3, ResumesToItsRecordedLossWithoutItsSource) {
+  expect_recorded_loss(fixture("format_3"), 2e-5);
+}
+
+TEST(CheckpointFormat3, ItsFrozenWeightsAreRestoredFromItsSource) {
+  const TempFolder folder;
+  fs::copy(source_path("tests/training/fixtures"), folder.path(), fs::copy_options::recursive);
+  const fs::path copy = folder.path() / "format_3/step-10";
+  fs::remove(copy / "frozen.safetensors");
+  const CapturedLog log;
+  open_model(copy);
+  EXPECT_TRUE(read_file(copy / "frozen.safetensors") ==
+              read_file(fixture("format_3").file("frozen.safetensors")));
+}
 
 }  // namespace
 }  // namespace quaver::test

@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "core/error.h"
+#include "engine/config/saved_model.h"
 #include "engine/training/evaluation.h"
 #include "engine/training/placement.h"
 #include "engine/training/snapshot.h"
@@ -16,7 +17,7 @@ struct EvalArguments : ConfigArguments {
 
 void run_eval(const EvalArguments& arguments) {
   const ModelFolder model =
-      arguments.model.empty() ? find_checkpoint(arguments.load().run.dir) : find_model(arguments.model);
+      arguments.model.empty() ? find_checkpoint(arguments.load().run.dir) : open_model(arguments.model);
   // The folder says what the model is; the config gives the data, device and precision.
   const Config config = load_config_for(model, arguments.file, arguments.overrides);
   const World world = World::join(config.run.timeout_s);

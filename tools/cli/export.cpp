@@ -2,6 +2,7 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "engine/config/saved_model.h"
 #include "tools/cli/command.h"
 #include "tools/cli/output.h"
 
@@ -28,7 +29,7 @@ std::optional<DType> dtype_named(const std::string& name) {
 void run_export(const ExportArguments& arguments) {
   const ExportOptions options{dtype_named(arguments.dtype),
                               static_cast<int64_t>(arguments.shard_gib * (1 << 30)), arguments.merge_lora};
-  const std::vector<std::string> files = export_model(find_model(arguments.model), arguments.out, options);
+  const std::vector<std::string> files = export_model(open_model(arguments.model), arguments.out, options);
   log::info("Wrote {} files to {}", files.size(), arguments.out);
   if (arguments.json) print_json({{"folder", arguments.out}, {"files", files}});
 }

@@ -1,3 +1,4 @@
+#include "engine/config/saved_model.h"
 #include "engine/training/generation.h"
 #include "tools/cli/command.h"
 #include "tools/cli/output.h"
@@ -19,7 +20,7 @@ void run_generate(GenerateArguments arguments) {
   arguments.sampling.seed = arguments.seed;
   arguments.sampling.chat = arguments.sampling.chat || !arguments.sampling.system.empty();
   std::string text;
-  generate(find_model(arguments.model), arguments.overrides, arguments.prompt, arguments.sampling,
+  generate(open_model(arguments.model), arguments.overrides, arguments.prompt, arguments.sampling,
            [&](std::string_view piece) { arguments.json ? void(text += piece) : print_now(piece); });
   arguments.json ? print_json({{"text", text}}) : print_now("\n");
 }

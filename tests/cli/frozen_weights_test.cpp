@@ -1,0 +1,123 @@
+// The weights that a tuning run does not train are written once, and come back from its source model.
+#include <fmt/core.h>
+
+#include <fstream>
+
+#include "engine/storage/safetensors.h"
+#include "tests/cli/ranks.h"
+
+namespace quaver::test {
+namespace {
+
+namespace fs = std::filesystem;
+using testing::HasSubstr;
+
+class FrozenWeights : public Ranks {
+ protected:
+  void SetUp() override { make_source(1); }
+
+  void make_source(int seed) const {
+    const std::string run = fmt::format("base-{}", seed);
+    train(run, {"train.steps=1", "train.eval_every=0", fmt::format("run.seed={}", seed)});
+    fs::remove_all(at("model"));
+    result_of({quaver_path(), "export", run, "--out", "model", "--json"});
+  }
+
+  static Words until(int step, const Words& kind = {"lora.rank=4"}) {
+    return kind + Words{"model.from=model", "train.checkpoint_every=1", "train.eval_every=0", "train.keep=3",
+                        fmt::format("train.stop_at={}", step)};
+  }
+
+  fs::path frozen(int step, const std::string& name = "frozen.safetensors") const {
+    return at(fmt::format("run/checkpoints/step-{}", step)) / name;
+  }
+
+  // In place, so that every link sees it.
+  static void overwrite_middle(const fs::path& file) {
+    std::fstream(file, std::ios::in | std::ios::out).seekp(static_cast<int>(fs::file_size(file) / 2))
+        << "oops";
+  }
+};
+
+TEST_F(FrozenWeights, AreWrittenOnceAndEachCheckpointStandsAlone) {
+  train("run", until(2));
+  fs::create_hard_link(frozen(1), at("first"));
+  fs::remove_all(at("model"));
+  result_of({quaver_path(), "train", "run/config.yaml", "--json", "--set", "train.stop_at=5", "--set",
+             "data.tokenizer=run/checkpoints/step-2"});
+  EXPECT_EQ(fs::hard_link_count(at("first")), 4);
+  EXPECT_TRUE(fs::equivalent(at("first"), frozen(5)));
+  for (const std::string& name : SafetensorsFile(frozen(5, "model.safetensors")).names())
+    EXPECT_THAT(name, HasSubstr("lora"));
+  const Json before = result_of(command("eval", {}) + Words{"--model", "run"});
+  fs::rename(frozen(5).parent_path(), at("alone"));
+  fs::remove_all(at("run"));
+  EXPECT_EQ(result_of(command("eval", {}) + Words{"--model", "alone"})["val_loss"], before.at("val_loss"));
+}
+
+TEST_F(FrozenWeights, ComeBackFromTheSourceAfterAnyDamage) {
+  const Words kind = {"model.freeze=layers.0.*", "precision.parameters=bf16"};
+  train("run", until(2, kind));
+  const std::string whole = read_file(frozen(2));
+  overwrite_middle(frozen(2));
+  EXPECT_THAT(execute(training("run", until(3, kind))).err,
+              testing::AllOf(HasSubstr("frozen.safetensors is damaged"), HasSubstr("now restored"),
+                             HasSubstr("Resuming from " + frozen(2).parent_path().string())));
+  EXPECT_EQ(fs::hard_link_count(frozen(1)), 3);
+  train("undisturbed", until(3, kind));
+  expect_same_run("run", "undisturbed", 3);
+
+  fs::resize_file(frozen(3), 5);
+  result_of({quaver_path(), "export", "run", "--out", "tuned", "--json"});
+  EXPECT_TRUE(read_file(frozen(1)) == whole);
+  fs::remove(frozen(3));
+  result_of(command("eval", {}) + Words{"--model", "run/checkpoints/step-3"});
+  EXPECT_TRUE(read_file(frozen(3)) == whole);
+}
+
+TEST_F(FrozenWeights, AnotherSourceRestoresNothing) {
+  train("run", until(1));
+  overwrite_middle(frozen(1));
+  const std::string damaged = read_file(frozen(1));
+  const Words files = entries("run/checkpoints/step-1");
+  make_source(2);
+  expect_failure(execute(training("run", until(2))), 2,
+                 {"frozen.safetensors is damaged", at("model"), "not those that the run began with"});
+  EXPECT_TRUE(read_file(frozen(1)) == damaged);
+  EXPECT_EQ(entries("run/checkpoints/step-1"), files);
+}
+
+TEST_F(FrozenWeights, DamageDuringARunDoesNotSpread) {
+  Process process(training("run", until(1000000) + Words{kEndless, "train.keep=1000"}), folder.path());
+  process.wait_until([&] { return last_recorded_step("run") > 2; });
+  process.signal(SIGSTOP);
+  fs::resize_file(frozen(1), 5);
+  const int64_t step = last_recorded_step("run");
+  process.signal(SIGCONT);
+  process.wait_until([&] { return last_recorded_step("run") > step + 2; });
+  process.signal(SIGTERM);
+  EXPECT_EQ(process.wait().status, 0);
+  fs::remove_all(at("model"));
+  EXPECT_EQ(result_of(command("eval", {}) + Words{"--model", "run"})["step"], last_recorded_step("run"));
+}
+
+TEST_F(FrozenWeights, RanksShareAndRestoreTheirOwnPieces) {
+  const Words split = {"lora.rank=4", "parallel.tensor=2", "model.fuse_qkv_params=true"};
+  train_on(2, "run", until(2, split));
+  const fs::path second = frozen(2, "frozen-1.safetensors");
+  EXPECT_EQ(fs::hard_link_count(second), 2);
+  const std::string whole = read_file(second);
+  overwrite_middle(second);
+  train("run", until(4, split + Words{"parallel.tensor=1"}));
+  EXPECT_TRUE(read_file(second) == whole);
+  EXPECT_EQ(fs::hard_link_count(frozen(4)), 2);
+}
+
+TEST_F(FrozenWeights, WithNoSourceToRestoreThemNothingIsShared) {
+  train("run", {"model.freeze=layers.0.*", "train.steps=1"});
+  EXPECT_FALSE(fs::exists(frozen(1)));
+  EXPECT_THAT(read_file(frozen(1, "manifest.json")), HasSubstr("\"version\": 1"));
+}
+
+}  // namespace
+}  // namespace quaver::test
