@@ -24,6 +24,7 @@ Watchdog::~Watchdog() {
   }
   ending_.notify_one();
   thread_.join();
+  if (roll_call_) roll_call_->answer(false);
 }
 
 Watchdog::Wait Watchdog::begin(Wait wait) {
@@ -49,11 +50,18 @@ void Watchdog::set_probe(const void* owner, Probe probe) {
   if (probe) probes_.emplace(owner, std::move(probe));
 }
 
+void Watchdog::set_roll_call(RollCall roll_call) {
+  const std::lock_guard lock(mutex_);
+  roll_call_ = std::move(roll_call);
+}
+
 // Counting ticks instead of reading a clock spares a job that is suspended as a whole and then resumed.
 void Watchdog::watch() {
   constexpr std::chrono::duration<double> kTick(0.1);
   std::unique_lock lock(mutex_);
   while (!ending_.wait_for(lock, kTick, [this] { return ended_; })) {
+    // Early enough for the others to hear of it, though they may have begun to wait sooner.
+    if (roll_call_) roll_call_->answer(!wait_.awaited.empty() && waited_s_ > wait_.limit_s / 4);
     if (wait_.awaited.empty()) continue;
     for (const auto& [owner, probe] : probes_) {
       if (const std::optional<std::string> fault = probe())
@@ -61,8 +69,9 @@ void Watchdog::watch() {
     }
     waited_s_ += kTick.count();
     if (waited_s_ > wait_.limit_s) {
-      give_up(fmt::format("waited {:g} s for {}: another rank is dead, frozen, or slower than run.timeout_s",
-                          wait_.limit_s, wait_.awaited));
+      give_up(fmt::format("waited {:g} s for {}: {} dead, frozen, or slower than run.timeout_s",
+                          wait_.limit_s, wait_.awaited,
+                          roll_call_ ? roll_call_->missing() : "another rank is"));
     }
   }
 }

@@ -8,6 +8,8 @@
 #include <string>
 #include <thread>
 
+#include "distributed/roll_call.h"
+
 namespace quaver {
 
 // Ends the process with status 1 when a wait for other ranks lasts too long. A blocked collective cannot
@@ -24,6 +26,8 @@ class Watchdog {
   void during(std::string_view awaited, double limit_s, const std::function<void()>& work);
   // Each owner has one, which an empty probe removes.
   void set_probe(const void* owner, Probe probe);
+  // From now on, a wait that times out names the ranks that are missing.
+  void set_roll_call(RollCall roll_call);
 
  private:
   struct Wait {
@@ -40,6 +44,7 @@ class Watchdog {
   Wait wait_;
   double waited_s_ = 0;
   std::map<const void*, Probe> probes_;
+  std::optional<RollCall> roll_call_;
   std::thread thread_;
 };
 

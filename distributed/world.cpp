@@ -133,6 +133,14 @@ void World::set_probe(const void* owner, Watchdog::Probe probe) const {
   connection_->watchdog.set_probe(owner, std::move(probe));
 }
 
+void World::call_roll_in(const std::filesystem::path& folder) const {
+  std::error_code ignored;
+  if (leads()) std::filesystem::remove_all(folder, ignored);
+  if (!connection_) return;
+  const std::string shared = broadcast(folder, "the ranks to start");
+  connection_->watchdog.set_roll_call({shared, rank_, size_});
+}
+
 void World::gather_bytes(std::span<std::byte> all, std::string_view awaited) const {
   if (!connection_) return;
   waiting_for(awaited, [&] {

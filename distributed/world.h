@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <memory>
 #include <span>
 #include <string>
@@ -64,6 +65,9 @@ class World {
   // Runs `work`, which may block on other ranks, and ends the process if it outlasts the timeout.
   void waiting_for(std::string_view awaited, const std::function<void()>& work) const;
   void set_probe(const void* owner, Watchdog::Probe probe) const;
+  // Lets a timeout name the missing ranks, by files in `folder`, which all ranks see and no other job uses.
+  // It exists only during long waits, and after a timeout.
+  void call_roll_in(const std::filesystem::path& folder) const;
   // For MPI_Comm_f2c.
   int mpi_handle() const { return mpi_handle_; }
 

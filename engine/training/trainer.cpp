@@ -80,6 +80,7 @@ class Trainer {
   }
 
   TrainingResult run() {
+    world_.call_roll_in(config_.run.dir / ".waiting");
     load();
     if (result_.step < last_step_ || progress_.owes_evaluation) {
       begin();

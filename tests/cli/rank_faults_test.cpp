@@ -49,6 +49,19 @@ TEST_F(RankFaults, IfOneIsKilledTheOtherSaysWhatItWaitedFor) {
   const Outcome outcome = signal_one(1, SIGKILL, {"run.timeout_s=2"});
   EXPECT_EQ(status_of(0), 1);
   EXPECT_THAT(outcome.err, testing::HasSubstr("waited 2 s for the "));
+  EXPECT_THAT(outcome.err, testing::HasSubstr("rank 1 is dead"));
+}
+
+TEST_F(RankFaults, AFrozenRankIsNamed) {
+  const Words settings = {kEndless, "run.timeout_s=3", "train.batch=3", "train.micro_batch=1"};
+  Process job(traceable(training("run", settings), 3), folder.path());
+  job.wait_until([&] { return last_recorded_step("run") > 0; });
+  signal_rank(2, SIGSTOP);
+  const Outcome outcome = job.wait();
+  EXPECT_NE(outcome.status, 0);
+  EXPECT_THAT(outcome.err, testing::HasSubstr(": rank 2 is dead, frozen"));
+  train("run", settings + Words{"train.stop_at=1"});
+  EXPECT_FALSE(std::filesystem::exists(at("run/.waiting")));
 }
 
 TEST_F(RankFaults, AStreakOfSkippedStepsEndsBothWithStatusOne) {

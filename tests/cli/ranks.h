@@ -35,9 +35,10 @@ class Ranks : public Workspace {
     }
   }
 
-  // Two ranks that write their process ids to files.
-  static Words traceable(const Words& words) {
-    return mpirun(2) + Words{"sh", "-c", R"(echo $$ > pid-$OMPI_COMM_WORLD_RANK; exec "$@")", "sh"} + words;
+  // Ranks that write their process ids to files.
+  static Words traceable(const Words& words, int ranks = 2) {
+    return mpirun(ranks) + Words{"sh", "-c", R"(echo $$ > pid-$OMPI_COMM_WORLD_RANK; exec "$@")", "sh"} +
+           words;
   }
   void signal_rank(int rank, int signal) const {
     kill(std::stoi(read_file(at(fmt::format("pid-{}", rank)))), signal);
