@@ -93,7 +93,7 @@ Step Learner::step_for(Phase phase, const Tensor& state) const {
 
 bool Learner::wants_calibration() const {
   const ScaleTable& scales = model_.scales();
-  return scales.delayed() && scales.recipe().calibrate && !scales.primed();
+  return scales.delayed() && scales.recipe().calibrate && !scales.primed() && !warming_up_;
 }
 
 int64_t Learner::step_targets(const Batch& batch) const {

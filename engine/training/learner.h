@@ -40,7 +40,10 @@ class Learner {
   // micro-batch or all flat passes run once more to set them. The parameters' gradient hooks run in the last
   // pass, or at ZeRO 2 and 3 in every one; a pass that runs them is no graph.
   StepState train(const Batch& batch);
-  // The same, op by op instead of from the recorded graphs, with the time of each.
+  // Does the one-off work of the first steps on one rank, and changes no result: on a GPU, kernels are timed,
+  // plans built and graphs recorded.
+  void warm_up(const Batch& batch);
+  // `train`, op by op instead of from the recorded graphs, with the time of each.
   std::vector<OpProfile> profile(const Batch& batch);
   // Adds the gradients of the batch's mean loss to the parameters', and updates nothing.
   void accumulate(const Batch& batch);
@@ -125,6 +128,7 @@ class Learner {
   int64_t measuring_updates_ = 0;
   int64_t cold_passes_ = 0;
   std::map<PassRows, RecordedPass> recorded_passes_;
+  bool warming_up_ = false;
   std::function<void()> recorded_update_;
 };
 

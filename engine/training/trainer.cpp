@@ -136,13 +136,15 @@ class Trainer {
         world_.sum(shared, "the ranks to start"),
         start_.checkpoint && std::ranges::any_of(start_.checkpoint->files, is_frozen_file));
     snapshot_memory_ = learner_.device().host_buffer(std::max<int64_t>(snapshot_bytes(learner_) - shared, 1));
+    if (placed_.plan.gpu && world_.size() == 1) warm_up();
     std::optional<double> peak = dense_peak(learner_.device().name(), config_.fp8.enabled);
     if (peak) *peak *= world_.size() / flops_per_token(config_, data_->layout());
     pace_.emplace(records_ ? records_->elapsed_before() : 0, peak);
     if (config_.train.keep_best == true && data_->validation_samples() == 0)
       log::warn("train.keep_best does nothing, as there is no validation data");
     if (placed_.plan.gpu && world_.leads()) name_slow_paths();
-    log::info("Start-up took {:.2f} s", seconds_since(kProcessStart));
+    result_.start_up_s = static_cast<float>(seconds_since(kProcessStart));
+    log::info("Start-up took {:.2f} s", *result_.start_up_s);
     stop_signals::defer();
   }
 
@@ -150,6 +152,13 @@ class Trainer {
     for (const std::string& line :
          describe_slow_paths(find_slow_paths(config_, data_->layout(), learner_.micro_batch(), world_)))
       log::info("A slow path: {}", line);
+  }
+
+  // The size of a flat pass depends on all samples of its step.
+  void warm_up() {
+    const int64_t samples = data_->layout().ragged ? samples_between(config_, result_.step, result_.step + 1)
+                                                   : learner_.micro_batch();
+    learner_.warm_up(data_->training(progress_.samples, samples));
   }
 
   void train() {

@@ -53,7 +53,9 @@ TEST_F(Commands, BadInputEndsWithStatusTwoAndCreatesNoRun) {
 TEST_F(Commands, TrainingFillsTheRunFolder) {
   const std::string run = "runs/café 1";
   const Json result = train(run);
-  EXPECT_THAT(keys_of(result), ElementsAre("finished", "loss", "run", "skipped_steps", "step", "val_loss"));
+  EXPECT_THAT(keys_of(result),
+              ElementsAre("finished", "loss", "run", "skipped_steps", "start_up_s", "step", "val_loss"));
+  EXPECT_GT(result["start_up_s"].get<double>(), 0);
   EXPECT_TRUE(result["finished"].get<bool>());
   EXPECT_THAT(entries(run), ElementsAre(".lock", "best", "checkpoints", "config.yaml", "metrics.jsonl",
                                         "report.html", "scales.jsonl", "tensorboard"));

@@ -18,7 +18,8 @@ JsonObject to_json(const TrainingResult& result, const std::string& run, bool ha
           {"finished", result.finished},
           {"skipped_steps", result.skipped_steps},
           {"loss", number(result.loss)},
-          {"val_loss", number(result.val_loss)}};
+          {"val_loss", number(result.val_loss)},
+          {"start_up_s", number(result.start_up_s)}};
 }
 
 void run_train(const ConfigArguments& arguments) {
