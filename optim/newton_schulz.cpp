@@ -1,28 +1,35 @@
 #include "optim/newton_schulz.h"
 
-#include <utility>
-#include <vector>
+#include <array>
+#include <span>
 
 namespace quaver {
 namespace {
 
-// A step multiplies X by P = kConstant * I + kLinear * R + kQuadratic * R^2.
-constexpr float kConstant = 3.4445F;
-constexpr float kLinear = -4.775F;
-constexpr float kQuadratic = 2.0315F;
+// A step multiplies X by P = constant * I + linear * R + quadratic * R^2.
+struct Coefficients {
+  float constant, linear, quadratic;
+};
+
+// Each is the quintic that comes nearest to 1 over the range that the step before leaves, with 2% to spare
+// for rounding.
+constexpr std::array<Coefficients, 4> kIterationSteps = {{{7.9867F, -21.651F, 15.2143F},
+                                                          {3.8694F, -2.7082F, 0.4913F},
+                                                          {3.3281F, -2.4041F, 0.4703F},
+                                                          {2.3433F, -1.6592F, 0.3941F}}};
 
 // Every square matrix here is a polynomial in R. So they all commute, and each product is symmetric.
 class Iterator {
  public:
   Iterator(Device& device, const Iteration& iteration) : device_(device), iteration_(iteration) {}
 
-  Tensor steps(const Tensor& x, int count) const {
+  Tensor take(std::span<const Coefficients> steps, const Tensor& x) const {
     Tensor r = gram_of(x);
-    Tensor p = polynomial(r);
+    Tensor p = polynomial(steps.front(), r);
     Tensor all = p;
-    for (int step = 1; step < count; ++step) {
+    for (const Coefficients& step : steps.subspan(1)) {
       r = product(p, product(r, p));
-      p = polynomial(r);
+      p = polynomial(step, r);
       all = product(all, p);
     }
     return multiplied(x, all);
@@ -46,14 +53,14 @@ class Iterator {
     return r;
   }
 
-  Tensor polynomial(const Tensor& r) const {
+  Tensor polynomial(const Coefficients& step, const Tensor& r) const {
     return result_of({.a = square(r),
                       .b = square(r),
                       .symmetric = true,
-                      .alpha = kQuadratic,
+                      .alpha = step.quadratic,
                       .addend = r,
-                      .beta = kLinear,
-                      .diagonal = kConstant},
+                      .beta = step.linear,
+                      .diagonal = step.constant},
                      r.rows, r.cols);
   }
 
@@ -73,11 +80,12 @@ class Iterator {
 }  // namespace
 
 Tensor orthogonalize(Device& device, Tensor x, const Iteration& iteration) {
-  // Rounding gives R negative eigenvalues, which each step on R alone makes twelve times as large. So the
-  // Gram form starts again from X after two steps.
+  // Rounding gives R negative eigenvalues, which each step on R alone multiplies by the square of its
+  // constant. So the Gram form starts again from X after two steps.
+  const std::size_t run = iteration.gram ? 2 : 1;
   const Iterator iterator(device, iteration);
-  for (const int count : iteration.gram ? std::vector{2, 3} : std::vector{1, 1, 1, 1, 1})
-    x = iterator.steps(x, count);
+  for (std::size_t first = 0; first < kIterationSteps.size(); first += run)
+    x = iterator.take(std::span(kIterationSteps).subspan(first, run), x);
   return x;
 }
 

@@ -14,8 +14,8 @@ struct Iteration {
   const Peers* peers = nullptr;  // if they hold the rest of the reduced side
 };
 
-// Five Newton-Schulz steps with Keller Jordan's coefficients, in the type of `x`: FP16 or FP32. They take
-// singular values from 0.0015 to 1 into the range from 0.68 to 1.2, and keep the singular vectors.
+// Four Newton-Schulz steps, in the type of `x`: FP16 or FP32. They take singular values from 0.004 to 1 into
+// the range from 0.85 to 1.15, and keep the singular vectors.
 Tensor orthogonalize(Device& device, Tensor x, const Iteration& iteration);
 
 }  // namespace quaver

@@ -7,6 +7,8 @@
 namespace quaver::config {
 namespace {
 
+constexpr double kHeadRate = 0.11;  // over the root of the width
+
 // A derived default is written into every run's config, where three digits read better than seventeen.
 double three_digits(double rate) { return std::stod(fmt::format("{:.3g}", rate)); }
 
@@ -14,7 +16,7 @@ void set_muon_defaults(OptimizerConfig& optimizer) {
   optimizer.schedule.lr = 0.01;
   optimizer.schedule.decay = Decay::wsd;
   optimizer.warmup_share = 0.02;
-  optimizer.betas = {0.8, 0.95};
+  optimizer.betas = {0.8, 0.99};
   optimizer.eps = 1e-10;
 }
 
@@ -42,12 +44,13 @@ void add_update_rules(Schema& s, Config& config) {
       });
   add(s, "optimizer.embedding_lr", real_or("null", optimizer.embedding_lr, kNotNegative),
       "That of the tables: tokens, positions and a tied head.")
-      .otherwise("`lr`; pre-training with `muon`, 0.2 x `model.embedding_std`", [&] {
-        if (pretrains_with_muon(config)) optimizer.embedding_lr = three_digits(0.2 * model.token_std());
+      .otherwise("`lr`; pre-training with `muon`, 0.2 x `model.embedding_std`, or if tied a head's rate", [&, root_of_width] {
+        const double as_head = model.shrinks_tied_output ? kHeadRate : kHeadRate / root_of_width();
+        if (pretrains_with_muon(config)) optimizer.embedding_lr = three_digits(model.tied ? as_head : 0.2 * model.token_std());
       });
   add(s, "optimizer.head_lr", real_or("null", optimizer.head_lr, kNotNegative), "That of a head with a weight of its own.")
       .otherwise("`lr`; pre-training with `muon`, 0.11 over the root of `hidden`", [&, root_of_width] {
-        if (pretrains_with_muon(config) && !model.tied) optimizer.head_lr = three_digits(0.11 / root_of_width());
+        if (pretrains_with_muon(config) && !model.tied) optimizer.head_lr = three_digits(kHeadRate / root_of_width());
       });
   add(s, "optimizer.embedding_weight_decay", real_or("null", optimizer.embedding_weight_decay, kNotNegative),
       "The decay of the tables.")

@@ -3,11 +3,13 @@
 
 #include <gmock/gmock.h>
 
+#include <array>
 #include <cmath>
 #include <map>
 #include <numeric>
 
 #include "kernels/devices/devices.h"
+#include "optim/newton_schulz.h"
 #include "optim/optimizer.h"
 
 namespace quaver::test {
@@ -15,11 +17,14 @@ namespace {
 
 using Exact = std::vector<double>;
 
-// Five steps of X = aX + (bR + cR^2)X, with R = X X^T.
+// Four steps of X = aX + (bR + cR^2)X, with R = X X^T.
 Exact orthogonalized(Exact x, int64_t rows, int64_t cols) {
   const double norm = std::sqrt(std::inner_product(x.begin(), x.end(), x.begin(), 0.0));
   for (double& value : x) value /= norm;
-  for (int step = 0; step < 5; ++step) {
+  for (const auto& [a, b, c] : {std::array{7.9867, -21.651, 15.2143},
+                                {3.8694, -2.7082, 0.4913},
+                                {3.3281, -2.4041, 0.4703},
+                                {2.3433, -1.6592, 0.3941}}) {
     Exact r(rows * rows);
     for (int64_t i = 0; i < rows * rows; ++i) {
       const double* row = &x[i / rows * cols];
@@ -34,7 +39,7 @@ Exact orthogonalized(Exact x, int64_t rows, int64_t cols) {
     };
     const Exact once = times_r(x);
     const Exact twice = times_r(once);
-    for (std::size_t i = 0; i < x.size(); ++i) x[i] = 3.4445 * x[i] - 4.775 * once[i] + 2.0315 * twice[i];
+    for (std::size_t i = 0; i < x.size(); ++i) x[i] = a * x[i] + b * once[i] + c * twice[i];
   }
   return x;
 }
@@ -154,6 +159,23 @@ TEST(Muon, FollowsTheFormulaWithNarrowState) {
   MuonRig rig({.narrow_momentum = true, .narrow_iteration = true}, {.scaled_matrices = true});
   EXPECT_EQ(rig.optimizer->trained().front().state_bytes(), 2 * 64 * 32);
   expect_steps_follow_the_formula(rig, 0.05);
+}
+
+TEST(Muon, BringsSingularValuesNearOneInEitherFormAndType) {
+  constexpr int64_t kSide = 64;
+  std::vector<float> diagonal(kSide * kSide);
+  for (int64_t i = 0; i < kSide; ++i)
+    diagonal[i * kSide + i] = std::pow(0.004F, static_cast<float>(i) / (kSide - 1));
+  const std::unique_ptr<Device> device = make_cpu_device();
+  device->reserve(1 << 20);
+  for (const DType dtype : {DType::f32, DType::f16}) {
+    for (const bool gram : {false, true}) {
+      const Tensor x = device->allocate(dtype, kSide, kSide);
+      device->write_floats(x, diagonal);
+      const std::vector<float> result = device->read_floats(orthogonalize(*device, x, {.gram = gram}));
+      for (int64_t i = 0; i < kSide; ++i) EXPECT_NEAR(result[i * kSide + i], 1, 0.16) << i;
+    }
+  }
 }
 
 TEST(Muon, TheCapOnScratchChangesNoBit) {

@@ -63,6 +63,7 @@ optimizer: {kind: muon}
   EXPECT_EQ(usual.embedding_lr, 0.2);
   EXPECT_EQ(usual.embedding_weight_decay, 0.0);
   EXPECT_NEAR(usual.head_lr.value(), 0.004, 1e-4);
+  EXPECT_EQ(optimizer_of({"model.tied=true"}).embedding_lr, usual.head_lr);
   EXPECT_EQ(usual.schedule.decay_steps, 600);
   const OptimizerConfig own =
       optimizer_of({"optimizer.warmup=0", "optimizer.lr=0.5", "optimizer.head_lr=0.25"});

@@ -11,6 +11,12 @@ STEPS = 20
 TOLERANCE = 1e-3
 # It is one sample and its last target, so that every step reads the same.
 TEXT = b"A quaver lasts half as long as a crotchet"
+COEFFICIENTS = [
+    (7.9867, -21.651, 15.2143),
+    (3.8694, -2.7082, 0.4913),
+    (3.3281, -2.4041, 0.4703),
+    (2.3433, -1.6592, 0.3941),
+]
 OPTIMIZER: dict[str, Any] = {
     "kind": "muon",
     "lr": 0.003,
@@ -33,9 +39,9 @@ OPTIMIZER: dict[str, Any] = {
 def orthogonalized(matrix: torch.Tensor) -> torch.Tensor:
     tall = matrix.shape[0] > matrix.shape[1]
     x = (matrix.T if tall else matrix) / matrix.norm()
-    for _ in range(5):
+    for a, b, c in COEFFICIENTS:
         gram = x @ x.T
-        x = 3.4445 * x + (-4.775 * gram + 2.0315 * gram @ gram) @ x
+        x = a * x + (b * gram + c * gram @ gram) @ x
     return x.T if tall else x
 
 
