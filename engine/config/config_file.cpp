@@ -1,5 +1,7 @@
 #include "engine/config/config_file.h"
 
+#include <algorithm>
+
 #include "core/error.h"
 #include "engine/config/checks.h"
 #include "engine/config/mask_file.h"
@@ -7,6 +9,7 @@
 #include "engine/config/schedule.h"
 #include "engine/config/spelling.h"
 #include "engine/families/family.h"
+#include "engine/tokenizers/own_template.h"
 
 namespace quaver {
 namespace {
@@ -104,6 +107,9 @@ Config config_of(const ModelFolder& model, const std::vector<std::string>& overr
   if (!model.checkpoint) return resolve(with_overrides({}, overrides), model.path / kHubConfigFile, model);
   Config config = load_config(model.checkpoint->file(kConfigFile), overrides);
   if (config.data.tokenizer != "bytes") config.data.tokenizer = model.path;
+  const auto names_format = [](const std::string& text) { return text.starts_with("data.chat_format"); };
+  if (config.data.chat_template && std::ranges::none_of(overrides, names_format))
+    config.data.chat_template = model.checkpoint->file(kTrainedTemplateFile);
   return config;
 }
 

@@ -1,5 +1,7 @@
 #include "engine/config/record_keys.h"
 
+#include <fmt/core.h>
+
 #include <array>
 #include <utility>
 
@@ -30,11 +32,32 @@ Field field_name(FieldNames& names, const std::string& ours) {
           [&names, ours] { return names.contains(ours) ? quote(names.at(ours)) : "null"; }};
 }
 
+// A layout's name, or a template's file.
 Field chat_format(DataConfig& data) {
   using enum ChatFormat;
-  return choice(
+  const Field named = choice(
       data.chat_format,
       {{"auto", automatic}, {"chatml", chatml}, {"llama3", llama3}, {"llama2", llama2}, {"plain", plain}});
+  const std::string expected = "auto, chatml, llama3, llama2, plain or a .jinja file";
+  const auto read = [&data, named, expected](const Setting& setting) {
+    const std::string& item = setting.scalar(expected);
+    if (item.find_first_of("./") == std::string::npos) return named.read(setting);
+    data.chat_template = setting.resolve(item);
+  };
+  return {expected, read, [&data, named] {
+            return data.chat_template ? quote(data.chat_template->string()) : named.write();
+          }};
+}
+
+Field date_or_auto(std::optional<std::string>& date) {
+  const Field any = text_or("auto", date);
+  const std::string expected = "auto, or a day such as 2026-01-31";
+  const auto read = [&date, any, expected](const Setting& setting) {
+    any.read(setting);
+    if (date && !parse_date(*date))
+      setting.fail(fmt::format("expected {}, found {}", expected, excerpt(*date)));
+  };
+  return {expected, read, any.write};
 }
 
 }  // namespace
@@ -52,7 +75,18 @@ void add_record_keys(Schema& schema, DataConfig& data) {
       choice(data.special_tokens, {{"auto", automatic}, {"text", SpecialTokenUse::text}, {"parse", parse}}),
       "Whether a special token that the data spells is that token; `auto` parses, except inside messages.");
   add(schema, "data.chat_format", chat_format(data),
-      "How `messages` are laid out; `auto` goes by the tokenizer's special tokens.");
+      "How `messages` are laid out; `auto` is the model's own template, or else goes by its special tokens.");
+  add(schema, "data.chat_date", date_or_auto(data.chat_date),
+      "The date for a chat template that prints one; `auto` is the day on which the run began.");
+}
+
+std::optional<std::time_t> parse_date(const std::string& text) {
+  std::tm fields{};
+  const char* end = strptime(text.c_str(), "%Y-%m-%d", &fields);
+  if (end != text.c_str() + text.size()) return std::nullopt;
+  const int day = fields.tm_mday;
+  const std::time_t time = timegm(&fields);
+  return fields.tm_mday == day ? std::optional(time) : std::nullopt;
 }
 
 DataConfig record_settings(const std::vector<std::string>& overrides) {

@@ -16,4 +16,7 @@ std::string spelled_ending(ChatFormat format, const Tokenizer& tokenizer);
 std::vector<LaidOutText> lay_out(const std::vector<Message>& messages, ChatFormat format,
                                  std::string_view ending, Notes& notes);
 
+// A Jinja template that gives the same text, with generation tags.
+std::string template_of(ChatFormat format, const Tokenizer& tokenizer);
+
 }  // namespace quaver::data

@@ -5,6 +5,8 @@
 
 #include "core/random.h"
 #include "engine/data/chat_formats.h"
+#include "engine/data/chat_template.h"
+#include "engine/data/template_choice.h"
 #include "engine/data/token_view.h"
 
 namespace quaver::data {
@@ -33,6 +35,11 @@ DocumentEncoder::DocumentEncoder(const Tokenizer& tokenizer, const DataConfig& d
       format_(data.chat_format == ChatFormat::automatic ? guess_format(tokenizer) : data.chat_format),
       ending_(spelled_ending(format_, tokenizer)),
       special_tokens_(data.special_tokens) {
+  if (std::optional<std::string> source = chosen_template(data, task, tokenizer)) {
+    const std::string name =
+        data.chat_template ? data.chat_template->string() : "the tokenizer's chat template";
+    template_ = std::make_shared<ChatTemplate>(*std::move(source), name, chat_time(data), tokenizer);
+  }
   const SpecialTokens& special = tokenizer.special();
   const std::vector<int32_t> around = tokenizer.encode_with_template("");
   // A masked model's objective opens each sample itself.
@@ -44,8 +51,8 @@ DocumentEncoder::DocumentEncoder(const Tokenizer& tokenizer, const DataConfig& d
 }
 
 uint64_t DocumentEncoder::fingerprint() const {
-  return random_u64(static_cast<uint64_t>(format_), static_cast<uint64_t>(task_),
-                    static_cast<uint64_t>(special_tokens_));
+  return random_u64(template_ ? template_->fingerprint() : static_cast<uint64_t>(format_),
+                    static_cast<uint64_t>(task_), static_cast<uint64_t>(special_tokens_));
 }
 
 void DocumentEncoder::add_plain(std::string& text, bool opens, std::span<const int32_t> closing,
@@ -142,6 +149,10 @@ void DocumentEncoder::escape(Chat& chat, Notes& notes) const {
 
 void DocumentEncoder::add_chat(Chat& chat, std::vector<uint32_t>& tokens, Notes& notes) const {
   escape(chat, notes);
+  if (template_) {
+    const LaidOutText text = template_->lay_out(chat, notes);
+    return (task_ == Task::hidden_spans ? encode_apart : encode_joined)(tokenizer_, text, tokens);
+  }
   const bool is_apart = task_ == Task::hidden_spans || format_ == ChatFormat::llama2;
   bool opens = true;
   for (const LaidOutText& text : lay_out(chat.messages, format_, ending_, notes)) {
@@ -152,15 +163,22 @@ void DocumentEncoder::add_chat(Chat& chat, std::vector<uint32_t>& tokens, Notes&
   }
 }
 
-// A chat with an empty answer shows both what leads up to one and what ends it.
 ChatPrompt DocumentEncoder::chat_prompt(Chat chat) const {
+  Notes notes;
+  ChatPrompt result;
+  if (template_) {
+    escape(chat, notes);
+    tokenizer_.encode_escaped(template_->prompt(chat), result.ids);
+    notes.warn("the prompt");
+    result.ending = template_->closing();
+    return result;
+  }
+  // A chat with an empty answer shows both what leads up to one and what ends it.
   for (Message& message : chat.messages) message.is_trained = false;
   chat.messages.push_back(Message::of("assistant", ""));
   std::vector<uint32_t> tokens;
-  Notes notes;
   add_chat(chat, tokens, notes);
   notes.warn("the prompt");
-  ChatPrompt result;
   std::vector<int32_t> ending;
   for (const uint32_t token : tokens) {
     if (token < kPromptBit) ending.push_back(id_of(token));

@@ -1,11 +1,15 @@
 #pragma once
 
+#include <memory>
+
 #include "engine/config/config.h"
 #include "engine/data/laid_out_text.h"
 #include "engine/data/record.h"
 #include "engine/tokenizers/tokenizer.h"
 
 namespace quaver::data {
+
+class ChatTemplate;
 
 // Documents as a shard stores them.
 struct EncodedDocuments {
@@ -40,7 +44,7 @@ class DocumentEncoder {
   std::vector<int32_t> prompt(std::string text) const;
   ChatPrompt chat_prompt(Chat chat) const;
 
-  bool has_template() const { return false; }
+  bool has_template() const { return template_ != nullptr; }
   // Differs between encoders that may give other ids for the same tokenizer and record.
   uint64_t fingerprint() const;
 
@@ -56,6 +60,7 @@ class DocumentEncoder {
 
   const Tokenizer& tokenizer_;
   Task task_;
+  std::shared_ptr<const ChatTemplate> template_;  // if null, chats have `format_`
   ChatFormat format_;
   std::string ending_;  // of the format's answers
   SpecialTokenUse special_tokens_;

@@ -30,9 +30,22 @@ class TokenFinder {
     skip_towards(bytes);
     std::vector<int32_t> lead;
     tokenizer_.encode_escaped(std::string(text_.substr(skipped_, bytes - skipped_)).append(other), lead);
-    const auto [ours, theirs] = std::ranges::mismatch(std::span(ids_).subspan(skipped_ids_), lead);
-    const auto shared = static_cast<std::size_t>(theirs - lead.begin());
-    return {skipped_ids_ + shared, shared < lead.size()};
+    const auto shared = static_cast<std::size_t>(
+        std::ranges::mismatch(std::span(ids_).subspan(skipped_ids_), lead).in2 - lead.begin());
+    if (shared == lead.size()) return {skipped_ids_ + shared, false};
+    // What follows a place can also split the text before it otherwise, as GPT-2 does two line ends.
+    const std::size_t first = shared - std::size_t{shared > 0};
+    const std::string rest = tokenizer_.decode(std::span(lead).subspan(first));
+    const auto ours = std::span(ids_).subspan(skipped_ids_ + first);
+    Place place{skipped_ids_ + shared, true};
+    constexpr std::size_t kMostResplit = 16;
+    for (std::size_t count = shared - first + 1; count <= std::min(ours.size(), kMostResplit); ++count) {
+      const std::string passed = tokenizer_.decode(ours.first(count));
+      if (!rest.starts_with(passed)) break;
+      place = {skipped_ids_ + first + count, passed != rest};
+      if (!place.is_inside_token) break;
+    }
+    return place;
   }
 
  private:
@@ -81,7 +94,8 @@ void encode_apart(const Tokenizer& tokenizer, const LaidOutText& example, std::v
   std::size_t done = 0;
   const auto encode_to = [&](std::size_t end, bool is_prompt) {
     std::vector<int32_t> ids;
-    if (end > done) tokenizer.encode_escaped(std::string_view(example.text).substr(done, end - done), ids);
+    if (end <= done) return;
+    tokenizer.encode_escaped(std::string_view(example.text).substr(done, end - done), ids);
     append_ids(ids, is_prompt, tokens);
     done = end;
   };

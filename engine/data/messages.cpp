@@ -112,7 +112,8 @@ std::vector<Message> take_messages(JsonTree& list, Notes& notes) {
       settle_reasoning(members);
       message.is_trained = is_trained(members, notes);
     }
-    std::erase_if(members.children, [](const JsonTree& member) { return member.key.empty(); });  // renamed
+    // As in `transformers`. What was renamed is null too.
+    std::erase_if(members.children, [](const JsonTree& member) { return member.is_null(); });
     message.members = std::move(members);
     messages.push_back(std::move(message));
   }

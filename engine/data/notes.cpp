@@ -83,7 +83,7 @@ void Notes::warn(const std::string& name) const {
         "them tokens");
   count(odd_weights, "answers have a weight that is neither 0 nor 1, and are trained as if it were 1");
   count(lost_reasoning, "answers have reasoning that the chat's layout leaves out, so it is not trained");
-  count(lost_messages, "messages are left out by the chat template; check their roles");
+  count(lost_messages, "messages or calls of tools are left out by the chat template");
 }
 
 std::string Notes::describe_fields() const {

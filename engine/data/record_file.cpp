@@ -7,6 +7,7 @@
 #include "core/units.h"
 #include "engine/config/spelling.h"
 #include "engine/io/text.h"
+#include "engine/tokenizers/jinja.h"
 
 namespace quaver::data {
 namespace {
@@ -77,6 +78,8 @@ void visit_records(const RecordLines& lines, const DataConfig& data, Notes& note
       visit(record, number);
       record.note_ignored();
       ++notes.records;
+    } catch (const TemplateError& error) {
+      throw InputError("{}: {}", lines.place(number), error.what());
     } catch (const InputError& error) {
       std::string message = fmt::format("{}: {}", lines.place(number), error.what());
       if (data.on_bad_record == OnBadRecord::error) throw InputError("{}{}", message, kSkipHint);

@@ -8,6 +8,7 @@
 #include <charconv>
 
 #include "engine/io/json_tree.h"
+#include "engine/tokenizers/own_template.h"
 #include "engine/tokenizers/unicode.h"
 
 namespace quaver::tokenizers {
@@ -80,7 +81,9 @@ std::vector<std::int32_t> FileTokenizer::encode_with_template(std::string_view t
 
 std::uint64_t FileTokenizer::fingerprint() const {
   std::uint64_t hash = 0;  // a sum, since the order of the files means nothing
-  for (const auto& [name, bytes] : source_.files) hash += XXH64(bytes.data(), bytes.size(), 0);
+  for (const auto& [name, bytes] : source_.files) {
+    if (name != kTrainedTemplateFile) hash += XXH64(bytes.data(), bytes.size(), 0);
+  }
   return hash;
 }
 

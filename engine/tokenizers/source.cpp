@@ -5,6 +5,7 @@
 
 #include "engine/io/file.h"
 #include "engine/io/text.h"
+#include "engine/tokenizers/own_template.h"
 #include "engine/tokenizers/word_list.h"
 
 namespace quaver::tokenizers {
@@ -16,8 +17,9 @@ namespace fs = std::filesystem;
 constexpr std::string_view kWordListName = "vocab.txt";
 constexpr std::array<std::string_view, 4> kModelNames{Source::kJsonName, "tokenizer.model", "spiece.model",
                                                       kWordListName};
-constexpr std::array<std::string_view, 4> kSettingsNames{"tokenizer_config.json", "special_tokens_map.json",
-                                                         "added_tokens.json", "chat_template.jinja"};
+constexpr std::array<std::string_view, 5> kSettingsNames{"tokenizer_config.json", "special_tokens_map.json",
+                                                         "added_tokens.json", kTemplateFile,
+                                                         kTrainedTemplateFile};
 
 bool is_present(const fs::path& path) {
   std::error_code ignored;
@@ -65,6 +67,10 @@ Source Source::read(const fs::path& path) {
     if (!is_present(folder / settings)) continue;
     source.files.push_back({std::string(settings), read_whole_file(folder / settings, kMaxFileBytes)});
   }
+  const auto usual = std::ranges::find(source.files, kTemplateFile, &TokenizerFile::name);
+  const fs::path for_tools = folder / "additional_chat_templates/tool_use.jinja";
+  if (usual != source.files.end() && is_present(for_tools))
+    usual->bytes = joined_templates(usual->bytes, read_whole_file(for_tools, kMaxFileBytes));
   if (is_present(folder / "config.json"))
     source.model_config = read_whole_file(folder / "config.json", kMaxFileBytes);
   if (name == kWordListName) {

@@ -13,10 +13,12 @@
 #include "engine/config/config_file.h"
 #include "engine/config/saved_model.h"
 #include "engine/config/schedule.h"
+#include "engine/data/template_choice.h"
 #include "engine/hub/stored_weights.h"
 #include "engine/storage/best_checkpoint.h"
 #include "engine/storage/frozen_files.h"
 #include "engine/storage/run_folder.h"
+#include "engine/tokenizers/own_template.h"
 #include "engine/training/evaluation.h"
 #include "engine/training/pace.h"
 #include "engine/training/placement.h"
@@ -52,7 +54,8 @@ std::optional<StoredWeights> first_weights(const Config& config) {
 }
 
 // A rank that left alone would end the job in a failure, so several wait until they can agree on a stop.
-std::unique_ptr<Dataset> open_data(const Config& config, const World& world) {
+std::unique_ptr<Dataset> open_data(Config& config, const Tokenizer& tokenizer, const World& world) {
+  data::settle_chat_date(config, tokenizer);
   std::unique_ptr<Dataset> data = open_dataset(config);
   if (world.size() > 1) stop_signals::defer();
   return data;
@@ -65,7 +68,8 @@ class Trainer {
       : world_(world),
         config_(config),
         tokenizer_(load_tokenizer(config)),
-        data_(open_data(config, world)),
+        data_(open_data(config_, *tokenizer_, world)),
+        chat_template_(data::trained_template(config_, *tokenizer_, data_->account())),
         records_(world.leads() ? std::make_unique<RunFolder>(config.run.dir) : nullptr),
         start_(start_run(config_, *data_, records_.get(), world)),
         progress_(start_.progress),
@@ -318,6 +322,7 @@ class Trainer {
     saver_.save([this] {
       Snapshot snapshot = take_snapshot(learner_, config_, *tokenizer_, snapshot_memory_, last_checkpoint_);
       if (world_.leads()) snapshot.plain_files[kProgressFile] = format_progress(progress_);
+      if (world_.leads() && chat_template_) snapshot.plain_files[kTrainedTemplateFile] = *chat_template_;
       return snapshot;
     });
     last_checkpoint_ = saver_.folder_of(result_.step);
@@ -328,7 +333,8 @@ class Trainer {
   Config config_;
   std::unique_ptr<Tokenizer> tokenizer_;
   std::unique_ptr<Dataset> data_;
-  std::unique_ptr<RunFolder> records_;  // on the first rank
+  std::optional<std::string> chat_template_;  // if the run trains another than the tokenizer's own
+  std::unique_ptr<RunFolder> records_;        // on the first rank
   RunStart start_;
   Progress progress_;
   std::optional<StoredWeights> imported_;

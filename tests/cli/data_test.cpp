@@ -34,6 +34,19 @@ TEST_F(DataCommands, TrainingStartsWithAnAccountOfTheData) {
                                  HasSubstr("1 steps make 4 epochs")));
 }
 
+TEST_F(DataCommands, GenerationHasTheTrainedTemplateWhenItsFileIsGone) {
+  const std::string source = "{% for m in messages %}{{ strftime_now('%Y') }}{{ m.content }};{% endfor %}";
+  folder.write("mine.jinja", source);
+  folder.write("chat.jsonl",
+               R"({"messages": [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]})");
+  train("run", {"data.train=chat.jsonl", "data.chat_format=mine.jinja", "train.steps=1"});
+  EXPECT_THAT(read_file(at("run/config.yaml")), HasSubstr("chat_date: \"2"));
+  std::filesystem::remove(at("mine.jinja"));
+  const Outcome reply = execute(
+      {quaver_path(), "generate", "run", "--chat", "--max-tokens", "1", "--prompt", std::string(40, 'a')});
+  EXPECT_THAT(reply.err, HasSubstr("of the prompt's 45 tokens"));
+}
+
 TEST_F(DataCommands, TokenizeTakesTheKeysOfRecords) {
   Words words = command("tokenize", {sums[1], sums[2]}) + Words{"--tokenizer", "bytes", "--out", "a.tok"};
   std::ranges::replace(words, std::string("tiny.yaml"), "sums.jsonl");

@@ -40,6 +40,15 @@ TEST_F(Examples, ADecoderGetsTheIdsOfTheJoinedText) {
   EXPECT_EQ(log.text(), "");
 }
 
+TEST_F(Examples, APromptThatItsAnswerSplitsOtherwiseIsStillNoTarget) {
+  folder.write("words/tokenizer.json", R"({"decoder": {"type": "ByteLevel"},
+    "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false},
+    "model": {"type": "BPE", "merges": ["Ċ Ċ"], "vocab": {"?": 0, "a": 1, "Ċ": 2, "ĊĊ": 3}}})");
+  const ShownSample pair = sample(R"({"prompt": "?\n\n", "completion": "a"})");
+  EXPECT_THAT(pair.tokens, ElementsAre(0, 2, 2, 1));
+  EXPECT_EQ(pair.text, "?\n\n«a\n»");
+}
+
 TEST_F(Examples, EveryAnswerOfALongChatIsFound) {
   std::mt19937 random(3);
   const auto words = [&](int count) {

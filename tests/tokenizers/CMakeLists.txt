@@ -1,2 +1,2 @@
 find_library(SENTENCEPIECE_TRAIN_LIBRARY sentencepiece_train REQUIRED)
-quaver_test(tokenizers quaver_tokenizers ${SENTENCEPIECE_TRAIN_LIBRARY} ${SENTENCEPIECE_LIBRARY})
+quaver_test(tokenizers quaver_tokenizers quaver_io ${SENTENCEPIECE_TRAIN_LIBRARY} ${SENTENCEPIECE_LIBRARY})

@@ -60,7 +60,7 @@ void add_tokenize(CLI::App& program) {
                    "bytes, a tokenizer.json, a SentencePiece model, a folder with one, or a hub name");
   command.required("--out", arguments->out, "The shard to write, by custom NAME.tok");
   command.option("--chat-format", arguments->chat_format,
-                 "How messages are laid out: auto, chatml, llama3, llama2 or plain");
+                 "How messages are laid out: auto, chatml, llama3, llama2, plain or a .jinja file");
   command.overrides(arguments->overrides);
   command.flag("--print-ids", arguments->print_ids, "Also print the ids, a document a line");
   command.flag("--json", arguments->json, "Print the counts as one JSON object");
