@@ -68,6 +68,8 @@ void add_record_keys(Schema& schema, DataConfig& data) {
     const std::string name = key;
     add(schema, key, field_name(data.fields, name.substr(name.rfind('.') + 1)), help);
   }
+  add(schema, "data.subset", text_or("null", data.subset),
+      "Which subset to read of a data set's folder that has several.");
   add(schema, "data.on_bad_record",
       choice(data.on_bad_record, {{"error", OnBadRecord::error}, {"skip", OnBadRecord::skip}}),
       "`skip` leaves bad records out, counts them and names the first few.");

@@ -33,10 +33,10 @@ void add_run(Schema& s, RunConfig& run) {
 void add_data(Schema& s, DataConfig& data, const Task& task) {
   const auto hides_spans = [&] { return task == Task::hidden_spans; };
   const auto masks_tokens = [&] { return task == Task::masked_tokens; };
-  add(s, "data.train", paths(data.train), "Text, JSON Lines or token files; folders and globs too.");
+  add(s, "data.train", paths(data.train), "Text, records or token files; folders and globs too.");
   add(s, "data.weights", reals(data.weights, kPositive),
       "Each entry of `train`'s share of the samples; if empty, its size.");
-  add(s, "data.validation", paths(data.validation), "As `train`; if empty, the end of `train` is held out.");
+  add(s, "data.validation", paths(data.validation), "As `train`; if empty, the validation split of a folder, or else the end of `train`.");
   add(s, "data.validation_fraction", real(data.validation_fraction, kBelowOne),
       "How much is held out if `validation` is empty.");
   add(s, "data.tokenizer", path_or("bytes", data.tokenizer),

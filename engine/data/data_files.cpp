@@ -7,6 +7,7 @@
 #include <set>
 
 #include "core/log.h"
+#include "engine/data/file_formats.h"
 #include "engine/data/file_list.h"
 #include "engine/data/padding.h"
 #include "engine/data/token_cache.h"
@@ -102,14 +103,25 @@ void enter(const FileList& list, DataAccount::Part& part) {
 }  // namespace
 
 ChosenFiles choose_files(const DataConfig& data, DataAccount& account) {
-  for (const fs::path& entry : data.validation) enter(list_files(entry), account.validation);
-  ChosenFiles chosen{.validation = account.validation.files};
+  bool has_subset = false;
+  for (const fs::path& entry : data.validation) {
+    const FileList list = list_files(entry, data, Use::validation);
+    has_subset = has_subset || list.is_subset;
+    enter(list, account.validation);
+  }
+  ChosenFiles chosen;
+  Paths& validation = account.validation.files;
   for (const fs::path& entry : data.train) {
-    FileList list = list_files(entry);
-    leave_out_validation(list, chosen.validation);
+    FileList list = list_files(entry, data, data.validation.empty() ? Use::both : Use::training);
+    has_subset = has_subset || list.is_subset;
+    validation.insert(validation.end(), list.validation.begin(), list.validation.end());
+    leave_out_validation(list, validation);
     enter(list, account.training);
     chosen.training.push_back(std::move(list.taken));
   }
+  if (data.subset && !has_subset)
+    throw InputError("data.subset is {}, and no folder of the data has such a subset", *data.subset);
+  chosen.validation = validation;
   return chosen;
 }
 

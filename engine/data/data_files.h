@@ -5,12 +5,11 @@
 #include "engine/config/config.h"
 #include "engine/data/account.h"
 #include "engine/data/corpus.h"
+#include "engine/data/splits.h"
 #include "engine/tokenizers/tokenizer.h"
 
 // From the entries of a config to corpora.
 namespace quaver::data {
-
-using Paths = std::vector<std::filesystem::path>;
 
 struct ChosenFiles {
   std::vector<Paths> training;  // of each entry of data.train
@@ -18,7 +17,8 @@ struct ChosenFiles {
 };
 
 // No file is in both, unless it is all that an entry of data.train has; a warning names it either way.
-// `account` gets the files and the choices.
+// With no data.validation, the validation splits of the folders stand for it. `account` gets the files and
+// the choices.
 ChosenFiles choose_files(const DataConfig& data, DataAccount& account);
 
 // The plain text of `files` as one corpus and their prompts as another, if they have each.

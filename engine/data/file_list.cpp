@@ -1,73 +1,85 @@
 #include "engine/data/file_list.h"
 
-#include <fnmatch.h>
-
 #include <algorithm>
-#include <array>
 #include <set>
 #include <span>
+#include <utility>
 
 #include "core/error.h"
 #include "core/units.h"
 #include "engine/config/spelling.h"
+#include "engine/data/file_formats.h"
+#include "engine/data/globs.h"
+#include "engine/data/record.h"
+#include "engine/data/record_file.h"
 
 namespace quaver::data {
 namespace {
 
 namespace fs = std::filesystem;
 
-bool is_glob(const fs::path& path) { return path.string().find_first_of("*?[") != std::string::npos; }
-
-fs::file_status status_of(const fs::path& path) {
-  std::error_code ignored;
-  return fs::status(path, ignored);
+bool has_extension(const fs::path& path, std::initializer_list<std::string_view> extensions) {
+  return std::ranges::count(extensions, format_extension(path)) > 0;
 }
 
-// The entries of `folder` whose names match. Like a shell, it leaves out hidden ones.
-std::vector<fs::path> matches_in(const fs::path& folder, const char* pattern) {
-  std::vector<fs::path> matches;
-  const fs::path place = folder.empty() ? "." : folder;
-  if (!fs::is_directory(status_of(place))) return matches;
-  std::error_code error;
-  for (fs::directory_iterator entry(place, error); !error && entry != end(entry); entry.increment(error)) {
-    const fs::path name = entry->path().filename();
-    if (fnmatch(pattern, name.c_str(), FNM_PERIOD) == 0) matches.push_back(folder / name);
-  }
-  if (error) throw InputError("{}: {}", place.string(), error.message());
-  return matches;
-}
-
-void add_with_subfolders(const fs::path& folder, std::vector<fs::path>& folders) {
-  folders.push_back(folder);
-  for (const fs::path& child : matches_in(folder, "*")) {
-    std::error_code ignored;
-    if (fs::is_directory(fs::symlink_status(child, ignored))) add_with_subfolders(child, folders);
+// Whether the first record is one that some task can learn from.
+bool starts_with_record(const fs::path& path, const DataConfig& data) {
+  DataConfig strict = data;
+  strict.on_bad_record = OnBadRecord::error;
+  std::vector<std::string> fields = fields_of_records();
+  fields.insert(fields.end(), {"tokens", "chosen"});
+  try {
+    std::optional<RecordLines> lines = open_records(path, strict, fields)->next();
+    if (!lines) return false;
+    lines->text.resize(
+        std::min(lines->text.find('\n', lines->text.find_first_not_of(" \t\n")), lines->text.size()));
+    Notes unheard;
+    visit_records(*lines, strict, unheard, [](RecordFields& record, int64_t /*number*/) {
+      if (record.find("tokens") == nullptr && record.find("chosen") == nullptr) read_record(record, false);
+    });
+    return true;
+  } catch (const InputError&) {
+    return false;
   }
 }
 
-// A part that exists as it is written is not a pattern, so a folder may be named "run [2]".
-std::vector<fs::path> expand(const fs::path& pattern) {
-  std::vector<fs::path> found{fs::path()};
-  for (const fs::path& part : pattern) {
-    std::vector<fs::path> next;
-    for (const fs::path& folder : found) {
-      if (fs::exists(status_of(folder / part))) {
-        next.push_back(folder / part);
-      } else if (part == "**") {
-        add_with_subfolders(folder, next);
-      } else if (is_glob(part)) {
-        for (fs::path& match : matches_in(folder, part.c_str())) next.push_back(std::move(match));
-      }
-    }
-    found = std::move(next);
-  }
-  return found;
+// Beside other data, a .json or .csv file is as likely to describe it.
+void keep_data_files(Paths& files, const DataConfig& data) {
+  const auto is_sure = [](const fs::path& file) {
+    return has_extension(
+        file, {".txt", ".md", ".jsonl", ".ndjson", ".parquet", ".arrow", ".feather", ".tok", ".bin", ".npy"});
+  };
+  const auto is_possible = [](const fs::path& file) {
+    return has_extension(file, {".json", ".csv", ".tsv"});
+  };
+  std::erase_if(files, [&](const fs::path& file) { return !is_sure(file) && !is_possible(file); });
+  remove_descriptions(files);
+  const bool has_other_data = std::ranges::any_of(files, is_sure);
+  std::erase_if(files, [&](const fs::path& file) {
+    const bool is_doubted = has_other_data ? is_possible(file) : file.stem() == "metadata";
+    return is_doubted && !starts_with_record(file, data);
+  });
 }
 
-bool has_data_extension(const fs::path& path) {
-  constexpr std::array kExtensions = {".txt", ".md", ".jsonl", ".ndjson", ".tok", ".bin", ".npy"};
-  const std::string extension = config::lower_case(path.extension().string());
-  return std::find(kExtensions.begin(), kExtensions.end(), extension) != kExtensions.end();
+void choose_split(Splits splits, Use use, FileList& list) {
+  list.is_subset = splits.is_subset;
+  if (use == Use::validation && (!splits.validation.empty() || !splits.test.empty())) {
+    list.split = splits.validation.empty() ? "test" : "validation";
+    list.taken = std::move(splits.validation.empty() ? splits.test : splits.validation);
+    return;
+  }
+  if (splits.train.empty())
+    throw InputError("{}: the data set has no train split; name the files to read", list.entry.string());
+  if (splits.has_splits) list.split = "train";
+  list.taken = std::move(splits.train);
+  if (use == Use::both) list.validation = std::move(splits.validation);
+}
+
+// A card alone is what remains of a data set whose files are in a form that cannot be read.
+void refuse_lone_card(const FileList& list) {
+  if (list.taken.size() != 1 || list.taken[0].filename() != "README.md" || list.left.empty()) return;
+  throw InputError("{}: the folder has no text, records or token files, but README.md and {}",
+                   list.entry.string(), name_files(list.left, list.entry));
 }
 
 }  // namespace
@@ -93,25 +105,45 @@ std::string name_files(const std::vector<fs::path>& files, const fs::path& folde
 }
 
 std::string FileList::describe() const {
-  if (left.empty() && taken.size() == 1 && taken[0] == entry) return {};
+  if (left.empty() && validation.empty() && taken.size() == 1 && taken[0] == entry) return {};
   std::string line = fmt::format("{}: took {}", entry.string(), describe_files(taken));
+  if (!split.empty()) line += fmt::format(", its {} split", split);
+  if (!validation.empty())
+    line += fmt::format("; validates on {}, its validation split", describe_files(validation));
   if (!left.empty()) line += fmt::format("; left {}: {}", describe_files(left), name_files(left, entry));
   return line;
 }
 
-FileList list_files(const fs::path& entry) {
-  std::set<fs::path> taken, left;
-  const bool is_folder = fs::is_directory(status_of(entry));
-  for (fs::path& path : expand(is_folder ? entry / "**" / "*" : entry)) {
-    if (fs::is_directory(status_of(path))) continue;
-    if (path.extension() == ".idx") path.replace_extension(".bin");
-    (is_folder && !has_data_extension(path) ? left : taken).insert(path);
+FileList list_files(const fs::path& entry, const DataConfig& data, Use use) {
+  std::error_code ignored;
+  const bool is_folder = fs::is_directory(entry, ignored);
+  std::set<fs::path> all;
+  for (fs::path& path : matching_files(is_folder ? entry / "**" / "*" : entry))
+    all.insert(path.extension() == ".idx" ? path.replace_extension(".bin") : path);
+  if (all.empty() && fs::exists(entry.string() + ".idx", ignored)) return {entry, {entry.string() + ".bin"}};
+  if (all.empty() && !is_folder) {
+    throw InputError("{}: {}", entry.string(),
+                     is_glob(entry.filename()) ? "no file matches" : "there is no such file");
   }
-  if (!taken.empty()) return {entry, {taken.begin(), taken.end()}, {left.begin(), left.end()}};
-  if (is_folder) throw InputError("{}: the folder has no text, JSON Lines or token files", entry.string());
-  if (fs::exists(status_of(entry.string() + ".idx"))) return {entry, {entry.string() + ".bin"}};
-  throw InputError("{}: {}", entry.string(),
-                   is_glob(entry.filename()) ? "no file matches" : "there is no such file");
+
+  FileList list{entry, {all.begin(), all.end()}};
+  if (is_folder) {
+    keep_data_files(list.taken, data);
+    if (list.taken.empty()) {
+      throw InputError("{}: the folder has no text, records or token files{}", entry.string(),
+                       all.empty() ? "" : ", but " + name_files({all.begin(), all.end()}, entry));
+    }
+    choose_split(find_splits(entry, list.taken, data.subset), use, list);
+  } else if (all.size() > 1) {
+    remove_descriptions(list.taken);
+    if (list.taken.empty()) list.taken = {all.begin(), all.end()};
+  }
+  for (const Paths* used : {&list.taken, &list.validation}) {
+    for (const fs::path& file : *used) all.erase(file);
+  }
+  list.left = {all.begin(), all.end()};
+  if (is_folder) refuse_lone_card(list);
+  return list;
 }
 
 }  // namespace quaver::data

@@ -1,57 +1,30 @@
 #include "engine/data/record_file.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "core/error.h"
-#include "core/units.h"
 #include "engine/config/spelling.h"
-#include "engine/io/text.h"
+#include "engine/data/file_formats.h"
+#include "engine/data/record_formats.h"
+#include "engine/io/compressed.h"
 #include "engine/tokenizers/jinja.h"
 
 namespace quaver::data {
 namespace {
 
-constexpr std::size_t kLinesBytes = 1 << 17;
 constexpr std::string_view kSkipHint =
     "\ndata.on_bad_record: skip would leave bad records out, and count them";
 
-class JsonLinesFile final : public RecordFile {
- public:
-  explicit JsonLinesFile(TextReader reader) : reader_(std::move(reader)) {}
-
-  std::optional<RecordLines> next() override {
-    RecordLines lines{.file = reader_.name(), .first = reader_.line()};
-    lines.text.reserve(2 * kLinesBytes);
-    lines.text += rest_;
-    bool has_more = true;
-    while (has_more && (lines.text.size() < kLinesBytes || reader_.line() == lines.first)) {
-      has_more = read(lines.text);
-      if (lines.text.size() > kMostLineBytes && lines.text.find('\n') > kMostLineBytes) {
-        throw InputError("{}: the line is longer than the limit of {}", lines.place(lines.first),
-                         format_bytes(kMostLineBytes));
-      }
-    }
-    const std::size_t end = has_more ? lines.text.rfind('\n') + 1 : lines.text.size();
-    rest_.assign(lines.text, end);
-    lines.text.resize(end);
-    return end > 0 ? std::optional(std::move(lines)) : std::nullopt;
+template <typename Action>
+auto with_skip_hint(const Action& action) {
+  try {
+    return action();
+  } catch (const BadTextError& error) {
+    throw InputError("{}{}", error.what(), kSkipHint);
   }
-
-  int64_t bytes_read() const override { return reader_.bytes_read(); }
-
- private:
-  bool read(std::string& text) {
-    try {
-      return reader_.read(text);
-    } catch (const BadTextError& error) {
-      throw InputError("{}{}", error.what(), kSkipHint);
-    }
-  }
-
-  TextReader reader_;
-  std::string rest_;  // the start of a line
-};
+}
 
 }  // namespace
 
@@ -59,11 +32,25 @@ std::string RecordLines::place(int64_t number) const {
   return unit != nullptr ? fmt::format("{}: {} {}", file, unit, number) : fmt::format("{}:{}", file, number);
 }
 
+std::optional<RecordLines> RecordFile::next() {
+  return with_skip_hint([&] { return read(); });
+}
+
 std::unique_ptr<RecordFile> open_records(const std::filesystem::path& path, const DataConfig& data,
-                                         const std::vector<std::string>& /*fields*/) {
-  TextReader reader(path);
+                                         const std::vector<std::string>& fields) {
+  std::set<std::string> wanted;
+  for (const std::string& ours : fields) wanted.insert(config::lower_case(their_name(data.fields, ours)));
+  const auto is_wanted = [wanted](std::string_view name) {
+    return wanted.contains(config::lower_case(name));
+  };
+  if (const std::optional<TableFormat> format = table_format_of(path))
+    return open_table(path, *format, is_wanted);
+  TextReader reader(unpacked_source(path), path.string());
   if (data.on_bad_record == OnBadRecord::skip) reader.mark_bad_characters();
-  return std::make_unique<JsonLinesFile>(std::move(reader));
+  const std::string extension = format_extension(path);
+  if (extension == ".csv" || extension == ".tsv")
+    return open_csv(std::move(reader), extension == ".csv" ? ',' : '\t', is_wanted);
+  return with_skip_hint([&] { return open_json(std::move(reader)); });
 }
 
 void visit_records(const RecordLines& lines, const DataConfig& data, Notes& notes,
@@ -74,6 +61,7 @@ void visit_records(const RecordLines& lines, const DataConfig& data, Notes& note
     rest.remove_prefix(std::min(line.size() + 1, rest.size()));
     if (!line.starts_with('{') && config::trim(line).empty()) continue;
     try {
+      if (lines.has_faults && line.starts_with(RecordLines::kFault)) throw InputError("{}", line.substr(1));
       RecordFields record(line, data.fields, notes);
       visit(record, number);
       record.note_ignored();

@@ -17,6 +17,9 @@ constexpr int64_t kMostLineBytes = 64 << 20;
 
 // Some records that follow one another, as JSON Lines.
 struct RecordLines {
+  // With `has_faults`, a line that starts with this says why a row could not become a record.
+  static constexpr char kFault = '!';
+
   // Where line `number` came from, as errors begin.
   std::string place(int64_t number) const;
 
@@ -24,6 +27,7 @@ struct RecordLines {
   std::string text;
   int64_t first = 1;           // the number of the first line
   const char* unit = nullptr;  // what the numbers count, unless it is the file's lines: "row"
+  bool has_faults = false;
 };
 
 class RecordFile {
@@ -31,8 +35,11 @@ class RecordFile {
   virtual ~RecordFile() = default;
 
   // Empty once the file is used up.
-  virtual std::optional<RecordLines> next() = 0;
+  std::optional<RecordLines> next();
   virtual int64_t bytes_read() const = 0;
+
+ private:
+  virtual std::optional<RecordLines> read() = 0;
 };
 
 // `fields` are our names of those that may be read.
@@ -47,5 +54,9 @@ void visit_records(const RecordLines& lines, const DataConfig& data, Notes& note
 // The same for all records of `files`, in order and on one thread.
 void for_each_record(const std::vector<std::filesystem::path>& files, const DataConfig& data,
                      const std::vector<std::string>& fields, const std::function<void(RecordFields&)>& visit);
+
+// The names of the classes that the numbers of our `field` stand for, if Parquet or Arrow files give them.
+std::vector<std::string> class_names(const std::vector<std::filesystem::path>& files, const DataConfig& data,
+                                     std::string_view field);
 
 }  // namespace quaver::data

@@ -3,7 +3,6 @@
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <fstream>
 #include <utility>
 #include <vector>
 
@@ -27,19 +26,6 @@ void release_bytes(std::string_view mapping, int64_t first, int64_t last) {
 }
 
 }  // namespace
-
-FileKind kind_of(const fs::path& path) {
-  const std::string extension = extension_of(path);
-  if (extension == ".bin" || extension == ".npy" || extension == ".tok") return FileKind::tokens;
-  std::error_code ignored;
-  if (fs::is_regular_file(path, ignored)) {
-    std::string start(8, '\0');
-    std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
-    if (is_shard(start) || is_npy(start) || is_llmc(start)) return FileKind::tokens;
-  }
-  const bool is_json = extension == ".jsonl" || extension == ".ndjson" || extension == ".json";
-  return is_json ? FileKind::records : FileKind::text;
-}
 
 TokenFile::TokenFile(const fs::path& path, int raw_width, IdLimit limit, std::string name)
     : name_(std::move(name)), limit_(std::move(limit)), file_(path) {

@@ -7,11 +7,6 @@
 
 namespace quaver::data {
 
-enum class FileKind : uint8_t { text, records, tokens };
-
-// By its first bytes, or else its extension.
-FileKind kind_of(const std::filesystem::path& path);
-
 // What is known about a token besides its id, as bits.
 enum Mark : uint8_t {
   kContext = 1,         // the model reads it, and never predicts it

@@ -10,10 +10,11 @@
 #include "core/units.h"
 #include "engine/config/spelling.h"
 #include "engine/data/document_encoder.h"
+#include "engine/data/file_formats.h"
 #include "engine/data/record_file.h"
 #include "engine/data/shard.h"
 #include "engine/data/text_pieces.h"
-#include "engine/data/token_file.h"
+#include "engine/io/compressed.h"
 
 namespace quaver {
 namespace data {
@@ -212,7 +213,7 @@ TokenizeResult tokenize_files(const std::vector<std::filesystem::path>& inputs, 
         add({.has_records = true, .lines = *std::move(lines)}, file->bytes_read());
       bytes_read += file->bytes_read();
     } else {
-      data::TextPieces pieces(TextReader(input), tokenizer);
+      data::TextPieces pieces(TextReader(unpacked_source(input), input.string()), tokenizer);
       while (auto piece = pieces.next())
         add({.lines = {.file = input.string()}, .piece = *std::move(piece)}, pieces.bytes_read());
       bytes_read += pieces.bytes_read();

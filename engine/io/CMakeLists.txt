@@ -11,5 +11,10 @@ target_compile_options(simdjson PRIVATE -O2 $<$<CONFIG:Sanitize>:-fno-sanitize=a
 target_compile_definitions(simdjson PUBLIC SIMDJSON_IMPLEMENTATION_ICELAKE=0 SIMDJSON_IMPLEMENTATION_WESTMERE=0
                                            SIMDJSON_DEVELOPMENT_CHECKS=0)
 
-quaver_library(io PUBLIC quaver_core nlohmann_json::nlohmann_json PRIVATE simdjson)
+find_library(ZLIB_ARCHIVE NAMES libz.a z REQUIRED)
+find_library(ZSTD_ARCHIVE NAMES libzstd.a zstd REQUIRED)
+add_subdirectory(tables)
+
+quaver_library(io PUBLIC quaver_core nlohmann_json::nlohmann_json
+                  PRIVATE simdjson ${ZLIB_ARCHIVE} ${ZSTD_ARCHIVE} ${CMAKE_DL_LIBS})
 target_include_directories(quaver_io SYSTEM PRIVATE ${RAPIDJSON_HEADERS})

@@ -25,7 +25,7 @@ constexpr std::array kNotText = {
     Signature{"\x28\xB5\x2F\xFD"sv, "a zstd file: decompress it first"},
     Signature{"\xFD\x37zXZ"sv, "an xz file: decompress it first"},
     Signature{"PK\x03\x04"sv, "a zip archive or an office document: extract its text first"},
-    Signature{"PAR1\x15"sv, "a Parquet file: convert it to JSON Lines first"},
+    Signature{"PAR1\x15"sv, "a Parquet file, not text"},
 };
 
 // NOLINTBEGIN(readability-identifier-naming): RapidJSON's streams have these names.

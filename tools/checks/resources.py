@@ -1,6 +1,8 @@
 """Measures what a run costs in time and memory, and prints PASS or FAIL for each promise.
 
 data           start-up and resident memory with ten times the data, on the CPU
+examples       the same with 100,000 and 1,000,000 short examples
+formats        tokenizing ten times the records in each format; it needs pyarrow
 growth         host and GPU memory over 5,000 steps, with evaluations and saves
 save           how long the first two periodic saves of gpt2-124m hold training up
 deterministic  the speed of gpt2-124m without and with run.deterministic
@@ -133,6 +135,72 @@ def check_data(quaver: Quaver) -> bool:
     return holds
 
 
+def user_seconds_and_mib(command: list[str | Path]) -> tuple[float, float]:
+    # A child of this process would count its parent's memory as its own peak.
+    meter = "import os, sys; usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)"
+    meter += "; print(usage[1], usage[2].ru_utime, usage[2].ru_maxrss)"
+    done = subprocess.run([sys.executable, "-S", "-c", meter, *command], capture_output=True, text=True)
+    status, seconds, kib = done.stdout.split()[-3:]
+    if status != "0":
+        sys.exit(f"FAIL {done.stderr}")
+    return float(seconds), int(kib) / 1024
+
+
+def check_examples(quaver: Quaver) -> bool:
+    def measure(count: int) -> tuple[float, float]:
+        path = quaver.scratch / f"{count}.jsonl"
+        with path.open("w") as file:
+            file.writelines(f'{{"prompt": "{i}+1=", "completion": "{i + 1}"}}\n' for i in range(count))
+        own = [f"data.train={path}", f"data.cache={path}.cache", f"run.dir={path}.run", "run.device=cpu"]
+        tiny = ["model.layers=1", "model.hidden=48", "data.sequence=16", "train.batch=1", "train.steps=1"]
+        quiet = ["train.eval_every=0", "train.sample_tokens=0"]
+        return user_seconds_and_mib(quaver.command("train", SMALL, [*own, *tiny, *quiet]))
+
+    (seconds, mib), (more_seconds, more_mib) = measure(100_000), measure(1_000_000)
+    return verdict(
+        more_seconds <= 12 * seconds and more_mib <= 12 * mib,
+        f"one step on 100,000 and 1,000,000 examples: {seconds:.2f} and {more_seconds:.2f} s of user "
+        f"time; at most {mib:.1f} and {more_mib:.1f} MiB resident",
+    )
+
+
+def check_formats(quaver: Quaver) -> bool:
+    import pyarrow as pa
+    import pyarrow.csv
+    import pyarrow.parquet
+
+    def measure(name: str, rows: int) -> tuple[float, float]:
+        chance = random.Random(1)
+        texts = [chance.randbytes(250).hex() for _ in range(rows)]
+        table, path = pa.table({"text": texts}), quaver.scratch / name
+        with pa.output_stream(path) as file:
+            if name.endswith(".parquet"):
+                pyarrow.parquet.write_table(table, file)
+            elif name.endswith(".arrow"):
+                with pa.ipc.new_stream(file, table.schema) as writer:
+                    writer.write_table(table, max_chunksize=1000)
+            elif name.endswith(".csv"):
+                pyarrow.csv.write_csv(table, file)
+            elif name.endswith(".json"):
+                file.write(json.dumps(table.to_pylist()).encode())
+            else:
+                file.write("".join(f'{{"text": "{text}"}}\n' for text in texts).encode())
+        shard = path.with_suffix(".tok")
+        return user_seconds_and_mib(
+            [quaver.program, "tokenize", path, "--tokenizer", "bytes", "--out", shard]
+        )
+
+    holds = True
+    for name in ("a.parquet", "a.arrow", "a.csv", "a.json", "a.jsonl.gz", "a.jsonl.zst"):
+        (seconds, mib), (more_seconds, more_mib) = measure(name, 20_000), measure(name, 200_000)
+        holds &= verdict(
+            more_seconds <= 12 * seconds and more_mib - mib <= 10,
+            f"{name}, 10 and 100 MB: {seconds:.2f} and {more_seconds:.2f} s of user time; at most {mib:.1f} "
+            f"and {more_mib:.1f} MiB resident",
+        )
+    return holds
+
+
 def gpu_mib(pid: int) -> tuple[str, int]:
     """The process's own memory, or the whole card's where a container hides whose it is."""
 
@@ -209,6 +277,8 @@ def check_deterministic(quaver: Quaver) -> bool:
 def main() -> int:
     checks = {
         "data": check_data,
+        "examples": check_examples,
+        "formats": check_formats,
         "growth": check_growth,
         "save": check_save,
         "deterministic": check_deterministic,

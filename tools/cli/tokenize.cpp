@@ -32,7 +32,7 @@ void run_tokenize(TokenizeArguments arguments) {
                                 .ids = arguments.print_ids ? &std::cout : nullptr};
   std::vector<std::filesystem::path> files;
   for (const std::string& input : arguments.inputs) {
-    const data::FileList list = data::list_files(input);
+    const data::FileList list = data::list_files(input, options.data);
     if (const std::string choice = list.describe(); !choice.empty()) log::info("{}", choice);
     files.insert(files.end(), list.taken.begin(), list.taken.end());
   }
@@ -53,9 +53,9 @@ void run_tokenize(TokenizeArguments arguments) {
 }  // namespace
 
 void add_tokenize(CLI::App& program) {
-  Command command(program, "tokenize", "Turn text or JSON Lines into a token shard");
+  Command command(program, "tokenize", "Turn text or records into a token shard");
   const auto arguments = std::make_shared<TokenizeArguments>();
-  command.required("input", arguments->inputs, "Text or JSON Lines files, folders or globs");
+  command.required("input", arguments->inputs, "Files of text or records, folders or globs");
   command.required("--tokenizer", arguments->tokenizer,
                    "bytes, a tokenizer.json, a SentencePiece model, a folder with one, or a hub name");
   command.required("--out", arguments->out, "The shard to write, by custom NAME.tok");

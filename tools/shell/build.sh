@@ -31,6 +31,8 @@ need_build_packages() {
   need_header utf8proc.h libutf8proc-dev
   need_header xxhash.h libxxhash-dev
   need_header yaml-cpp/yaml.h libyaml-cpp-dev
+  need_header zlib.h zlib1g-dev
+  need_header zstd.h libzstd-dev
   need_program mpirun openmpi-bin
   compgen -G '/usr/lib/*/openmpi/include/mpi.h' > /dev/null || need_header mpi.h libopenmpi-dev
   # pip fetches simdjson and the other libraries of cmake/downloads.cmake, once.
