@@ -48,20 +48,31 @@ class Tampered {
   }
 
   void watch(const Op& op) {
-    if (const auto* cast = std::get_if<Cast>(&op)) change(cast->x, cast->y.slot);
-    if (const auto* measure = std::get_if<MeasureScale>(&op)) change(measure->x, measure->watcher);
+    if (const auto* cast = std::get_if<Cast>(&op)) {
+      change(cast->x, cast->y.slot);
+      last_cast_ = cast->x;
+      last_cast_.owner = nullptr;  // which would keep it in the arena
+    }
+    // Under current scaling the cast before has found the amax, which is then found again.
+    const auto* measure = std::get_if<MeasureScale>(&op);
+    if (measure != nullptr && change(last_cast_, measure->watcher)) {
+      cpu_->run(Zero{measure->slot});
+      cpu_->run(Cast{last_cast_, {.slot = measure->slot}});
+    }
     if (const auto* blocks = std::get_if<BlockCast>(&op)) change(blocks->x, blocks->watcher);
   }
 
-  void change(const Tensor& x, const Tensor& slot) {
-    if (!change_ || slot.data != slot_) return;
+  bool change(const Tensor& x, const Tensor& slot) {
+    if (!change_ || slot.data != slot_) return false;
     Floats values = cpu_->read_floats(x);
     std::exchange(change_, {})(values);
     cpu_->write_floats(x, values);
+    return true;
   }
 
   std::function<void(Floats&)> change_;
   std::byte* slot_ = nullptr;
+  Tensor last_cast_;
   std::unique_ptr<Device> cpu_;
   Trial trial_;
 };
