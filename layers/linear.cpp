@@ -46,6 +46,13 @@ Linear::Linear(Builder& builder, const LinearSpec& spec)
       form_(builder.form_for(spec.name, *weight_)),
       gemms_(builder.gemms_for(spec.name, *weight_, *form_)) {}
 
+Linear Linear::over(Parameter& weight) const {
+  Linear other = *this;
+  other.weight_ = &weight;
+  other.gemms_ = gemms_.over(weight);
+  return other;
+}
+
 Operand Linear::new_input(const Step& step, int64_t tokens, bool also_wide) const {
   return Operand::empty(step.device, step.dtype, tokens, weight_->own_cols(),
                         gemms_.input_forms(step) | Forms{.wide = also_wide}, gemms_.input_plan(step));

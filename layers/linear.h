@@ -57,6 +57,11 @@ class Linear {
   // Call it on a tensor to which `backward` has added. One call serves all layers of the same spec.
   void complete(const Tensor& sum) const { form_->complete(sum); }
 
+  // The same layer over another weight of its width, which has the same forms.
+  Linear over(Parameter& weight) const;
+  const Parameter& weight() const { return *weight_; }
+  CastPlan measured_weight_plan() const { return gemms_.measured_weight_plan(); }
+
   Tensor bias() const { return values_of(bias_); }
   bool rounds_grad_to_fp8() const { return !gemms_.grad_forms().wide; }
   // Of its own piece.

@@ -24,6 +24,14 @@ LinearGemms::LinearGemms(const std::string& name, Parameter& weight, ScaleTable&
   if (grad_forms().fp8()) grad_scale_ = scales.track(name, TensorRole::grad);
 }
 
+// Fewer outputs of a head are still mostly improbable ones, whose terms a fast sum would drop.
+LinearGemms LinearGemms::over(const Parameter& weight) const {
+  LinearGemms other = *this;
+  other.weight_ = &weight;
+  other.fast_accumulation_[kDgrad] = false;
+  return other;
+}
+
 Forms LinearGemms::wgrad_forms() const {
   return (weight_->trainable ? column_forms(fp8_[kWgrad]) : Forms{}) | extra_;
 }

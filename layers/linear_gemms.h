@@ -22,6 +22,9 @@ class LinearGemms {
   LinearGemms(const std::string& name, Parameter& weight, ScaleTable& scales, const GemmPlan& plan,
               Forms extra);
 
+  LinearGemms over(const Parameter& weight) const;
+  CastPlan measured_weight_plan() const { return scales_->frozen_weight_plan(); }
+
   bool in_fp8(GemmRole role) const { return fp8_[role]; }
   Forms input_forms(const Step& step) const;
   Forms grad_forms() const;

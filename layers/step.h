@@ -18,6 +18,7 @@ struct Step {
   Sequences sequences;                   // of the rows at hand; each stack sets its own
   Tensor batch;                          // the MicroBatchState
   Tensor state;                          // the StepState
+  Tensor candidates;  // int32: if present, the head scores only these ids, and targets are places among them
 
   // The same pass, on other rows.
   Step over(Sequences rows) const {

@@ -3,10 +3,11 @@
 model:
   family: qwen3
   head_dim: 128
-  tied: false
-  rope_theta: 10000
+  rope_theta: 1000000
   init: fan_in
-  embedding_std: 1
   zero_outputs: true
-  zero_head: true
-optimizer: {kind: muon, warmup: 0, weight_decay: 0, clip: 0}
+  # The export folds the embeddings' factor into the weights.
+  tied: true
+  scale_embeddings: true
+  embedding_std: 0.01
+optimizer: {kind: muon, matrix_lr: 0.02, embedding_lr: 0.004, momentum: 0.9, warmup: 0, weight_decay: 0, clip: 0}

@@ -136,6 +136,16 @@ void check_batch_ramp(const TrainConfig& train, const Given& given) {
   }
 }
 
+void check_sampled_vocab(const Config& config, const Given& given) {
+  if (config.train.sampled_vocab == 0) return;
+  const ModelSpec& model = config.model;
+  if (config.train.sampled_vocab % 128 != 0)
+    given.fail({"train.sampled_vocab"}, "expected a multiple of 128");
+  if (!model.tied || model.head_bias || model.lora.rank > 0 || !model.frozen.empty())
+    given.fail({"train.sampled_vocab"},
+               "it needs a tied head with no bias, in a model that is trained whole");
+}
+
 void check_training(const Config& config, const Given& given) {
   const TrainConfig& train = config.train;
   if (train.micro_batch && train.batch % *train.micro_batch != 0) {
@@ -143,6 +153,7 @@ void check_training(const Config& config, const Given& given) {
                fmt::format("{} does not divide train.batch, {}", *train.micro_batch, train.batch));
   }
   check_batch_ramp(train, given);
+  check_sampled_vocab(config, given);
   if (train.keep_best == true && train.eval_every == 0)
     given.fail({"train.keep_best"}, "the best is found by evaluations, and train.eval_every is 0");
   const Schedule& schedule = config.optimizer.schedule;

@@ -76,7 +76,9 @@ struct TrainConfig {
   Recompute recompute = Recompute::none;
   std::optional<int64_t> recompute_layers;  // empty is all
   std::optional<int64_t> stop_at;
-  int64_t head_chunk = 0;  // tokens whose logits exist at once; 0 is auto
+  int64_t head_chunk = 0;      // tokens whose logits exist at once; 0 is auto
+  int64_t sampled_vocab = 0;   // ids in a training pass's softmax; 0 is all
+  double sampled_until = 0.9;  // the share of the steps for which that holds
   int64_t max_skipped_in_a_row = 25;
   std::string sample_prompt = "\n";  // a decoder's run ends with a sample that continues this
   int64_t sample_tokens = 0;         // its length; 0 is no sample

@@ -105,6 +105,10 @@ void add_train(Schema& s, TrainConfig& train) {
       "Saves and stops after this step, leaving the schedule as it is.");
   add(s, "train.head_chunk", whole(train.head_chunk, 0),
       "Tokens whose logits exist at once; 0 is automatic.");
+  add(s, "train.sampled_vocab", whole(train.sampled_vocab, 0, kMostWidth),
+      "A training pass takes its softmax over so many ids: its targets, and others that change. A multiple of 128; 0 is all.");
+  add(s, "train.sampled_until", real(train.sampled_until, kBelowOne),
+      "The share of the steps that do so. The rest score the whole vocabulary.");
   add(s, "train.max_skipped_in_a_row", whole(train.max_skipped_in_a_row, 1),
       "A streak of this many skipped steps ends the run.");
   add(s, "train.sample_prompt", text(train.sample_prompt),

@@ -62,6 +62,8 @@ Learner::Learner(const Config& config, const BatchLayout& layout, Purpose purpos
     if (world.size() == 1) recorded_update_ = device_->record(recorded_update_);
   }
   feeder_.emplace(*device_, config, layout, micro_batch);
+  if (purpose == Purpose::train && config.train.sampled_vocab > 0)
+    sampler_.emplace(*device_, config, layout, feeder_->is_flat(Phase::train));
   batch_state_ = device_->place(MicroBatchState{});
   evaluation_state_ = device_->place(StepState{});
 }
@@ -88,7 +90,8 @@ Step Learner::step_for(Phase phase, const Tensor& state) const {
           .recompute = recompute_,
           .recompute_layers = recompute_layers_,
           .batch = batch_state_,
-          .state = state};
+          .state = state,
+          .candidates = phase == Phase::evaluate ? Tensor{} : candidates_};
 }
 
 bool Learner::wants_calibration() const {
@@ -128,8 +131,16 @@ void Learner::upload(const Batch& batch, const PassPlan& plan, int64_t targets) 
   pass_ = feeder_->upload(*device_, batch, plan);
 }
 
+void Learner::upload_for_training(const Batch& batch, const PassPlan& plan, int64_t targets) {
+  upload(batch, plan, targets);
+  candidates_ = sampler_ && samples_vocab_ ? sampler_->upload(*device_, batch, plan.first,
+                                                              mesh_.data.rank() * batch.samples + plan.first,
+                                                              steps_done_, pass_.targets)
+                                           : Tensor{};
+}
+
 Learner::RecordedPass& Learner::recorded_pass(const PassRows& rows) {
-  RecordedPass& pass = recorded_passes_[rows];
+  RecordedPass& pass = recorded_passes_[{rows, static_cast<bool>(candidates_)}];
   if (pass.run) return pass;
   pass.run = [this] { forward_backward(Phase::train, false); };
   // What holds a collective runs op by op.
@@ -183,7 +194,7 @@ void Learner::calibrate(const Batch& batch, std::span<const PassPlan> plans, int
   // The passes run at the real loss scale, and then their loss and gradients are thrown away.
   const StepState before = state();
   for (const PassPlan& plan : plans) {
-    upload(batch, plan, targets);
+    upload_for_training(batch, plan, targets);
     forward_backward(Phase::calibrate, false);
   }
   model_.parameters().clear_gradients(*device_);
@@ -202,7 +213,7 @@ void Learner::add_gradients(const Batch& batch, bool ends_step) {
     model_.scales().set_primed();
   }
   for (const PassPlan& plan : plans) {
-    upload(batch, plan, targets);
+    upload_for_training(batch, plan, targets);
     const bool last = ends_step && &plan == &plans.back();
     if (measures_scales()) {
       forward_backward(Phase::measure, last);
@@ -234,7 +245,7 @@ std::vector<OpProfile> Learner::profile(const Batch& batch) {
   const std::vector<PassPlan> plans = cut(batch, Phase::train);
   return device_->profile([&] {
     for (const PassPlan& plan : plans) {
-      upload(batch, plan, targets);
+      upload_for_training(batch, plan, targets);
       forward_backward(Phase::train, &plan == &plans.back());
     }
     update();

@@ -8,6 +8,7 @@
 #include "distributed/tensor_group.h"
 #include "engine/config/config.h"
 #include "engine/training/feeder.h"
+#include "engine/training/vocab_sampler.h"
 #include "layers/models/model.h"
 #include "optim/optimizer.h"
 #include "optim/weight_average.h"
@@ -56,6 +57,11 @@ class Learner {
 
   // Makes the next steps those of a run under way: its scales are primed, and fp8.calibrate_steps is over.
   void skip_calibration();
+  // Makes the next steps score the whole vocabulary. Returns whether the config has steps that do not.
+  bool stop_sampling_vocab() {
+    samples_vocab_ = false;
+    return sampler_.has_value();
+  }
   // The run's first updates, whose steps measure their scales and run op by op.
   int64_t measuring_updates() const { return measuring_updates_; }
 
@@ -95,6 +101,7 @@ class Learner {
   // Whether a dry run shows that flat passes of this size fit the arena.
   bool has_room_for(const PassRows& rows) const;
   void upload(const Batch& batch, const PassPlan& plan, int64_t targets);
+  void upload_for_training(const Batch& batch, const PassPlan& plan, int64_t targets);
   RecordedPass& recorded_pass(const PassRows& rows);
   void add_gradients(const Batch& batch, bool ends_step);
   // `ends_step` if the update follows it.
@@ -120,14 +127,18 @@ class Learner {
   std::optional<Optimizer> optimizer_;
   std::optional<WeightAverage> average_;
   std::optional<Feeder> feeder_;
-  DeviceBatch pass_;  // the last that was uploaded
+  std::optional<VocabSampler> sampler_;
+  bool samples_vocab_ = true;
+  DeviceBatch pass_;   // the last that was uploaded
+  Tensor candidates_;  // of that pass, if it trains
   Tensor batch_state_;
   Tensor evaluation_state_;
   int64_t steps_done_ = 0;
   int64_t updates_done_ = 0;
   int64_t measuring_updates_ = 0;
   int64_t cold_passes_ = 0;
-  std::map<PassRows, RecordedPass> recorded_passes_;
+  std::map<std::pair<PassRows, bool>, RecordedPass>
+      recorded_passes_;  // by size, and whether it has candidates
   bool warming_up_ = false;
   std::function<void()> recorded_update_;
 };

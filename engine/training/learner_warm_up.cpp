@@ -26,6 +26,11 @@ void Learner::warm_up(const Batch& batch) {
   // A recorded function runs op by op at its first call, and is captured at its second.
   skip_a_step();
   skip_a_step();
+  if (stop_sampling_vocab()) {
+    skip_a_step();
+    skip_a_step();
+  }
+  samples_vocab_ = true;
   measuring_updates_ = measuring;
   warming_up_ = false;
   for (const auto& [tensor, bytes] : kept) device_->upload(tensor, bytes.data());

@@ -107,6 +107,7 @@ void rehearse(Learner& learner, Purpose purpose) {
   const bool measured = learner.measuring_updates() > 0;
   learner.skip_calibration();
   if (measured) learner.train(batch);
+  if (learner.stop_sampling_vocab()) learner.train(batch);
   infer();
 }
 

@@ -13,6 +13,8 @@ namespace quaver {
 double flops_per_token(Config config, const BatchLayout& layout) {
   config.train.recompute = Recompute::none;
   config.fp8.calibrate = false;
+  // Most steps of such a run do less work, so its mfu is that of the model, not of the card.
+  config.train.sampled_vocab = 0;
   Learner dry(config, layout, Purpose::train, 1, make_dry_device());
   double flops = 0;
   for (const OpProfile& op : dry.device().profile([&] { dry.accumulate(blank_batch(layout, 1)); }))

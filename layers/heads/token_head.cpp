@@ -28,6 +28,7 @@ TokenHead::TokenHead(Builder& builder, LinearSpec spec, int64_t chunk)
       chunk_(chunk > 0 ? round_up(chunk, kFp8Multiple) : default_chunk(projection_.outputs())) {}
 
 Tensor TokenHead::loss(const Step& step, Tensor hidden, const HeadInputs& inputs) const {
+  if (step.candidates) return sampled_loss(step, std::move(hidden), inputs);
   if (const Tensor& rows = inputs.predicted_rows) {
     const int64_t tokens = hidden.rows;
     hidden = pick_rows(step, hidden, rows);

@@ -20,6 +20,8 @@ class TokenHead final : public Head {
                 int64_t count) const override;
 
  private:
+  // For a tied weight with no bias.
+  Tensor sampled_loss(Step step, Tensor hidden, const HeadInputs& inputs) const;
   void chunk_loss(const Step& step, const Tensor& hidden, const Tensor& targets, const Tensor& dhidden,
                   bool more) const;
 

@@ -19,35 +19,35 @@ from records import ROOT, Record, Results, run_json, sweep_parser, train
 from tables import race_table
 
 CONFIG = ROOT / "configs/bench/race.yaml"
-USUAL_START = [
-    "model.init=normal",
-    "model.embedding_std=0.02",
-    "model.zero_outputs=false",
-    "model.zero_head=false",
+UNTIED = [
+    *("model.tied=false", "model.scale_embeddings=false", "model.embedding_std=1", "model.zero_head=true"),
+    *("optimizer.embedding_lr=0.2", "train.sampled_vocab=0"),
+]
+# What a Llama has if nothing is set.
+LLAMA = [
+    *("model.family=llama", "train.sampled_vocab=0"),
+    *(f"model.{key}=null" for key in ("init", "zero_outputs", "scale_embeddings", "embedding_std")),
+    *(
+        f"optimizer.{key}=null"
+        for key in ("matrix_lr", "embedding_lr", "momentum", "warmup", "weight_decay", "clip")
+    ),
 ]
 ADAMW = [
-    "optimizer.kind=adamw",
-    "optimizer.warmup=0.1",
-    "optimizer.clip=1",
-    "optimizer.min_lr=0",
-    "optimizer.schedule=wsd",
-    "optimizer.decay_steps=0.6",
-]
-PLAIN_LLAMA = [
-    *USUAL_START,
-    "model.family=llama",
-    "optimizer.weight_decay=null",
-    "optimizer.clip=null",
-    "optimizer.warmup=null",
+    f"optimizer.{one}" for one in ("kind=adamw", "warmup=0.1", "min_lr=0", "schedule=wsd", "decay_steps=0.6")
 ]
 ENTRIES = {
     "recipe": [],
+    "whole-softmax": ["train.sampled_vocab=0"],
+    "untied": UNTIED,
     "no-qk-norm": ["model.qk_norm=false"],
-    "usual-start": USUAL_START,
+    "usual-start": ["model.init=normal", "model.zero_outputs=false"],
     "batch-64": ["train.batch=64"],
     "bf16": ["fp8.enabled=false"],
-    "llama-muon": PLAIN_LLAMA,
-    **{f"llama-adamw-{lr}": [*PLAIN_LLAMA, *ADAMW, f"optimizer.lr={lr}"] for lr in ("5e-4", "1e-3", "2e-3")},
+    "llama-muon": LLAMA,
+    **{
+        f"llama-adamw-{lr}": [*LLAMA, *ADAMW, f"optimizer.lr={lr}"]
+        for lr in ("3e-4", "6e-4", "1.2e-3", "2.4e-3")
+    },
 }
 
 
