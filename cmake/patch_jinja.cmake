@@ -50,6 +50,8 @@ patch(value.cpp "indented += indent;" "hooks::spend(indent.size()); @")
 patch(value.cpp "result += delim;" "hooks::spend(delim.size()); @")
 patch(value.cpp "haystack->as_string().str().find(" "hooks::find(haystack->as_string().str(), ")
 patch(value.cpp "% args.get_pos(1)->val_int" "% hooks::divisor(args.get_pos(1)->val_int)")
+patch(value.h "std::isfinite(v) ?" "std::fabs(v) < 0x1p63 ?")
+patch(value.h "static_cast<int64_t>(val_flt) != v" "val_flt >= 0x1p63 || @")
 
 # Speed: each name that was looked up copied a table of functions.
 patch(runtime.cpp "auto builtins = " "const auto & builtins = ")

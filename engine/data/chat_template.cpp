@@ -233,7 +233,7 @@ const ChatTemplate::Loaded& ChatTemplate::loaded() const {
     if (!loaded_ && !failure_) loaded_.emplace(*this);
   } catch (const InputError& error) {
     failure_ = std::make_exception_ptr(
-        TemplateError("{}\ndata.chat_format can name another template or layout", error.what()));
+        TemplateError("{} (data.chat_format can name another template or layout)", error.what()));
   }
   if (failure_) std::rethrow_exception(failure_);
   return *loaded_;

@@ -23,7 +23,7 @@ void append_json_text(std::string& line, std::string_view text) {
 }
 
 // The library reads `"a" b` as `a b`. Such a cell had its quotes lost, or has swallowed rows.
-bool is_well_quoted(std::string_view row, const std::vector<CsvCell>& cells) {
+bool is_well_quoted(std::string_view row, const std::vector<CsvCell>& cells, std::size_t delimiter_size) {
   std::size_t at = 0;
   for (const CsvCell& cell : cells) {
     at += std::size_t{cell.is_quoted};
@@ -32,15 +32,15 @@ bool is_well_quoted(std::string_view row, const std::vector<CsvCell>& cells) {
         if (at >= row.size() || row[at++] != byte) return false;
       }
     }
-    at += std::size_t{cell.is_quoted} + 1;
+    at += std::size_t{cell.is_quoted} + delimiter_size;
   }
-  return at == row.size();
+  return at - delimiter_size + 1 == row.size();
 }
 
 class CsvFile final : public RecordFile {
  public:
   CsvFile(TextReader reader, char delimiter, ColumnTest is_wanted)
-      : reader_(std::move(reader)), delimiter_(delimiter), is_wanted_(std::move(is_wanted)) {}
+      : reader_(std::move(reader)), delimiter_(1, delimiter), is_wanted_(std::move(is_wanted)) {}
 
   int64_t bytes_read() const override { return reader_.bytes_read(); }
 
@@ -63,7 +63,7 @@ class CsvFile final : public RecordFile {
   }
 
   static bool is_blank(std::span<const CsvCell> cells) {
-    return std::ranges::all_of(cells, [](const CsvCell& cell) { return cell.text.empty(); });
+    return std::ranges::all_of(cells, [](const CsvCell& cell) { return config::trim(cell.text).empty(); });
   }
 
   // The next line end at `from` or after, counted from the next row. The last line always has one.
@@ -102,7 +102,7 @@ class CsvFile final : public RecordFile {
     return row;
   }
 
-  std::size_t parse(std::string_view lines, char delimiter) {
+  std::size_t parse(std::string_view lines, std::string_view delimiter) {
     const TableModule& module = table_module();
     try {
       return module.parse_csv_row(lines, delimiter, cells_);
@@ -114,7 +114,11 @@ class CsvFile final : public RecordFile {
   // Spreadsheets write semicolons or tabs under the name .csv, and may say so in a first line.
   void choose_delimiter(std::string_view header) {
     std::pair<bool, std::size_t> best;
-    for (const char delimiter : {char{delimiter_}, ',', ';', '\t', '|'}) {
+    for (const char sign : {char{delimiter_[0]}, ',', ';', '\t', '|'}) {
+      // In a table typed as `a, b`, the space is no part of a cell.
+      std::string delimiter(1, sign);
+      if (const std::size_t at = header.find(sign); at != std::string::npos && header[at + 1] == ' ')
+        delimiter += ' ';
       if (parse(header, delimiter) == 0) continue;
       const auto is_known = [&](const CsvCell& cell) { return is_wanted_(config::trim(cell.text)); };
       if (const std::pair merit{std::ranges::any_of(cells_, is_known), cells_.size()}; merit > best) {
@@ -145,12 +149,13 @@ class CsvFile final : public RecordFile {
   }
 
   std::string fault_of(std::string_view row) const {
-    if (!is_well_quoted(row, cells_))
+    if (!is_well_quoted(row, cells_, delimiter_.size()))
       return "text follows a closing quote; a cell that starts with a quote must end with one, and double "
              "those inside";
     if (is_blank(cells_)) return {};
     if (cells_.size() < names_.size() || !is_blank(std::span(cells_).subspan(names_.size())))
-      return fmt::format("the row has {} cells, and the header {}", cells_.size(), names_.size());
+      return fmt::format("the row has {} cells between \"{}\", and the header, which starts with {}, has {}",
+                         cells_.size(), delimiter_, config::excerpt(names_[0]), names_.size());
     if (names_.size() > 1 && std::ranges::equal(cells_, header_, {}, &CsvCell::text, &CsvCell::text))
       return "the row repeats the header";
     return {};
@@ -166,7 +171,7 @@ class CsvFile final : public RecordFile {
   }
 
   TextReader reader_;
-  char delimiter_;
+  std::string delimiter_;
   ColumnTest is_wanted_;
   std::string text_;
   std::size_t start_ = 0;  // of the next row

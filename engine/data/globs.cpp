@@ -2,6 +2,7 @@
 
 #include <fnmatch.h>
 
+#include <algorithm>
 #include <set>
 #include <utility>
 
@@ -53,7 +54,8 @@ std::vector<fs::path> expand(const fs::path& pattern) {
         for (fs::path& match : matches_in(folder, part.c_str())) next.push_back(std::move(match));
       }
     }
-    found = std::move(next);
+    std::ranges::sort(next);
+    found.assign(next.begin(), std::unique(next.begin(), next.end()));
   }
   return found;
 }

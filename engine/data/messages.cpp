@@ -91,7 +91,7 @@ bool is_trained(JsonTree& members, Notes& notes) {
   const std::optional<double> weight = field->kind == JsonTree::Kind::boolean
                                            ? std::optional<double>(field->text == "true" ? 1 : 0)
                                            : config::parse_real(field->text);
-  notes.odd_weights += int64_t{weight != 0 && weight != 1};
+  notes.odd_weights += int64_t{!weight || (*weight != 0 && *weight != 1)};
   return weight != 0;
 }
 

@@ -14,8 +14,7 @@
 namespace quaver::data {
 namespace {
 
-constexpr std::string_view kSkipHint =
-    "\ndata.on_bad_record: skip would leave bad records out, and count them";
+constexpr std::string_view kSkipHint = " (data.on_bad_record: skip leaves bad records out)";
 
 template <typename Action>
 auto with_skip_hint(const Action& action) {

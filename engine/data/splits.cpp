@@ -120,9 +120,9 @@ Paths listed_files(const fs::path& folder, const YamlNode& patterns, const Paths
 }
 
 Splits splits_of_config(const fs::path& root, const YamlNode& entry, const Paths& files) {
-  const std::string& inner = member_of(entry, "data_dir").text;
-  const fs::path folder =
-      inner.empty() || inner.find("..") != std::string::npos || inner.starts_with('/') ? root : root / inner;
+  const fs::path inner = fs::path(member_of(entry, "data_dir").text).lexically_normal();
+  const bool is_inside = !inner.empty() && inner.is_relative() && inner != "." && *inner.begin() != "..";
+  const fs::path folder = is_inside ? root / inner : root;
   const std::vector<YamlNode> items = items_of(member_of(entry, "data_files"));
   if (items.empty() || items[0].kind == YamlNode::Kind::scalar) {
     const YamlNode all{.kind = YamlNode::Kind::scalar, .text = "**"};

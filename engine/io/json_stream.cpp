@@ -97,7 +97,7 @@ bool JsonStream::read(std::string& lines) {
   if (!std::exchange(is_first_, false) && is_array_) {
     if (sign != ',') input_->fail("a comma or the closing bracket is missing");
     input_->Take();
-    input_->next_sign();
+    if (input_->next_sign() == ']') input_->fail("a comma follows the last element");
   }
   input_->copy_value(lines);
   return true;

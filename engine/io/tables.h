@@ -37,7 +37,8 @@ struct TableModule {
   // A row may become at most `most_row_bytes` of JSON.
   std::unique_ptr<Table> (*open)(const std::string& path, TableFormat format, std::size_t most_row_bytes);
   // Sets `cells` to those of the first row, and returns its size with the line end: 0 if `text` ends first.
-  std::size_t (*parse_csv_row)(std::string_view text, char delimiter, std::vector<CsvCell>& cells);
+  std::size_t (*parse_csv_row)(std::string_view text, std::string_view delimiter,
+                               std::vector<CsvCell>& cells);
 };
 
 // Throws Error if the module is not in lib/quaver, beside the executable or its folder.

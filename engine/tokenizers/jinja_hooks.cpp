@@ -178,13 +178,13 @@ Value has_affix(const func_args& arguments) {
 }
 
 Value as_text(const func_args& arguments) {
-  const Value subject = arguments.get_pos(0);
+  Value subject = arguments.get_pos(0);
   if (is_val<value_string>(subject)) return subject;
   return text_value(subject->is_undefined() ? "" : subject->as_string().str());
 }
 
 Value or_default(const func_args& arguments) {
-  const Value subject = arguments.get_pos(0);
+  Value subject = arguments.get_pos(0);
   if (!subject->is_undefined() &&
       (subject->as_bool() || !arguments.get_kwarg_or_pos("boolean", 2)->as_bool()))
     return subject;

@@ -124,9 +124,10 @@ TEST_F(Formats, AFaultIsNamedWithItsPlace) {
       {"a.json", R"([{"text": "a"}] [{"text": "b"}])", "text follows the end of the array"},
       {"a.json", R"([{"text": "a"}, {"txt": "b"}])", "a.json: record 2: expected"},
       {"a.json", R"(["a"])", "a.json: record 1: "},
+      {"a.json", R"([{"text": "a"},])", "a comma follows the last element"},
       {"a.json", "[]", "a.json: the file is empty"},
       {"a.csv", rows + "d,\"e\nf", "a.csv:4: a quote is never closed"},
-      {"a.csv", rows + "d\n", "a.csv:4: the row has 1 cells, and the header 2"},
+      {"a.csv", rows + "d\n", "a.csv:4: the row has 1 cells between \",\", and the header, which starts"},
       {"a.csv", rows + "d,e,f\n", "a.csv:4: the row has 3 cells"},
       {"a.csv", rows + "\"Hi,\" she said,e\n", "a.csv:4: text follows a closing quote"},
       {"a.csv", rows + rows, "a.csv:4: the row repeats the header"},
@@ -137,6 +138,7 @@ TEST_F(Formats, AFaultIsNamedWithItsPlace) {
       {"a.arrow", "", "a.arrow: the Arrow file is cut or damaged"},
   };
   for (const auto& [name, bytes, cause] : cases) EXPECT_THAT(refusal(name, bytes), HasSubstr(cause));
+  EXPECT_EQ(tokens("a.csv", "completion, prompt\nc, \"a\nb\"\n  \n"), tokens("a.csv", rows));
   EXPECT_EQ(tokens("a.csv", rows + "d\ncaf\xE9,e\n", "data.on_bad_record: skip"), tokens("a.csv", rows));
 }
 
@@ -214,6 +216,7 @@ configs:
   - split: validation
     path: c/**
 - config_name: second
+  data_dir: ./
   data_files: b.jsonl
 - config_name: not downloaded
   data_files: d/*

@@ -131,7 +131,7 @@ def write_tokenizer(source: str, folder: Path) -> Any:
 def quaver_tokens(quaver: Path, folder: Path, chat: Chat) -> list[int] | str:
     """With PROMPT_BIT on those that are no targets; or else the error."""
     (folder / "chat.jsonl").write_text(json.dumps(chat))
-    files = [folder / "chat.jsonl", "--tokenizer", folder, "--out", folder / "chat.tok"]
+    files: list[str | Path] = [folder / "chat.jsonl", "--tokenizer", folder, "--out", folder / "chat.tok"]
     date = f"data.chat_date={datetime.date.today()}"
     done = subprocess.run(
         [quaver, "tokenize", *files, "--set", date], capture_output=True, text=True, check=False

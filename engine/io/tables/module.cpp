@@ -344,9 +344,10 @@ std::unique_ptr<Table> open_table(const std::string& path, TableFormat format, s
   return std::make_unique<ArrowTable>(path, format == TableFormat::arrow_stream, most_row_bytes);
 }
 
-std::size_t parse_csv_row(std::string_view text, char delimiter, std::vector<CsvCell>& cells) {
+std::size_t parse_csv_row(std::string_view text, std::string_view delimiter, std::vector<CsvCell>& cells) {
   arrow::csv::ParseOptions options;
-  options.delimiter = delimiter;
+  options.delimiter = delimiter.at(0);
+  if (delimiter.size() > 1) options.delimiter_string = delimiter;
   options.newlines_in_values = true;
   options.ignore_empty_lines = false;
   arrow::csv::BlockParser parser(arrow::system_memory_pool(), options, -1, -1, 1);
