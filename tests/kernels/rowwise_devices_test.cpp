@@ -46,7 +46,7 @@ TEST(Devices, InitializeAndZero) {
 }
 
 TEST(Devices, MeasureScale) {
-  for_shapes("", kShapes, [](OpCase& t, DType dtype, int64_t n, int64_t d) {
+  const auto test = [](OpCase& t, DType dtype, int64_t n, int64_t d) {
     const MeasureScale op{t.normal(dtype, n, d),
                           t.slot(1),
                           t.slot(1),
@@ -58,6 +58,19 @@ TEST(Devices, MeasureScale) {
     t.expect_value("scale", slot.scale, kSameBits);
     t.expect_value("scale_inv", slot.scale_inv, kSameBits);
     t.expect_value("amax", t.device().fetch<ScaleSlot>(op.watcher)[0].amax, kSameBits);
+  };
+  for_shapes("", kShapes, test);
+  for_shapes("thin", {{336, 16}}, test);
+}
+
+TEST(Devices, AProducerWithNoFp8FormFindsTheAmax) {
+  for_shapes("", kShapes, [](OpCase& t, DType dtype, int64_t n, int64_t d) {
+    const Cast op{t.normal(dtype, n, d), {.wide = t.output(bf16, n, d), .slot = t.slot(0.5F)}};
+    t.run(op);
+    t.run(MeasureScale{.slot = op.y.slot});
+    float amax = 0;
+    for (const float value : t.device().read_floats(op.y.wide)) amax = std::max(amax, std::abs(value));
+    EXPECT_FLOAT_EQ(t.device().fetch<ScaleSlot>(op.y.slot)[0].scale, 448 / amax);
   });
 }
 

@@ -135,11 +135,17 @@ void run(const Launch& launch, const Blend& op) {
 
 void run(const Launch& launch, const MeasureScale& op) {
   auto* slot = op.slot.as<ScaleSlot>();
-  const unsigned blocks =
-      std::min<unsigned>(blocks_for(op.x.rows, kThreads / kWarp), 8 * launch.multiprocessors);
-  with_access({op.x}, [&]<typename Access>(Access) {
-    if (op.x) amax_kernel<Access><<<blocks, kThreads, 0, launch.stream>>>(op.x, op.x.rows, slot);
-  });
+  if (op.x) {
+    // A warp takes a row, and so wants long ones. LoRA's products have 16 columns.
+    constexpr int64_t kRow = kWarp * kRun;
+    const bool thin = op.x.cols < kRow && op.x.contiguous() && op.x.size() % kRow == 0;
+    const Tensor x = thin ? op.x.reshaped(op.x.size() / kRow, kRow) : op.x;
+    const unsigned blocks =
+        std::min<unsigned>(blocks_for(x.rows, kThreads / kWarp), 8 * launch.multiprocessors);
+    with_access({x}, [&]<typename Access>(Access) {
+      amax_kernel<Access><<<blocks, kThreads, 0, launch.stream>>>(x, x.rows, slot);
+    });
+  }
   measured_scale_kernel<<<1, 1, 0, launch.stream>>>(slot, op.watcher.as<ScaleSlot>(), op.dtype, op.rule,
                                                     op.margin);
 }
