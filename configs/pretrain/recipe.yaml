@@ -4,8 +4,6 @@ model:
   family: qwen3
   head_dim: 128
   rope_theta: 1000000
-  init: fan_in
-  zero_outputs: true
   # The export folds the embeddings' factor into the weights.
   tied: true
   scale_embeddings: true

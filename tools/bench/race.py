@@ -26,7 +26,7 @@ UNTIED = [
 # What a Llama has if nothing is set.
 LLAMA = [
     *("model.family=llama", "train.sampled_vocab=0"),
-    *(f"model.{key}=null" for key in ("init", "zero_outputs", "scale_embeddings", "embedding_std")),
+    *(f"model.{key}=null" for key in ("scale_embeddings", "embedding_std")),
     *(
         f"optimizer.{key}=null"
         for key in ("matrix_lr", "embedding_lr", "momentum", "warmup", "weight_decay", "clip")
@@ -40,7 +40,7 @@ ENTRIES = {
     "whole-softmax": ["train.sampled_vocab=0"],
     "untied": UNTIED,
     "no-qk-norm": ["model.qk_norm=false"],
-    "usual-start": ["model.init=normal", "model.zero_outputs=false"],
+    "zero-outputs": ["model.init=fan_in", "model.zero_outputs=true"],
     "batch-64": ["train.batch=64"],
     "bf16": ["fp8.enabled=false"],
     "llama-muon": LLAMA,
