@@ -30,6 +30,7 @@ struct LoraSpec {
   float dropout = 0;
   std::vector<std::string> targets;  // among kLoraTargets, and in their order
   bool merge = true;                 // wherever MergedAdapter can serve
+  bool embeddings = false;           // the token embedding and the head are trained too, whole
 
   float scale() const { return static_cast<float>(alpha / static_cast<double>(rank)); }
   bool adapts(const std::string& weight) const {

@@ -54,8 +54,8 @@ Parameter& ParameterStore::declare(ParameterSpec spec, const Peers* peers) {
 }
 
 bool ParameterStore::is_frozen(const std::string& name) const {
-  return std::any_of(frozen_.begin(), frozen_.end(),
-                     [&](const std::string& pattern) { return matches(pattern, name); });
+  const auto covers = [&](const std::string& pattern) { return matches(pattern, name); };
+  return std::ranges::any_of(frozen_, covers) && std::ranges::none_of(spared_, covers);
 }
 
 void ParameterStore::allocate(Device& device, Precision precision, const ScaleTable& scales,

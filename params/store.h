@@ -25,8 +25,10 @@ struct Precision {
 // them.
 class ParameterStore {
  public:
-  // `frozen` holds shell patterns for the names that are not trained.
-  explicit ParameterStore(std::vector<std::string> frozen = {}) : frozen_(std::move(frozen)) {}
+  // `frozen` holds shell patterns for the names that are not trained, and `spared` for those that are even
+  // so.
+  explicit ParameterStore(std::vector<std::string> frozen = {}, std::vector<std::string> spared = {})
+      : frozen_(std::move(frozen)), spared_(std::move(spared)) {}
 
   // The references stay valid.
   Unit& add_unit() { return units_.emplace_back(); }
@@ -63,6 +65,7 @@ class ParameterStore {
   Tensor allocate_gradients(Device& device, bool scaled);
 
   std::vector<std::string> frozen_;
+  std::vector<std::string> spared_;
   Precision precision_;
   std::deque<Parameter> parameters_;
   std::deque<Unit> units_;

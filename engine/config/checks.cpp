@@ -3,9 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 
 #include "core/error.h"
 #include "core/log.h"
+#include "engine/config/spelling.h"
 #include "kernels/ops/common.h"
 #include "kernels/ops/norm.h"
 
@@ -139,6 +141,7 @@ void check_batch_ramp(const TrainConfig& train, const Given& given) {
 void check_sampled_vocab(const Config& config, const Given& given) {
   if (config.train.sampled_vocab == 0) return;
   const ModelSpec& model = config.model;
+  if (model.tuning != Tuning::none) given.fail({"train.sampled_vocab"}, "it does not go with model.task");
   if (config.train.sampled_vocab % 128 != 0)
     given.fail({"train.sampled_vocab"}, "expected a multiple of 128");
   if (!model.tied || model.head_bias || model.lora.rank > 0 || !model.frozen.empty())
@@ -184,11 +187,45 @@ void check_rates(const Config& config, const Given& given) {
     if (optimizer.schedule.lr == 0 && rate > 0.0 && given.find(key) != nullptr)
       given.fail({key}, "it follows the schedule of optimizer.lr, which is 0");
   }
-  if (optimizer.head_lr && config.model.tied)
+  if (optimizer.head_lr && config.model.tied && !config.model.has_labels())
     log::warn("optimizer.head_lr does not reach a tied head, whose rate is optimizer.embedding_lr");
   if (config.model.lora.rank > 0 && (optimizer.matrix_lr || optimizer.embedding_lr || optimizer.head_lr))
     log::warn(
         "LoRA's adapters train with AdamW at optimizer.lr, whatever optimizer.kind and the other rates");
+}
+
+void check_task(const Config& config, const Given& given) {
+  const ModelSpec& model = config.model;
+  if (model.tuning == Tuning::none) return;
+  if (model.tuning == Tuning::tag && model.task != Task::masked_tokens)
+    given.fail({"model.task"},
+               fmt::format("tag needs an encoder such as BERT, and this is {}", model.family));
+  if (model.task == Task::hidden_spans)
+    given.fail({"model.task"},
+               "a model of two stacks learns from pairs of a source and a target; remove the key");
+  if (model.tuning == Tuning::preference &&
+      (model.task != Task::next_token || model.layer.mask != MaskType::causal))
+    given.fail({"model.task"},
+               fmt::format("preference needs a causal decoder, which this {} is not", model.family));
+  if (config.data.isolate || config.data.pack == true) {
+    given.fail({config.data.isolate ? "data.isolate" : "data.pack"},
+               "with model.task, each record is a sample of its own; remove the key");
+  }
+  if (model.labels.size() == 1 || std::ssize(model.labels) > kMostLabels)
+    given.fail({"model.labels"},
+               fmt::format("expected 2 to {} labels; regression is not supported", kMostLabels));
+  std::set<std::string> seen;
+  for (const std::string& label : model.labels) {
+    if (!seen.insert(label).second)
+      given.fail({"model.labels"}, fmt::format("{} is there twice", excerpt(label)));
+  }
+}
+
+void check_added_tokens(const Config& config, const Given& given) {
+  if (config.added_tokens.empty()) return;
+  if (std::ranges::count(config.added_tokens, "") > 0) given.fail({"model.add_tokens"}, "a token is empty");
+  if (config.model.lora.rank > 0 && !config.model.lora.embeddings)
+    given.fail({"lora.embeddings"}, "the rows of model.add_tokens would never be trained; remove the key");
 }
 
 void check_lora(const ModelSpec& model, const Given& given) {
@@ -258,6 +295,8 @@ void check_combinations(const Config& config, const Given& given) {
   check_data(config, given);
   check_training(config, given);
   check_rates(config, given);
+  check_task(config, given);
+  check_added_tokens(config, given);
   check_lora(config.model, given);
   check_split(config, given);
 }

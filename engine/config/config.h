@@ -129,6 +129,7 @@ struct Config {
   RunConfig run;
   ModelSpec model;
   std::optional<std::filesystem::path> model_from;
+  std::vector<std::string> added_tokens;
   std::optional<std::filesystem::path> mask_file;  // the source of model.hidden_keys
   DataConfig data;
   TrainConfig train;

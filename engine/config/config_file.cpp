@@ -9,6 +9,7 @@
 #include "engine/config/schedule.h"
 #include "engine/config/spelling.h"
 #include "engine/families/family.h"
+#include "engine/hub/grown_tokenizer.h"
 #include "engine/tokenizers/own_template.h"
 
 namespace quaver {
@@ -48,6 +49,7 @@ Config resolve(std::vector<config::Layer> layers, const fs::path& file,
   config::resolve_hub_tokenizer(layers);
   if (!source) source = config::find_source(layers, schema);
   layers.insert(layers.begin(), source ? config::inherited_settings(*source) : config::Layer{});
+  config::drop_labels_of_other_task(layers);
   const config::Given given(layers, schema, file);
   for (const Key& key : schema) {
     resolve_key(key, given);
@@ -94,6 +96,8 @@ Config load_config_for(const ModelFolder& model, const fs::path& file,
   std::vector<config::Layer> layers = config::read_layers(file);
   for (config::Layer& layer : layers) {
     std::erase_if(layer, [](const config::Setting& setting) {
+      // A model that has learned preferences is a decoder like any other.
+      if (setting.key == "model.task" || setting.key == "model.preference_beta") return false;
       return setting.key.starts_with("model.") || setting.key.starts_with("lora.") ||
              setting.key == "data.tokenizer";
     });
@@ -156,7 +160,7 @@ std::unique_ptr<Tokenizer> load_tokenizer(const Config& config) {
   ByteSpecials specials = ByteSpecials::none;
   if (config.model.task == Task::masked_tokens) specials = ByteSpecials::masking;
   if (config.model.task == Task::hidden_spans) specials = ByteSpecials::spans;
-  return load_tokenizer(config.data.tokenizer, specials);
+  return with_added_tokens(load_tokenizer(config.data.tokenizer, specials), config.added_tokens);
 }
 
 std::string config_reference() {

@@ -40,7 +40,8 @@ std::vector<ChangedKey> changed_keys(const Config& saved, const Config& now);
 // is not one: its contents count, and only the checkpoint has those.
 std::vector<std::string> resume_conflicts(const Config& saved, const Config& now);
 
-// The tokenizer that `config` names. The byte tokenizer gets the special ids of the family's objective.
+// The tokenizer that `config` names, with its added tokens. The byte tokenizer gets the special ids of the
+// family's objective.
 std::unique_ptr<Tokenizer> load_tokenizer(const Config& config);
 
 // Every key in Markdown, a table a section.

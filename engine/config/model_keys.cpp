@@ -35,7 +35,37 @@ Key& add_cycle(Schema& s, const char* name, std::vector<bool>& cycle, const Mode
   return add(s, name, std::move(field), help).then(shorten).otherwise("by family", shorten).fixed();
 }
 
+Field growing_vocab(Config& config) {
+  Field field = whole(config.model.vocab, 2, kMostWidth);
+  field.read = [&, read = field.read](const Setting& setting) {
+    read(setting);
+    if (setting.is_inherited && !config.added_tokens.empty())
+      config.model.vocab = std::max(config.model.vocab, load_tokenizer(config)->vocab_size());
+  };
+  return field;
+}
+
 // clang-format off
+void add_task(Schema& s, Config& config) {
+  using enum Tuning;
+  ModelSpec& model = config.model;
+  add(s, "model.task", choice(model.tuning, {{"auto", none}, {"classify", classify}, {"tag", tag}, {"preference", preference}}),
+      "What it learns; `auto` is the family's own objective. Labels turn the default of `fp8.head` off, and `preference` that of `fp8.enabled`.")
+      .otherwise("`auto`, or that of a classifier in `from`")
+      .then([&] {
+        if (model.has_labels()) config.fp8.head = false;
+        // FP8's error in an answer's summed log-probability is as large as the margins that are learned.
+        if (model.tuning == preference) config.fp8.enabled = false;
+      }).fixed();
+  add(s, "model.labels", texts(model.labels), "The names of the classes or tags, in the order of their ids.")
+      .otherwise("those of `from`; else the data's class names, or its sorted labels")
+      .only_with("task classify or tag", [&] { return model.has_labels(); }).fixed();
+  add(s, "model.mean_pooling", flag(model.mean_pooling), "A text's label comes from the mean of its tokens, not the first.")
+      .only_with("family modernbert", [&] { return model.pooler == Pooler::transform; }).fixed();
+  add(s, "model.preference_beta", real(model.preference_beta, kPositive), "DPO's beta: the higher, the closer it stays to the starting model.")
+      .only_with("task preference", [&] { return model.tuning == preference; }).fixed();
+}
+
 void add_block(Schema& s, LayerSpec& layer) {
   add(s, "model.norm", choice(layer.norm, {{"layer", NormKind::layer}, {"rms", NormKind::rms}}),
       "LayerNorm or RMSNorm.").by_family().fixed();
@@ -80,7 +110,9 @@ void add_shape(Schema& s, Config& config) {
   add(s, "model.head_dim", whole(layer.head_dim, 1, kMostHeadDim), "The width of a head.")
       .also_named("model.kv_channels")
       .otherwise("`hidden` / `heads`", [&] { layer.head_dim = layer.hidden / layer.heads; }).fixed();
-  add(s, "model.vocab", whole(model.vocab, 2, kMostWidth), "Rows of the token embedding.")
+  add(s, "model.add_tokens", texts(config.added_tokens),
+      "Tokens to add to the tokenizer; the embedding of `from` grows if it has no rows to spare.").fixed();
+  add(s, "model.vocab", growing_vocab(config), "Rows of the token embedding.")
       .otherwise("the tokenizer's", [&] { model.vocab = load_tokenizer(config)->vocab_size(); }).fixed();
   add_block(s, layer);
   add(s, "model.ffn", whole(layer.ffn, 1, kMostWidth), "The MLP's inner width.")
@@ -264,6 +296,7 @@ void add_family(Schema& s, Config& config) {
       }), "`v1.0` has an ungated ReLU and a tied head.")
       .otherwise(('`' + versions.back() + '`').c_str())
       .only_with(("family " + versioned.name).c_str(), [&] { return model.family == versioned.name; });
+  add_task(s, config);
 }
 // clang-format on
 

@@ -17,14 +17,25 @@ constexpr std::array<std::string_view, 7> kInheritedDefaults{
     "model.mask_file", "data.tokenizer",        "data.sequence",       "fp8.recipe",
     "fp8.head",        "fp8.first_wide_layers", "fp8.last_wide_layers"};
 
+// These say what a run does with a model.
+constexpr std::array<std::string_view, 5> kPurposes{"model.freeze", "model.add_tokens", "model.task",
+                                                    "model.labels", "model.preference_beta"};
+
 bool describes_model(const Key& key) {
-  return key.is_fixed && key.name.starts_with("model.") && key.name != "model.freeze";
+  return key.is_fixed && key.name.starts_with("model.") && std::ranges::count(kPurposes, key.name) == 0;
+}
+
+bool is_passed_on(const Key& key, const ModelSpec& model) {
+  if (key.name == "model.task" || key.name == "model.labels") return model.has_labels();
+  if (key.name == "lora.embeddings") return model.lora.embeddings;
+  return describes_model(key) || (model.lora.rank > 0 && key.name.starts_with("lora.")) ||
+         std::ranges::count(kInheritedDefaults, key.name) > 0;
 }
 
 // The same weights serve other values of these, and people change them on purpose.
 bool is_adjustable(const std::string& name) {
   return name.starts_with("model.rope_") || name == "model.max_positions" || name == "model.mask" ||
-         name == "model.fuse_qkv_params";
+         name == "model.fuse_qkv_params" || name == "model.mean_pooling";
 }
 
 Config config_of_hub_model(const std::filesystem::path& folder) {
@@ -68,17 +79,15 @@ Layer inherited_settings(const ModelFolder& source) {
   Config config =
       source.checkpoint ? load_config(file, {"model.from=null"}) : config_of_hub_model(source.path);
   // A checkpoint has its own copy of any tokenizer but the byte one.
-  if (!source.checkpoint || config.data.tokenizer != "bytes") config.data.tokenizer = source.path;
+  if (!source.checkpoint || has_tokenizer(source.path)) config.data.tokenizer = source.path;
   if (source.adapter) {
-    config.model.lora = read_peft_adapter(*source.adapter, config.model).lora;
+    config.model = read_peft_adapter(*source.adapter, config.model).model;
     if (has_tokenizer(*source.adapter)) config.data.tokenizer = *source.adapter;
   }
   std::string yaml;
   for (const Key& key : schema_of(config)) {
-    const bool is_inherited = describes_model(key) ||
-                              (config.model.lora.rank > 0 && key.name.starts_with("lora.")) ||
-                              std::ranges::count(kInheritedDefaults, key.name) > 0;
-    if (is_inherited && key.is_written()) yaml += fmt::format("{}: {}\n", key.name, key.field.write());
+    if (is_passed_on(key, config.model) && key.is_written())
+      yaml += fmt::format("{}: {}\n", key.name, key.field.write());
   }
   Layer layer = parse_layer(yaml, file);
   for (Setting& setting : layer) {
@@ -89,11 +98,23 @@ Layer inherited_settings(const ModelFolder& source) {
   return layer;
 }
 
+void drop_labels_of_other_task(std::vector<Layer>& layers) {
+  std::vector<std::string> tasks;
+  for (const Layer& layer : layers) {
+    for (const Setting& setting : layer) {
+      if (setting.key == "model.task") tasks.push_back(lower_case(join(setting.items, "")));
+    }
+  }
+  if (tasks.empty() || tasks.front() == tasks.back()) return;
+  std::erase_if(layers.front(), [](const Setting& setting) { return setting.key == "model.labels"; });
+}
+
 void check_inherited(const Key& key, const Setting* given, const Layer& inherited) {
   const bool shapes_adapters = key.is_fixed && key.name.starts_with("lora.");
   if (inherited.empty() || !(key.name.starts_with("model.") || shapes_adapters) || is_adjustable(key.name))
     return;
   if (given != nullptr && !key.field.write) given->fail("model.from settles this; remove the key");
+  if (key.name == "model.vocab" && given != nullptr && given->is_inherited) return;  // it may have grown
   const auto original = std::ranges::find(inherited, key.name, &Setting::key);
   if (original == inherited.end() || !(describes_model(key) || shapes_adapters)) return;
   if (parse_override(key.name + '=' + key.field.write()).at(0).items == original->items) return;

@@ -16,6 +16,9 @@ std::optional<ModelFolder> find_source(const std::vector<Layer>& layers, const S
 // Its shape, its tokenizer, and the sequence and FP8 recipe that suit it.
 Layer inherited_settings(const ModelFolder& source);
 
+// The first of `layers` is the inherited one. Its labels do not serve a task that a later one chooses.
+void drop_labels_of_other_task(std::vector<Layer>& layers);
+
 // Throws InputError if `given` has resolved `key` to another model than the inherited one.
 void check_inherited(const Key& key, const Setting* given, const Layer& inherited);
 

@@ -14,6 +14,21 @@
 namespace quaver {
 namespace {
 
+// `source` is the config of the model that `config` starts with.
+NewParts new_parts(const Config& config, const Config& source) {
+  const ModelSpec& now = config.model;
+  const ModelSpec& before = source.model;
+  NewParts fresh{.head = (now.has_labels() || before.has_labels()) &&
+                         (now.tuning != before.tuning || now.labels != before.labels)};
+  if (config.added_tokens.empty()) return fresh;
+  Config plain = config;
+  plain.added_tokens.clear();
+  fresh.stored_vocab = before.vocab;
+  fresh.first_token = std::min(load_tokenizer(plain)->vocab_size(), before.vocab);
+  fresh.last_token = std::min(load_tokenizer(config)->vocab_size(), now.vocab);
+  return fresh;
+}
+
 // A tensor of a checkpoint's file, which may be a rank's piece of one, as the run that loaded it has it.
 std::vector<std::byte> bytes_from_source(const NamedTensor& wanted, const Model& model,
                                          const StoredWeights& source) {
@@ -42,7 +57,7 @@ std::vector<std::byte> bytes_from_source(const NamedTensor& wanted, const Model&
 }
 
 void write_from_source(const Checkpoint& checkpoint, const Manifest::File& file, const Config& config) {
-  const StoredWeights source(find_model(*config.model_from), config.model);
+  const StoredWeights source = starting_weights(find_model(*config.model_from), config);
   const Model model(config.model, {}, {});
   const std::filesystem::path index = checkpoint.file(index_name_of(file.name));
   std::vector<NamedTensor> tensors = parse_frozen_index(read_whole_file(index, kMaxManifestBytes), index);
@@ -65,6 +80,10 @@ void write_from_source(const Checkpoint& checkpoint, const Manifest::File& file,
 }
 
 }  // namespace
+
+StoredWeights starting_weights(const ModelFolder& source, const Config& config) {
+  return {source, config.model, new_parts(config, config_of(source))};
+}
 
 void restore_frozen_file(const Checkpoint& checkpoint, const Manifest::File& file) {
   const Config config = config_of(checkpoint);

@@ -217,7 +217,9 @@ void add_parallel(Schema& s, ParallelConfig& parallel) {
   add(s, "parallel.share_gpus", flag(parallel.share_gpus), "Lets several ranks use one GPU, for tests.");
 }
 
-void add_lora(Schema& s, LoraSpec& lora, const LayerSpec& layer) {
+void add_lora(Schema& s, Config& config) {
+  LoraSpec& lora = config.model.lora;
+  const LayerSpec& layer = config.model.layer;
   add(s, "lora.rank", whole(lora.rank, 0, kMostLoraRank),
       "The rank of the adapters, which alone are trained; 0 is off.").fixed();
   add(s, "lora.alpha", real(lora.alpha, kPositive), "An adapter's output is multiplied by `alpha` / `rank`.");
@@ -231,6 +233,9 @@ void add_lora(Schema& s, LoraSpec& lora, const LayerSpec& layer) {
       }).then([&] {
         std::ranges::sort(lora.targets, {}, [](const std::string& name) { return std::ranges::find(kLoraTargets, name); });
       }).only_with("`rank` above 0", [&] { return lora.rank > 0; }).fixed();
+  add(s, "lora.embeddings", flag(lora.embeddings), "Also trains the token embedding and the head, whole.")
+      .otherwise("whether `model.add_tokens` has any", [&] { lora.embeddings = !config.added_tokens.empty(); })
+      .only_with("`rank` above 0", [&] { return lora.rank > 0; }).fixed();
 }
 // clang-format on
 
@@ -283,7 +288,7 @@ Schema schema_of(Config& config) {
   add_precision(schema, config.precision);
   add_fp8(schema, config);
   add_parallel(schema, config.parallel);
-  add_lora(schema, config.model.lora, config.model.layer);
+  add_lora(schema, config);
   return schema;
 }
 

@@ -19,7 +19,8 @@ void log_part(const char* title, const DataAccount::Part& part, const Config& co
   std::string line = data::describe_files(part.files);
   if (part.notes.records > 0) line += fmt::format(", {} records", part.notes.records);
   // The other tasks hide a share of plain text.
-  const bool hides = config.model.task != Task::next_token && tally.answer_tokens == tally.tokens;
+  const bool hides = config.model.task != Task::next_token && !config.model.has_labels() &&
+                     tally.answer_tokens == tally.tokens;
   const double share = static_cast<double>(tally.answer_tokens) / static_cast<double>(tally.tokens);
   line += fmt::format(", {} tokens, {:.0f}% of them targets", format_count(static_cast<double>(tally.tokens)),
                       100 * (hides ? config.data.mask_rate : share));

@@ -9,6 +9,7 @@
 #include "engine/data/data_files.h"
 #include "engine/data/order.h"
 #include "engine/data/samples.h"
+#include "engine/data/tasks/record_dataset.h"
 
 namespace quaver {
 namespace data {
@@ -135,7 +136,8 @@ class FileDataset final : public Dataset {
 class RandomDataset final : public Dataset {
  public:
   explicit RandomDataset(const Config& config)
-      : seed_(config.run.seed), vocab_(config.model.vocab), layout_(unpadded_layout(config.data)) {}
+      : config_(config),
+        layout_(config.model.tuning == Tuning::none ? unpadded_layout(config.data) : record_layout(config)) {}
 
   const BatchLayout& layout() const override { return layout_; }
   int64_t samples_per_epoch() const override { return int64_t{1} << 40; }
@@ -146,7 +148,7 @@ class RandomDataset final : public Dataset {
     Batch batch = blank_batch(layout_, count, 0);
     for (int64_t sample = 0; sample < count; ++sample) {
       const Row row(batch, sample);
-      const uint64_t key = random_u64(seed_, kRandomTokens, first + sample);
+      const uint64_t key = random_u64(config_.run.seed, kRandomTokens, first + sample);
       randomize(row.tokens, key, 0);
       randomize(row.targets, key, 1);
       randomize(row.decoder_tokens, key, 2);
@@ -154,6 +156,7 @@ class RandomDataset final : public Dataset {
         row.predicted[i] = static_cast<int32_t>(i * layout_.sequence / layout_.predictions);
       }
     }
+    if (config_.model.tuning != Tuning::none) suit_random_batch(config_, batch);
     return batch;
   }
 
@@ -162,12 +165,11 @@ class RandomDataset final : public Dataset {
     RandomBits bits{};
     for (uint32_t i = 0; i < ids.size(); ++i) {
       if (i % 4 == 0) bits = philox(key, i, field, 0, 0);
-      ids[i] = static_cast<int32_t>(bits.word[i % 4] * vocab_ >> 32);
+      ids[i] = static_cast<int32_t>(bits.word[i % 4] * static_cast<uint64_t>(config_.model.vocab) >> 32);
     }
   }
 
-  uint64_t seed_;
-  int64_t vocab_;
+  Config config_;
   BatchLayout layout_;
 };
 
@@ -178,6 +180,7 @@ std::unique_ptr<Dataset> open_dataset(const Config& config) {
   if (config.data.train.empty() && config.data.validation.empty()) {
     throw InputError("data.train is empty: name a text, JSON Lines or token file there");
   }
+  if (config.model.tuning != Tuning::none) return std::make_unique<data::RecordDataset>(config);
   return std::make_unique<data::FileDataset>(config, *load_tokenizer(config));
 }
 

@@ -33,6 +33,11 @@ class MarkedText {
     run_.push_back(id);
   }
 
+  void add_label(const std::string& name) {
+    end_run();
+    text_ += "«" + printable(name) + "»";
+  }
+
   std::string finish() {
     end_run();
     return text_;
@@ -57,14 +62,40 @@ class MarkedText {
   bool is_target_ = false;
 };
 
+// The chosen side of a pair, or the rejected one.
+Batch side_of(const Batch& pair, int32_t segment) {
+  Batch side;
+  for (std::size_t i = 0; i < pair.tokens.size(); ++i) {
+    if (pair.segments[i] != segment) continue;
+    side.tokens.push_back(pair.tokens[i]);
+    side.targets.push_back(pair.targets[i]);
+  }
+  return side;
+}
+
 }  // namespace
 
-ShownSample show_sample(const Batch& batch, const Tokenizer& tokenizer) {
+ShownSample show_sample(const Batch& batch, const Tokenizer& tokenizer,
+                        const std::vector<std::string>& labels) {
   ShownSample sample{batch.tokens, batch.targets};
   while (!sample.targets.empty() && sample.targets.back() == kNoTarget) sample.targets.pop_back();
   if (!batch.lengths.empty()) sample.tokens.resize(batch.lengths[0]);
   MarkedText text(tokenizer);
-  if (!batch.decoder_tokens.empty()) {
+  if (!batch.sides.empty()) {
+    sample.tokens.resize(sample.targets.size());
+    sample.text = fmt::format("chosen: {}\nrejected: {}", show_sample(side_of(batch, 0), tokenizer).text,
+                              show_sample(side_of(batch, 1), tokenizer).text);
+    return sample;
+  }
+  if (!labels.empty()) {
+    // A tag follows its word's first token, and a text's label the whole text.
+    sample.tokens.resize(batch.unpadded_tokens());
+    for (std::size_t i = 0; i < sample.tokens.size(); ++i) {
+      text.add(sample.tokens[i], false);
+      if (batch.predicted.empty() && batch.targets[i] != kNoTarget) text.add_label(labels[batch.targets[i]]);
+    }
+    if (!batch.predicted.empty()) text.add_label(labels[batch.targets[0]]);
+  } else if (!batch.decoder_tokens.empty()) {
     for (const int32_t id : sample.tokens) text.add(id, false);
     for (const int32_t id : sample.targets) text.add(id, true);
   } else if (!batch.predicted.empty()) {

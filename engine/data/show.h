@@ -17,7 +17,8 @@ struct ShownSample {
   std::string text;
 };
 
-// `batch` holds one sample.
-ShownSample show_sample(const Batch& batch, const Tokenizer& tokenizer);
+// `batch` holds one sample. With `labels`, its targets are those, and are shown by name.
+ShownSample show_sample(const Batch& batch, const Tokenizer& tokenizer,
+                        const std::vector<std::string>& labels = {});
 
 }  // namespace quaver

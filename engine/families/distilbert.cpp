@@ -20,14 +20,18 @@ HubModules distilbert_modules(const ModelSpec& /*model*/) {
       {"head.transform.dense", {"vocab_transform"}},
       {"head.transform.norm", {"vocab_layer_norm"}},
       {"head", {"vocab_projector"}},
+      {"head.pooler", {"pre_classifier"}},
+      {"head.classifier", {"classifier"}},
   };
 }
 
 }  // namespace
 
 Family distilbert_family() {
+  ModelSpec model = post_norm_encoder();
+  model.pooler = Pooler::relu;
   return {.name = "distilbert",
-          .defaults = post_norm_encoder(),
+          .defaults = model,
           .hub_type = "distilbert",
           .architecture = "DistilBertForMaskedLM",
           .hub_keys = {size_key("vocab_size", &ModelSpec::vocab, 30522), layers_key("n_layers", 6),

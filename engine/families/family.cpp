@@ -21,6 +21,11 @@ const Family& family_named(std::string_view name) {
   return *found;
 }
 
+std::string class_stem(const Family& family) {
+  const std::string& name = family.architecture;
+  return name.substr(0, std::min(name.find("For"), name.find("LMHead")));
+}
+
 ModelSpec family_defaults(std::string_view name) {
   const Family& family = family_named(name);
   ModelSpec model = family.defaults;

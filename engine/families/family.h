@@ -39,12 +39,18 @@ struct Family {
   std::string hub_type;
   std::string multimodal_type;  // a larger model that has this one in its text_config
   std::string architecture;
-  std::string exported_as;  // a family that computes the same, if `transformers` lacks this one
-  HubKeys hub_keys;         // read in this order
+  std::string exported_as;         // a family that computes the same, if `transformers` lacks this one
+  bool imposes_tokenizer = false;  // see splits_as_qwen2
+  HubKeys hub_keys;                // read in this order
   HubModules (*hub_modules)(const ModelSpec&) = nullptr;
   std::vector<std::string> prefixes;  // what a file may or may not put before a name, in this order
-  std::vector<std::string> unused;    // shell patterns for buffers and for other tasks' heads, with no prefix
+  // Modules that masked training has no use for, and that go on to its exports as they are.
+  std::vector<std::string> carried;
+  std::vector<std::string> unused;  // shell patterns for buffers and the like, with no prefix
 };
+
+// "Bert", for "BertForMaskedLM".
+std::string class_stem(const Family& family);
 
 // The first is the default.
 std::span<const Family> all_families();

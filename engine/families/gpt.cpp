@@ -17,6 +17,7 @@ HubModules gpt_modules(const ModelSpec& /*model*/) {
       {"layers.#.mlp.down", {"transformer.h.#.mlp.c_proj"}, HubModule::transposed},
       {"norm", {"transformer.ln_f"}},
       {"head", {"lm_head"}},
+      {"head.classifier", {"score"}},
   };
 }
 

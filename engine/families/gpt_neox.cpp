@@ -18,6 +18,7 @@ HubModules gpt_neox_modules(const ModelSpec& /*model*/) {
       {"layers.#.mlp.down", {"gpt_neox.layers.#.mlp.dense_4h_to_h"}},
       {"norm", {"gpt_neox.final_layer_norm"}},
       {"head", {"embed_out", "lm_head"}},
+      {"head.classifier", {"score"}},
   };
 }
 

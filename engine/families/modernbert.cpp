@@ -36,6 +36,17 @@ HubKey transform_key() {
           }};
 }
 
+HubKey pooling_key() {
+  return {[](const JsonValue& config, ModelSpec& model) {
+            const std::string pooling = config["classifier_pooling"].string_or("cls");
+            if (pooling != "cls" && pooling != "mean") refuse(config["classifier_pooling"]);
+            model.mean_pooling = pooling == "mean";
+          },
+          [](const ModelSpec& model, Json& config) {
+            config["classifier_pooling"] = model.mean_pooling ? "mean" : "cls";
+          }};
+}
+
 // This spelling would scale the windowed layers' table too.
 HubKey unscaled_key() { return refused_key("rope_scaling"); }
 
@@ -56,6 +67,7 @@ HubModules modernbert_modules(const ModelSpec& /*model*/) {
       {"head.transform.dense", {"head.dense"}},
       {"head.transform.norm", {"head.norm"}},
       {"head", {"decoder"}},
+      {"head.classifier", {"classifier"}},
   };
 }
 
@@ -76,7 +88,8 @@ Family modernbert_family() {
                         .rope = {.theta = 160000},
                         .window_rope_theta = 10000,
                         .embedding_norm = true,
-                        .head_bias = true};
+                        .head_bias = true,
+                        .pooler = Pooler::transform};
   const HubKeys own = {activation_key("hidden_activation"),
                        epsilon_key("norm_eps"),
                        flag_key("norm_bias", {&LayerSpec::norm_bias}),
@@ -84,6 +97,7 @@ Family modernbert_family() {
                        flag_key("mlp_bias", {&LayerSpec::mlp_bias}),
                        flag_key("decoder_bias", {&ModelSpec::head_bias}),
                        transform_key(),
+                       pooling_key(),
                        local_attention_key(),
                        two_ropes_key("global_rope_theta", "local_rope_theta"),
                        unscaled_key(),

@@ -32,6 +32,8 @@ HubModules roberta_modules(const ModelSpec& model) {
       {"head.transform.dense", {"lm_head.dense"}},
       {"head.transform.norm", {"lm_head.layer_norm"}},
       {"head", {"lm_head.decoder"}},
+      {"head.pooler", {"classifier.dense"}},
+      {"head.classifier", {model.tuning == Tuning::tag ? "classifier" : "classifier.out_proj"}},
       twin_head_bias(model, "lm_head"),
   };
   return joined(post_norm_encoder_modules("roberta."), head);
@@ -44,6 +46,7 @@ Family roberta_family() {
   model.layer.norm_eps = 1e-5F;
   model.position_offset = 2;
   model.token_types = 1;
+  model.pooler = Pooler::tanh;
   const HubKey class_epsilon{.read = [](const JsonValue&, ModelSpec& read) { read.layer.norm_eps = 1e-12F; }};
   return {.name = "roberta",
           .defaults = model,
@@ -53,6 +56,7 @@ Family roberta_family() {
                              {offset_key(), head_activation_key()}),
           .hub_modules = roberta_modules,
           .prefixes = {"roberta."},
+          .carried = {"roberta.pooler.dense"},
           .unused = {"embeddings.position_ids", "embeddings.token_type_ids", "pooler.dense.*"}};
 }
 

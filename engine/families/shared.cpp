@@ -80,6 +80,7 @@ HubModules rotary_decoder_modules(HubModules own) {
       {"layers.#.mlp.down", {"model.layers.#.mlp.down_proj"}},
       {"norm", {"model.norm"}},
       {"head", {"lm_head"}},
+      {"head.classifier", {"score"}},
   };
   return joined(std::move(own), usual);
 }

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "engine/families/family.h"
+#include "engine/hub/hub_task.h"
 #include "engine/hub/model_folder.h"
 #include "engine/io/file.h"
 #include "engine/io/json.h"
@@ -45,6 +46,9 @@ ModelSpec model_of_hub_config(const JsonValue& config) {
   for (const HubKey& key : family.hub_keys) {
     if (key.read) key.read(own, model);
   }
+  const bool is_causal = model.task != Task::masked_tokens;
+  if (own["is_causal"].boolean_or(is_causal) != is_causal) families::refuse(own["is_causal"]);
+  read_hub_task(config, model);
   if (model.layer.score_width == 0) model.layer.score_width = model.layer.head_dim;
   return model;
 }
@@ -57,7 +61,6 @@ std::string hub_config_text(const ModelSpec& model, const SpecialTokens& special
   const Family& family = own.exported_as.empty() ? own : family_named(own.exported_as);
   Json config = {
       {"model_type", family.hub_type},
-      {"architectures", {family.architecture}},
       {"tie_word_embeddings", model.tied},
       {"torch_dtype", dtype == DType::f32 ? "float32" : (dtype == DType::bf16 ? "bfloat16" : "float16")},
       {"bos_token_id", id_or_null(special.bos)},
@@ -65,6 +68,9 @@ std::string hub_config_text(const ModelSpec& model, const SpecialTokens& special
       {"pad_token_id", id_or_null(special.pad)}};
   if (model.task == Task::masked_tokens)
     config.update({{"cls_token_id", id_or_null(special.cls)}, {"sep_token_id", id_or_null(special.sep)}});
+  // A decoder finds the end of each text in a batch by this id.
+  if (model.has_labels()) config["pad_token_id"] = id_or_null(padding_of(special));
+  write_hub_task(family, model, config);
   for (const HubKey& key : family.hub_keys) {
     if (key.write) key.write(model, config);
   }

@@ -17,6 +17,11 @@ bool is_multimodal(const JsonValue& config);
 // results, and that Quaver lacks, is an InputError.
 ModelSpec model_of_hub_config(const JsonValue& config);
 
+// What fills up a classifier's texts.
+inline std::optional<int32_t> padding_of(const SpecialTokens& special) {
+  return special.pad ? special.pad : special.eos;
+}
+
 // The config of the nearest model that `transformers` has; read it back to see how near that is.
 std::string hub_config_text(const ModelSpec& model, const SpecialTokens& special, DType dtype);
 

@@ -7,7 +7,6 @@
 #include "core/convert.h"
 #include "core/log.h"
 #include "engine/hub/hub_config.h"
-#include "engine/hub/tokenizer_files.h"
 #include "engine/io/file.h"
 #include "engine/io/json.h"
 
@@ -45,14 +44,36 @@ std::vector<Shard> into_shards(const std::vector<FileTensor>& tensors, DType dty
   return shards;
 }
 
-void write_shard(const fs::path& path, const Shard& shard, const StoredWeights& weights, DType dtype) {
+// A bias that the model lacks is zeros.
+std::vector<float> values_or_zeros(const StoredWeights& weights, const Part& part) {
+  return weights.contains(part) || !part.name.ends_with(".bias") ? weights.read(part)
+                                                                 : std::vector<float>(part.size);
+}
+
+std::vector<NamedTensor> carried_tensors(const CarriedFiles& files) {
+  std::vector<NamedTensor> tensors;
+  const auto found = files.find(kCarriedWeightsFile);
+  if (found == files.end()) return tensors;
+  const SafetensorsFile file(std::as_bytes(std::span(found->second)), found->first);
+  for (const std::string& name : file.names()) tensors.push_back(file.tensor(name));
+  return tensors;
+}
+
+std::vector<TokenizerFile> text_files(const Accessories& accessories) {
+  std::vector<TokenizerFile> files = accessories.tokenizer;
+  if (accessories.carried.contains(kGenerationFile))
+    files.push_back({kGenerationFile, accessories.carried.at(kGenerationFile)});
+  return files;
+}
+
+// `named` are written too, as they are.
+void write_shard(const fs::path& path, const Shard& shard, const StoredWeights& weights, DType dtype,
+                 std::vector<NamedTensor> named) {
   std::deque<std::vector<std::byte>> memory;
-  std::vector<NamedTensor> named;
   for (const FileTensor& tensor : shard) {
     log::progress(fmt::format("writing {}", tensor.names.front()));
-    std::vector<float> values = tensor.gather([&](const Part& part) {
-      return weights.contains(part) || tensor.cols > 0 ? weights.read(part) : std::vector<float>(part.size);
-    });
+    std::vector<float> values =
+        tensor.gather([&](const Part& part) { return values_or_zeros(weights, part); });
     round_to(dtype, values);
     if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) {
       throw InputError("{} has values too large for {}; choose another type", tensor.names.front(),
@@ -80,7 +101,7 @@ void remove_quietly(const fs::path& folder, const std::vector<std::string>& name
 }  // namespace
 
 std::vector<std::string> write_hub_folder(const fs::path& folder, const ModelSpec& model,
-                                          const StoredWeights& weights, const Tokenizer* tokenizer,
+                                          const StoredWeights& weights, const Accessories& accessories,
                                           const ExportOptions& options) {
   check_is_new(folder);
   create_folder(folder);
@@ -97,7 +118,13 @@ std::vector<std::string> write_hub_folder(const fs::path& folder, const ModelSpe
       const std::string name = shards.size() == 1 ? kWeightsFile
                                                   : fmt::format("model-{:05}-of-{:05}.safetensors",
                                                                 names.size() + 1, shards.size());
-      write_shard(folder / names.emplace_back(name), shard, weights, dtype);
+      const std::vector<NamedTensor> carried =
+          &shard == &shards.back() ? carried_tensors(accessories.carried) : std::vector<NamedTensor>{};
+      write_shard(folder / names.emplace_back(name), shard, weights, dtype, carried);
+      for (const NamedTensor& tensor : carried) {
+        weight_map[tensor.name] = name;
+        total_bytes += std::ssize(tensor.bytes);
+      }
       for (const FileTensor& tensor : shard) {
         weight_map[tensor.names.front()] = name;
         total_bytes += bytes_of(tensor, dtype);
@@ -108,11 +135,8 @@ std::vector<std::string> write_hub_folder(const fs::path& folder, const ModelSpe
           kShardIndexFile,
           Json{{"metadata", {{"total_size", total_bytes}}}, {"weight_map", weight_map}}.dump(2) + '\n');
     }
-    if (tokenizer != nullptr) {
-      for (const auto& [name, bytes] : hub_tokenizer_files(*tokenizer)) write_text(name, bytes);
-    }
-    write_text(kHubConfigFile,
-               hub_config_text(model, tokenizer != nullptr ? tokenizer->special() : SpecialTokens{}, dtype));
+    for (const auto& [name, bytes] : text_files(accessories)) write_text(name, bytes);
+    write_text(kHubConfigFile, hub_config_text(model, accessories.special, dtype));
   } catch (...) {
     remove_quietly(folder, names);
     throw;
@@ -121,7 +145,7 @@ std::vector<std::string> write_hub_folder(const fs::path& folder, const ModelSpe
 }
 
 std::vector<std::string> write_adapter_folder(const fs::path& folder, const ModelSpec& model,
-                                              const StoredWeights& weights, const Tokenizer* tokenizer,
+                                              const StoredWeights& weights, const Accessories& accessories,
                                               std::string base_name, const ExportOptions& options) {
   check_is_new(folder);
   create_folder(folder);
@@ -129,16 +153,15 @@ std::vector<std::string> write_adapter_folder(const fs::path& folder, const Mode
   try {
     if (base_name.empty()) {
       base_name = fs::absolute(folder / kAdapterBaseFolder);
-      for (const std::string& name : write_hub_folder(base_name, model, weights, tokenizer, options))
+      for (const std::string& name : write_hub_folder(base_name, model, weights, accessories, options))
         names.push_back(fs::path(kAdapterBaseFolder) / name);
     }
-    if (tokenizer != nullptr) {
-      for (const auto& [name, bytes] : hub_tokenizer_files(*tokenizer))
-        write_file_atomically(folder / names.emplace_back(name), bytes);
-    }
+    for (const auto& [name, bytes] : text_files(accessories))
+      write_file_atomically(folder / names.emplace_back(name), bytes);
+    if (model.has_labels()) names.emplace_back(kAdapterLabelsFile);
     names.insert(names.end(), {kAdapterWeightsFile, kAdapterConfigFile});
     write_peft_adapter(
-        folder, model, [&](const Part& part) { return weights.read(part); }, base_name,
+        folder, model, [&](const Part& part) { return values_or_zeros(weights, part); }, base_name,
         options.dtype.value_or(DType::f32));
   } catch (...) {
     names.emplace_back(kAdapterBaseFolder);

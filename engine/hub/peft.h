@@ -12,6 +12,8 @@ namespace quaver {
 
 constexpr const char* kAdapterConfigFile = "adapter_config.json";
 constexpr const char* kAdapterWeightsFile = "adapter_model.safetensors";
+// The id2label of a classifier, for which PEFT has no place.
+constexpr const char* kAdapterLabelsFile = "labels.json";
 // An exported adapter whose base model exists nowhere else has it in this subfolder.
 constexpr const char* kAdapterBaseFolder = "base";
 
@@ -27,8 +29,9 @@ inline std::string module_word(const FileTensor& weight) {
 }
 
 struct PeftAdapter {
-  LoraSpec lora;
-  std::map<std::string, std::vector<float>> matrices;  // each A and B, by the name of our part
+  ModelSpec model;  // the base, with the adapter's pairs, head and vocabulary
+  // Each A and B, and each tensor that replaces one of the base's, by the name of our part.
+  std::map<std::string, std::vector<float>> matrices;
 };
 
 // Throws InputError for a tensor that is missing, unknown, or of another shape than `base` needs.
@@ -36,7 +39,7 @@ PeftAdapter read_peft_adapter(const std::filesystem::path& folder, const ModelSp
 
 using PartReader = std::function<std::vector<float>(const Part&)>;
 
-// Writes the two files of `model`'s adapters, the config last.
+// Writes the files of `model`'s adapters, the config last.
 void write_peft_adapter(const std::filesystem::path& folder, const ModelSpec& model, const PartReader& read,
                         const std::string& base_name, DType dtype);
 

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "core/convert.h"
+#include "engine/hub/hub_task.h"
 #include "engine/hub/peft.h"
 #include "engine/io/file.h"
 #include "engine/storage/safetensors.h"
@@ -50,6 +51,18 @@ class AdapterFile {
   const std::string& path() const { return path_; }
   bool contains(const std::string& name) const { return left_.contains(canonical_hub_name(family_, name)); }
 
+  // Of the first of `names` that the file has.
+  std::optional<int64_t> rows(const std::vector<std::string>& names) const {
+    for (const std::string& name : names) {
+      if (!contains(name)) continue;
+      const NamedTensor stored = file_.tensor(left_.at(canonical_hub_name(family_, name)));
+      if (stored.shape.empty() || stored.shape[0] < 1 || stored.shape[0] > 1 << 24)
+        throw InputError("{}: {} has the shape [{}]", path_, stored.name, fmt::join(stored.shape, ", "));
+      return stored.shape[0];
+    }
+    return std::nullopt;
+  }
+
   std::vector<float> take(const std::string& name, const std::vector<int64_t>& shape) {
     const auto node = left_.extract(canonical_hub_name(family_, name));
     if (!node)
@@ -60,7 +73,7 @@ class AdapterFile {
                        stored.name, name_of(stored.dtype), fmt::join(stored.shape, ", "),
                        fmt::join(shape, ", "));
     }
-    std::vector<float> values(shape[0] * shape[1]);
+    std::vector<float> values(stored.bytes.size() / size_of(stored.dtype));
     decode(stored.bytes.data(), stored.dtype, values);
     if (!std::ranges::all_of(values, is_finite))
       throw InputError("{}: {} has values that are not finite", path_, stored.name);
@@ -82,7 +95,7 @@ class AdapterFile {
 // Gives each part of `weight` the one pair, of the `count` that are stacked, in which its rows are not zero.
 void read_pairs(AdapterFile& file, const FileTensor& weight, int64_t count, PeftAdapter& adapter) {
   const std::string module = projection_of(weight.names.front());
-  const int64_t rank = adapter.lora.rank;
+  const int64_t rank = adapter.model.lora.rank;
   const int64_t width = count * rank;
   const std::vector<float> a = file.take(module + ".lora_A.weight", {width, weight.cols});
   const std::vector<float> b = file.take(module + ".lora_B.weight", {weight.rows(), width});
@@ -108,6 +121,61 @@ void read_pairs(AdapterFile& file, const FileTensor& weight, int64_t count, Peft
   }
 }
 
+// Its task and labels, and the rows of its embedding if it has one.
+void reshape(const std::filesystem::path& folder, const JsonValue& config, const AdapterFile& file,
+             ModelSpec& model) {
+  if (const auto rows = file.rows(hub_tensors(model).front().names)) model.vocab = *rows;
+  const JsonValue type = config["task_type"];
+  const bool tags = type.string_or("") == "TOKEN_CLS";
+  if (!tags && type.string_or("") != "SEQ_CLS") return;
+  if (model.task == Task::hidden_spans || (tags && model.task != Task::masked_tokens)) families::refuse(type);
+  model.tuning = tags ? Tuning::tag : Tuning::classify;
+  const std::optional<int64_t> count = file.rows({hub_name_of_part(model, "head.classifier.weight")});
+  const std::filesystem::path names = folder / kAdapterLabelsFile;
+  const bool has_names = std::filesystem::exists(names);
+  if (!has_names && (!count || count == std::ssize(model.labels))) return;
+  const std::string text = has_names ? read_whole_file(names, 16 << 20) : "{}";
+  model.labels =
+      read_labels(JsonValue::parse(text, has_names ? names.string() : file.path()), count.value_or(2));
+}
+
+// The tensors of `modules_to_save`. PEFT trains a copy of each module, even of two that were tied.
+void read_whole_modules(AdapterFile& file, const JsonValue& config, const std::vector<FileTensor>& tensors,
+                        PeftAdapter& adapter) {
+  const ModelSpec& model = adapter.model;
+  for (const JsonValue& module : config["modules_to_save"].elements()) {
+    // PEFT lists these for every classifier, whichever of them it has.
+    const std::string& name = module.string();
+    if (name == "score" || name.ends_with("classifier")) continue;
+    const auto lacks = [&](const FileTensor& tensor) {
+      const auto is_listed = [&](const std::string& own) {
+        return ('.' + projection_of(own)).ends_with('.' + name);
+      };
+      const auto is_saved = [&](const std::string& own) { return file.contains(own); };
+      return std::ranges::any_of(tensor.names, is_listed) && std::ranges::none_of(tensor.names, is_saved);
+    };
+    if (std::ranges::any_of(tensors, lacks)) module.fail(fmt::format("{} lacks this module", file.path()));
+  }
+  for (const FileTensor& tensor : tensors) {
+    const std::string& part = tensor.parts.front().name;
+    if (!has_token_rows(part) && !(model.has_labels() && part.starts_with("head."))) continue;
+    int copies = 0;
+    for (const std::string& name : tensor.names) {
+      if (!file.contains(name)) continue;
+      std::vector<float> values = file.take(name, tensor.shape());
+      if (copies++ > 0 && values != adapter.matrices[part])
+        throw InputError("{}: {} differs from {}, to which the model ties it", file.path(), name,
+                         tensor.names.front());
+      adapter.matrices[part] = std::move(values);
+    }
+    if (copies == 1 && part.starts_with("embedding.") && model.tied && !model.has_labels() &&
+        !config["ensure_weight_tying"].boolean_or(false)) {
+      config["modules_to_save"].fail("the model ties its embedding and its head, and only one is saved");
+    }
+    if (copies > 0 && has_token_rows(part)) adapter.model.lora.embeddings = true;
+  }
+}
+
 }  // namespace
 
 JsonValue read_adapter_config(const std::filesystem::path& folder) {
@@ -122,10 +190,9 @@ LoraSpec lora_of_adapter_config(const JsonValue& config) {
   // The other methods change the base model's weights as the adapter loads.
   refuse_unless(config["init_lora_weights"],
                 {"true", "false", R"("gaussian")", R"("eva")", R"("orthogonal")"});
-  for (const char* key :
-       {"use_dora", "lora_bias", "modules_to_save", "layers_to_transform", "layer_replication",
-        "trainable_token_indices", "target_parameters", "alora_invocation_tokens", "use_qalora", "use_bdlora",
-        "arrow_config", "kasa_config", "monteclora_config"}) {
+  for (const char* key : {"use_dora", "lora_bias", "layers_to_transform", "layer_replication",
+                          "trainable_token_indices", "target_parameters", "alora_invocation_tokens",
+                          "use_qalora", "use_bdlora", "arrow_config", "kasa_config", "monteclora_config"}) {
     refuse_unless(config[key], {"false", "[]"});
   }
   LoraSpec lora{.rank = config["r"] ? config["r"].integer(1, kMostLoraRank) : 8,
@@ -149,14 +216,18 @@ LoraSpec lora_of_adapter_config(const JsonValue& config) {
 
 PeftAdapter read_peft_adapter(const std::filesystem::path& folder, const ModelSpec& base) {
   const JsonValue config = read_adapter_config(folder);
-  PeftAdapter adapter{lora_of_adapter_config(config)};
+  PeftAdapter adapter{base};
+  const LoraSpec lora = lora_of_adapter_config(config);
   if (!std::filesystem::exists(folder / kAdapterWeightsFile)) {
     throw InputError(
         "{} has no {}; to convert an adapter_model.bin, load it in PEFT and call save_pretrained",
         folder.string(), kAdapterWeightsFile);
   }
   AdapterFile file(folder / kAdapterWeightsFile, family_of(base));
-  std::vector<FileTensor> weights = hub_tensors(base);
+  reshape(folder, config, file, adapter.model);
+  std::vector<FileTensor> weights = hub_tensors(adapter.model);
+  adapter.model.lora = lora;
+  read_whole_modules(file, config, weights, adapter);
   std::erase_if(weights, [](const FileTensor& tensor) { return tensor.cols == 0; });
 
   for (const char* key : {"rank_pattern", "alpha_pattern"}) {
@@ -174,16 +245,17 @@ PeftAdapter read_peft_adapter(const std::filesystem::path& folder, const ModelSp
     if (!file.contains(projection_of(weight.names.front()) + ".lora_A.weight")) continue;
     for (const Part& part : weight.parts) found.insert(lora_target_of(part.name));
   }
-  std::ranges::copy_if(kLoraTargets, std::back_inserter(adapter.lora.targets),
+  std::ranges::copy_if(kLoraTargets, std::back_inserter(adapter.model.lora.targets),
                        [&](const char* target) { return found.contains(target); });
   for (const FileTensor& weight : weights) {
-    if (!adapter.lora.adapts(weight.parts[0].name)) continue;
-    read_pairs(file, weight,
-               weight.parts.size() > 1 ? stacked_pairs(config, module_word(weight), adapter.lora.rank) : 1,
-               adapter);
+    if (!adapter.model.lora.adapts(weight.parts[0].name)) continue;
+    read_pairs(
+        file, weight,
+        weight.parts.size() > 1 ? stacked_pairs(config, module_word(weight), adapter.model.lora.rank) : 1,
+        adapter);
   }
   file.check_all_taken();
-  if (adapter.matrices.empty()) throw InputError("{} holds no tensors", file.path());
+  if (adapter.model.lora.targets.empty()) throw InputError("{} holds no tensors of LoRA pairs", file.path());
   return adapter;
 }
 

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "core/convert.h"
+#include "engine/hub/hub_task.h"
 #include "engine/hub/peft.h"
 #include "engine/io/file.h"
 #include "engine/io/json.h"
@@ -51,9 +52,26 @@ std::set<std::string> target_modules(const std::vector<FileTensor>& tensors, con
   return names;
 }
 
-Json task_of(Task task) {
-  if (task == Task::masked_tokens) return nullptr;
-  return task == Task::hidden_spans ? "SEQ_2_SEQ_LM" : "CAUSAL_LM";
+Json task_of(const ModelSpec& model) {
+  if (model.has_labels()) return model.tuning == Tuning::tag ? "TOKEN_CLS" : "SEQ_CLS";
+  if (model.task == Task::masked_tokens) return nullptr;
+  return model.task == Task::hidden_spans ? "SEQ_2_SEQ_LM" : "CAUSAL_LM";
+}
+
+// The names under which a tensor is saved whole, if it was trained. PEFT copies each module that has it.
+std::vector<std::string> whole_names(const FileTensor& tensor, const ModelSpec& model) {
+  const std::string& part = tensor.parts.front().name;
+  if (!(has_token_rows(part) ? model.lora.embeddings : model.has_labels() && part.starts_with("head.")))
+    return {};
+  if (model.has_labels()) return {tensor.names.front()};
+  if (part != "head.bias") return tensor.names;
+  // Its other name would be that of a module around the whole head.
+  return {projection_of(hub_name_of_part(model, "head.weight")) + ".bias"};
+}
+
+// PEFT takes all that a classifier holds as one module.
+std::string module_to_save(const std::string& name) {
+  return name.starts_with("classifier.") ? "classifier" : projection_of(name);
 }
 
 }  // namespace
@@ -63,7 +81,7 @@ void write_peft_adapter(const std::filesystem::path& folder, const ModelSpec& mo
   const LoraSpec& lora = model.lora;
   const std::vector<FileTensor> tensors = hub_tensors(model);
   Json config = {{"peft_type", "LORA"},
-                 {"task_type", task_of(model.task)},
+                 {"task_type", task_of(model)},
                  {"base_model_name_or_path", base_name},
                  {"r", lora.rank},
                  {"lora_alpha", lora.alpha},
@@ -73,6 +91,18 @@ void write_peft_adapter(const std::filesystem::path& folder, const ModelSpec& mo
                  {"target_modules", target_modules(tensors, lora)}};
   std::deque<std::vector<std::byte>> memory;
   std::vector<NamedTensor> named;
+  std::set<std::string> whole_modules;
+  for (const FileTensor& tensor : tensors) {
+    const std::vector<std::string> names = whole_names(tensor, model);
+    if (names.empty()) continue;
+    const std::vector<float> values = tensor.gather(read);
+    encode(values, dtype, memory.emplace_back(values.size() * size_of(dtype)).data());
+    for (const std::string& name : names) {
+      named.push_back({"base_model.model." + name, dtype, tensor.shape(), memory.back()});
+      whole_modules.insert(module_to_save(name));
+    }
+  }
+  if (!whole_modules.empty()) config["modules_to_save"] = whole_modules;
   for (const FileTensor& weight : tensors) {
     const int64_t count = count_pairs(weight, lora);
     if (count == 0) continue;
@@ -94,6 +124,8 @@ void write_peft_adapter(const std::filesystem::path& folder, const ModelSpec& mo
     add('B', b, weight.rows());
   }
   write_safetensors(folder / kAdapterWeightsFile, named);
+  if (model.has_labels())
+    write_file_atomically(folder / kAdapterLabelsFile, label_maps(model.labels).dump(2) + '\n');
   write_file_atomically(folder / kAdapterConfigFile,
                         config.dump(2, ' ', false, Json::error_handler_t::replace) + '\n');
 }

@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <deque>
 #include <set>
 
 #include "core/log.h"
+#include "engine/hub/carried_files.h"
 #include "engine/hub/hub_config.h"
 #include "engine/io/file.h"
 #include "layers/lora.h"
@@ -42,8 +44,13 @@ std::set<fs::path> weight_files(const ModelFolder& folder) {
 }
 
 std::vector<std::shared_ptr<const TensorFiles>> open_weights(const ModelFolder& folder) {
-  if (folder.checkpoint) return {std::make_shared<TensorFiles>(*folder.checkpoint, kWeightsFile)};
   std::vector<std::shared_ptr<const TensorFiles>> opened;
+  if (const std::optional<Checkpoint>& saved = folder.checkpoint) {
+    opened.push_back(std::make_shared<TensorFiles>(*saved, kWeightsFile));
+    if (saved->contains(kCarriedWeightsFile))
+      opened.push_back(std::make_shared<TensorFiles>(saved->file(kCarriedWeightsFile)));
+    return opened;
+  }
   for (const fs::path& path : weight_files(folder)) opened.push_back(std::make_shared<TensorFiles>(path));
   return opened;
 }
@@ -67,6 +74,9 @@ std::vector<FileTensor> checkpoint_tensors(const ModelSpec& model, const TensorF
       tensors.push_back({{parameter.name}, parameter.parts, cols});
     } else {
       for (const Part& part : parameter.parts) tensors.push_back({{part.name}, {part}, cols});
+      // A masked model's checkpoint may carry its source's.
+      if (parameter.name.starts_with("head.pooler."))
+        tensors.back().names.push_back(hub_name_of_part(model, parameter.name));
     }
   }
   return tensors;
@@ -79,6 +89,23 @@ bool is_tied_without_scaling(const ModelFolder& folder, const ModelSpec& model) 
 }
 
 }  // namespace
+
+std::string carried_weights(const ModelFolder& folder, const Family& family) {
+  std::deque<std::vector<std::byte>> memory;
+  std::vector<NamedTensor> tensors;
+  for (const std::shared_ptr<const TensorFiles>& files : open_weights(folder)) {
+    for (const std::string& name : files->names()) {
+      const auto module = std::ranges::find_if(family.carried, [&](const std::string& carried) {
+        return canonical_hub_name(family, carried) == projection_of(canonical_hub_name(family, name));
+      });
+      if (module == family.carried.end()) continue;
+      const StoredTensor stored = files->tensor(name);
+      memory.emplace_back(stored.pieces.front().bytes.begin(), stored.pieces.front().bytes.end());
+      tensors.push_back({*module + name.substr(name.rfind('.')), stored.dtype, stored.shape, memory.back()});
+    }
+  }
+  return tensors.empty() ? "" : safetensors_bytes(tensors);
+}
 
 StoredWeights::Entries StoredWeights::list_entries(const ModelFolder& folder) const {
   Entries entries;
@@ -95,8 +122,13 @@ StoredWeights::Entries StoredWeights::list_entries(const ModelFolder& folder) co
   return entries;
 }
 
-StoredWeights::StoredWeights(const ModelFolder& folder, ModelSpec model) : family_(&family_of(model)) {
-  if (folder.adapter) adapter_ = read_peft_adapter(*folder.adapter, model);
+StoredWeights::StoredWeights(const ModelFolder& folder, ModelSpec model, const NewParts& fresh)
+    : family_(&family_of(model)), fresh_(fresh) {
+  if (fresh.stored_vocab > 0) model.vocab = fresh.stored_vocab;
+  if (folder.adapter)
+    adapter_ = read_peft_adapter(*folder.adapter, model_of_hub_config(read_hub_config(folder.path)));
+  if (fresh.head)
+    std::erase_if(adapter_.matrices, [](const auto& entry) { return is_classifier(entry.first); });
   Entries entries = list_entries(folder);
   const auto is_adapter = [](const auto& entry) { return entry.first.ends_with(kLoraA); };
   if (!folder.checkpoint || std::ranges::none_of(entries, is_adapter)) model.lora = {};
@@ -109,20 +141,32 @@ StoredWeights::StoredWeights(const ModelFolder& folder, ModelSpec model) : famil
               folder.path.string());
     entries.emplace(head, entries.at(embedding));
   }
-  for (const FileTensor& tensor : tensors) place(tensor, entries, folder);
+  for (const FileTensor& tensor : tensors) place(tensor, entries, folder, fresh.head && model.has_labels());
   if (!folder.checkpoint && is_multimodal(read_hub_config(folder.path)))
     log::warn("{}: only the text model is read; its vision tower is not trained, and is in no export",
               folder.path.string());
-  for (const auto& [name, entry] : entries) {
-    if (!is_unused_hub_tensor(*family_, name))
+  check_all_placed(entries, model);
+}
+
+void StoredWeights::check_all_placed(const Entries& left, const ModelSpec& model) const {
+  for (const auto& [name, entry] : left) {
+    const bool is_other_head = (fresh_.head || model.has_labels()) && is_head_tensor(model, name);
+    if (!is_other_head && !is_unused_hub_tensor(*family_, name))
       throw InputError("{}: the model has no place for the tensor {:.200}", entry.files->path(), entry.name);
   }
 }
 
-void StoredWeights::place(const FileTensor& tensor, Entries& entries, const ModelFolder& folder) {
+void StoredWeights::place(const FileTensor& tensor, Entries& entries, const ModelFolder& folder,
+                          bool may_be_new) {
   std::vector<Entry> found;
   for (const std::string& name : tensor.names) {
     if (const auto node = entries.extract(canonical_hub_name(*family_, name))) found.push_back(node.mapped());
+  }
+  const std::string& first_part = tensor.parts.front().name;
+  if (adapter_.matrices.contains(first_part)) return;
+  if (may_be_new && (is_classifier(first_part) || (found.empty() && first_part.starts_with("head.")))) {
+    if (first_part.ends_with(".weight")) new_modules_.push_back(projection_of(first_part));
+    return;
   }
   if (found.empty())
     throw InputError("{}: the tensor {} is missing", folder.path.string(), tensor.names.front());
@@ -180,6 +224,20 @@ std::vector<float> StoredWeights::read(const Part& part) const {
     add_low_rank(values, read({projection + kLoraA, merged_.rank}), read({projection + kLoraB, part.size}),
                  merged_.rank, merged_.scale());
   }
+  if (const auto factor = factors_.find(part.name); factor != factors_.end()) {
+    for (float& value : values) value *= factor->second;
+  }
+  return values;
+}
+
+std::vector<float> StoredWeights::read_grown(const Part& part, int64_t cols) const {
+  std::vector<float> values = read({part.name, fresh_.stored_vocab});
+  std::vector<double> mean(cols);
+  for (int64_t i = 0; i < fresh_.first_token * cols; ++i) mean[i % cols] += values[i];
+  for (double& sum : mean) sum /= static_cast<double>(fresh_.first_token);
+  values.resize(part.size * cols);
+  for (int64_t i = fresh_.first_token * cols; i < fresh_.last_token * cols; ++i)
+    values[i] = static_cast<float>(mean[i % cols]);
   return values;
 }
 
@@ -191,9 +249,13 @@ void StoredWeights::load_into(Device& device, const ParameterStore& parameters) 
       const Piece piece = parameter.piece_of(part);
       const Block block{piece.first_row, piece.rows, piece.first_col, piece.cols};
       const auto pair = adapter_.matrices.find(part.name);
-      device.write_floats(parameter.slice(parameter.master, part),
-                          pair == adapter_.matrices.end() ? read_block(part.name, block)
-                                                          : block_of(pair->second, parameter.cols, block));
+      const auto values = [&] {
+        if (fresh_.last_token > 0 && has_token_rows(part.name))
+          return block_of(read_grown(part, parameter.cols), parameter.cols, block);
+        return pair == adapter_.matrices.end() ? read_block(part.name, block)
+                                               : block_of(pair->second, parameter.cols, block);
+      };
+      device.write_floats(parameter.slice(parameter.master, part), values());
       log::progress(fmt::format("loading weights: {} of {} tensors", ++loaded,
                                 places_.size() + adapter_.matrices.size()));
     }

@@ -111,6 +111,10 @@ std::vector<FileTensor> hub_tensors(const ModelSpec& model) {
   return tensors;
 }
 
+std::string hub_name_of_part(const ModelSpec& model, const std::string& part) {
+  return hub_module_of(family_of(model).hub_modules(model), part).theirs.front();
+}
+
 std::string canonical_hub_name(const Family& family, std::string name) {
   for (const std::string& prefix : family.prefixes) {
     if (name.starts_with(prefix)) name.erase(0, prefix.size());
@@ -124,6 +128,21 @@ bool is_unused_hub_tensor(const Family& family, const std::string& name) {
   return std::ranges::any_of(family.unused, [&](const std::string& pattern) {
     return fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
   });
+}
+
+bool is_head_tensor(ModelSpec model, const std::string& name) {
+  const Family& family = family_of(model);
+  const auto is_or_holds_it = [&](const std::string& theirs) {
+    const std::string module = canonical_hub_name(family, theirs);
+    return name == module || projection_of(name) == module;
+  };
+  for (const Tuning tuning : {Tuning::classify, Tuning::tag}) {
+    model.tuning = tuning;
+    for (const HubModule& module : family.hub_modules(model)) {
+      if (module.ours.starts_with("head") && std::ranges::any_of(module.theirs, is_or_holds_it)) return true;
+    }
+  }
+  return name.starts_with("head.");
 }
 
 std::vector<float> transposed(const std::vector<float>& values, int64_t rows) {

@@ -31,12 +31,25 @@ struct FileTensor {
 // Every tensor of a model that `transformers` has, which leaves out its adapters.
 std::vector<FileTensor> hub_tensors(const ModelSpec& model);
 
+// The usual name of one of the model's parts.
+std::string hub_name_of_part(const ModelSpec& model, const std::string& part);
+
+// These two take the name of a part.
+inline bool is_classifier(const std::string& part) { return part.starts_with("head.classifier."); }
+inline bool has_token_rows(const std::string& part) {
+  return part == "embedding.tokens.weight" || part == "head.weight" || part == "head.bias";
+}
+
 // A file's name for a tensor, without what may differ between files: the model's prefix, and LayerNorm's
 // old `gamma` and `beta`.
 std::string canonical_hub_name(const Family& family, std::string name);
 
 // Whether a tensor, by its canonical name, is a buffer or belongs to a head that Quaver does not train.
 bool is_unused_hub_tensor(const Family& family, const std::string& name);
+
+// Whether a tensor, by its canonical name or a checkpoint's, is in the head of any task of the model's
+// family.
+bool is_head_tensor(ModelSpec model, const std::string& name);
 
 // [cols, rows] from [rows, cols].
 std::vector<float> transposed(const std::vector<float>& values, int64_t rows);

@@ -8,7 +8,6 @@
 namespace quaver {
 namespace {
 
-constexpr const char* kSettingsFile = "tokenizer_config.json";
 constexpr int32_t kByteCount = 256;
 
 std::string text_of(const Tokenizer& tokenizer, int32_t id) { return tokenizer.decode(std::span(&id, 1)); }
@@ -93,14 +92,35 @@ Json settings_for(const Tokenizer& tokenizer, TokenizerFile& main_file) {
 std::vector<TokenizerFile> hub_tokenizer_files(const Tokenizer& tokenizer) {
   std::vector<TokenizerFile> files(tokenizer.files().begin(), tokenizer.files().end());
   if (files.empty()) files.push_back({"tokenizer.json", byte_tokenizer_json(tokenizer)});
-  auto stated = std::ranges::find(files, kSettingsFile, &TokenizerFile::name);
-  if (stated == files.end()) stated = files.insert(files.end(), {kSettingsFile, "{}"});
-  const Json given = parse_json_object(stated->bytes, kSettingsFile);
+  auto stated = std::ranges::find(files, kTokenizerSettingsFile, &TokenizerFile::name);
+  if (stated == files.end()) stated = files.insert(files.end(), {kTokenizerSettingsFile, "{}"});
+  const Json given = parse_json_object(stated->bytes, kTokenizerSettingsFile);
   if (given.contains("tokenizer_class")) return files;
   Json settings = settings_for(tokenizer, files.front());
   settings.update(given);
   stated->bytes = settings.dump(2) + '\n';
   return files;
+}
+
+void pad_with_end_token(std::vector<TokenizerFile>& files, const Tokenizer& tokenizer) {
+  const SpecialTokens& special = tokenizer.special();
+  if (special.pad || !special.eos) return;
+  std::string& bytes = std::ranges::find(files, kTokenizerSettingsFile, &TokenizerFile::name)->bytes;
+  Json settings = parse_json_object(bytes, kTokenizerSettingsFile);
+  settings["pad_token"] = text_of(tokenizer, *special.eos);
+  bytes = settings.dump(2) + '\n';
+}
+
+bool splits_as_qwen2(const Tokenizer& tokenizer) {
+  const std::span<const TokenizerFile> files = tokenizer.files();
+  if (files.empty() || files.front().name != "tokenizer.json") return false;
+  Json whole = parse_json_object(files.front().bytes, files.front().name);
+  const auto mentions = [&](const char* stage, const char* text) {
+    return whole[stage].dump().find(text) != std::string::npos;
+  };
+  // Its pattern takes digits one at a time.
+  return mentions("normalizer", R"("NFC")") && mentions("pre_tokenizer", R"(\\p{L}+|\\p{N}| ?)") &&
+         !mentions("pre_tokenizer", R"("Digits")");
 }
 
 }  // namespace quaver

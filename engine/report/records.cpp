@@ -27,7 +27,11 @@ std::string format_line(const StepMetrics& metrics) {
 }
 
 std::string format_line(const Evaluation& evaluation) {
-  return fmt::format(R"({{"step":{},"val_loss":{}}})", evaluation.step, json_number(evaluation.val_loss));
+  std::string line =
+      fmt::format(R"({{"step":{},"val_loss":{})", evaluation.step, json_number(evaluation.val_loss));
+  if (evaluation.accuracy) line += R"(,"accuracy":)" + json_number(*evaluation.accuracy);
+  if (evaluation.f1) line += R"(,"f1":)" + json_number(*evaluation.f1);
+  return line + '}';
 }
 
 std::string format_line(const ScaleSample& sample) {
@@ -102,7 +106,11 @@ Record parse_record(std::string_view line, const std::string& place) {
   const Json object = parse_json_object(line, place);
   const auto step = json_member(object, "step", Json::value_t::number_unsigned, place).get<int64_t>();
   if (step < 0 || step > kMaxStep) throw InputError("{}: the step is above {}", place, kMaxStep);
-  if (object.contains("val_loss")) return Evaluation{step, float_member(object, "val_loss", place)};
+  const auto score = [&](const char* key) {
+    return object.contains(key) ? std::optional(float_member(object, key, place)) : std::nullopt;
+  };
+  if (object.contains("val_loss"))
+    return Evaluation{step, *score("val_loss"), score("accuracy"), score("f1")};
   if (object.contains("tensors")) {
     ScaleSample sample{step};
     for (const Json& tensor : json_member(object, "tensors", Json::value_t::array, place)) {

@@ -37,6 +37,8 @@ struct StepMetrics {
 struct Evaluation {
   int64_t step = 0;
   float val_loss = 0;
+  std::optional<float> accuracy;  // these two are for model.task
+  std::optional<float> f1;
 };
 
 // The state of one FP8 tensor's delayed scale, after a step.

@@ -152,11 +152,14 @@ void RunFolder::record_step(const StepMetrics& metrics) {
   logs.events.add(metrics.step, scalars);
 }
 
-void RunFolder::record_evaluation(int64_t step, float val_loss) {
+void RunFolder::record_evaluation(int64_t step, float val_loss, std::optional<float> accuracy,
+                                  std::optional<float> f1) {
   Logs& logs = state_->logs();
   if (std::exchange(state_->evaluated_step, step) == step) return;
-  logs.metrics.write(format_record(Evaluation{step, val_loss}));
+  logs.metrics.write(format_record(Evaluation{step, val_loss, accuracy, f1}));
   logs.events.add(step, {{"validation/loss", val_loss}});
+  if (accuracy) logs.events.add(step, {{"validation/accuracy", *accuracy}});
+  if (f1) logs.events.add(step, {{"validation/f1", *f1}});
 }
 
 void RunFolder::record_scales(int64_t step, const std::vector<ScaleHealth>& scales) {

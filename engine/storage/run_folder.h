@@ -33,7 +33,8 @@ class RunFolder {
 
   void record_step(const StepMetrics& metrics);
   // Does nothing if this step's evaluation is on record from before a resume.
-  void record_evaluation(int64_t step, float val_loss);
+  void record_evaluation(int64_t step, float val_loss, std::optional<float> accuracy = {},
+                         std::optional<float> f1 = {});
   // A line takes some 90 bytes a tensor, so a few hundred calls a run are a sensible number.
   void record_scales(int64_t step, const std::vector<ScaleHealth>& scales);
 

@@ -235,6 +235,13 @@ SafetensorsLayout lay_out_safetensors(const std::vector<NamedTensor>& tensors) {
   return layout;
 }
 
+std::string safetensors_bytes(const std::vector<NamedTensor>& tensors) {
+  SafetensorsLayout layout = lay_out_safetensors(tensors);
+  for (const std::span<const std::byte> bytes : layout.data)
+    layout.header.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  return std::move(layout.header);
+}
+
 void write_safetensors(const std::filesystem::path& path, const std::vector<NamedTensor>& tensors) {
   const SafetensorsLayout layout = lay_out_safetensors(tensors);
   AtomicFile file(path);

@@ -52,6 +52,9 @@ SafetensorsLayout lay_out_safetensors(const std::vector<NamedTensor>& tensors);
 // The header alone. It puts `tensors` in the order of their data, and does not look at their bytes.
 std::string safetensors_header(std::vector<NamedTensor>& tensors);
 
+// The whole file, for one that is small.
+std::string safetensors_bytes(const std::vector<NamedTensor>& tensors);
+
 // Writes the file atomically, and syncs it.
 void write_safetensors(const std::filesystem::path& path, const std::vector<NamedTensor>& tensors);
 

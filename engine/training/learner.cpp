@@ -268,15 +268,40 @@ double Learner::summed_loss(const Batch& batch) {
   return sum;
 }
 
-std::vector<float> Learner::logits(const Batch& batch, int64_t first, int64_t count, KeyCache* cache) {
-  feeder_->padded().upload(*device_, batch, 0);
-  return device_->read_floats(
-      model_.logits(step_for(Phase::evaluate, evaluation_state_), feeder_->padded(), first, count, cache));
+std::vector<float> Learner::target_logits(const Batch& batch) {
+  std::vector<float> wanted;
+  world().waiting_for("an evaluation pass to end", [&] {
+    for (const PassPlan& plan : cut(batch, Phase::evaluate)) {
+      upload(batch, plan, 1);
+      const int64_t rows = pass_.targets.rows;
+      const std::vector<float> all =
+          device_->read_floats(model_.logits(step_for(Phase::evaluate, evaluation_state_), pass_, 0, rows));
+      const std::vector<int32_t> targets = device_->fetch<int32_t>(pass_.targets);
+      const int64_t width = std::ssize(all) / rows;
+      for (int64_t row = 0; row < rows; ++row) {
+        if (targets[row] != kNoTarget) std::copy_n(&all[row * width], width, std::back_inserter(wanted));
+      }
+    }
+  });
+  return wanted;
 }
 
-std::vector<float> Learner::next_logits(KeyCache& cache, int32_t token) {
+std::vector<float> Learner::logits(const Batch& batch, int64_t first, int64_t count) {
+  feeder_->padded().upload(*device_, batch, 0);
   return device_->read_floats(
-      model_.next_logits(step_for(Phase::evaluate, evaluation_state_), feeder_->padded(), cache, token));
+      model_.logits(step_for(Phase::evaluate, evaluation_state_), feeder_->padded(), first, count));
+}
+
+std::vector<float> Learner::first_logits(const Batch& batch, const std::vector<int32_t>& lengths,
+                                         KeyCache& cache) {
+  feeder_->padded().upload(*device_, batch, 0);
+  return device_->read_floats(
+      model_.first_logits(step_for(Phase::evaluate, evaluation_state_), feeder_->padded(), lengths, cache));
+}
+
+std::vector<float> Learner::next_logits(KeyCache& cache, const std::vector<int32_t>& tokens) {
+  return device_->read_floats(
+      model_.next_logits(step_for(Phase::evaluate, evaluation_state_), feeder_->padded(), cache, tokens));
 }
 
 Traffic Learner::take_traffic() {

@@ -51,9 +51,12 @@ class Learner {
 
   // The loss summed over the targets of `batch`.
   double summed_loss(const Batch& batch);
+  // For model.task: Model::logits of each of those targets, in their order.
+  std::vector<float> target_logits(const Batch& batch);
   // [count, vocabulary] for the first micro-batch; see Model::logits.
-  std::vector<float> logits(const Batch& batch, int64_t first, int64_t count = 1, KeyCache* cache = nullptr);
-  std::vector<float> next_logits(KeyCache& cache, int32_t token);
+  std::vector<float> logits(const Batch& batch, int64_t first, int64_t count = 1);
+  std::vector<float> first_logits(const Batch& batch, const std::vector<int32_t>& lengths, KeyCache& cache);
+  std::vector<float> next_logits(KeyCache& cache, const std::vector<int32_t>& tokens);
 
   // Makes the next steps those of a run under way: its scales are primed, and fp8.calibrate_steps is over.
   void skip_calibration();

@@ -95,11 +95,13 @@ void rehearse(Learner& learner, Purpose purpose) {
   const Batch batch = blank_batch(learner.layout(), learner.micro_batch());
   const auto infer = [&] {
     learner.summed_loss(batch);
-    learner.logits(batch, 0);
+    learner.logits(batch, 0, learner.layout().predictions == 1 ? batch.samples : 1);
+    if (learner.model().spec().tuning != Tuning::none) learner.target_logits(batch);
     if (purpose != Purpose::generate) return;
     KeyCache cache;
-    learner.logits(batch, 0, 1, &cache);
-    if (learner.layout().targets_per_sample() > 1) learner.next_logits(cache, 0);
+    const std::vector<int32_t> ones(batch.samples, 1);
+    learner.first_logits(batch, ones, cache);
+    if (learner.layout().targets_per_sample() > 1) learner.next_logits(cache, ones);
   };
   learner.weights_changed();
   infer();

@@ -11,15 +11,15 @@
 #include "core/log.h"
 #include "core/units.h"
 #include "engine/config/config_file.h"
-#include "engine/config/saved_model.h"
 #include "engine/config/schedule.h"
+#include "engine/data/tasks/labels.h"
 #include "engine/data/template_choice.h"
-#include "engine/hub/stored_weights.h"
 #include "engine/storage/best_checkpoint.h"
 #include "engine/storage/frozen_files.h"
 #include "engine/storage/run_folder.h"
 #include "engine/tokenizers/own_template.h"
 #include "engine/training/evaluation.h"
+#include "engine/training/origin.h"
 #include "engine/training/pace.h"
 #include "engine/training/placement.h"
 #include "engine/training/run_length.h"
@@ -48,11 +48,6 @@ using StopReason = std::array<char, 32>;
 
 struct EvaluationCutShort {};
 
-std::optional<StoredWeights> first_weights(const Config& config) {
-  if (!config.model_from) return std::nullopt;
-  return StoredWeights(open_model(*config.model_from), config.model);
-}
-
 // A rank that left alone would end the job in a failure, so several wait until they can agree on a stop.
 std::unique_ptr<Dataset> open_data(Config& config, const Tokenizer& tokenizer, const World& world) {
   data::settle_chat_date(config, tokenizer);
@@ -73,7 +68,7 @@ class Trainer {
         records_(world.leads() ? std::make_unique<RunFolder>(config.run.dir) : nullptr),
         start_(start_run(config_, *data_, records_.get(), world)),
         progress_(start_.progress),
-        imported_(start_.checkpoint ? std::nullopt : first_weights(config)),
+        origin_(config_, *tokenizer_, *data_, start_.checkpoint),
         placed_(place_learner(config_, data_->layout(), Purpose::train, world)),
         learner_(*placed_.learner),
         monitor_(learner_.device(), learner_.model().scales()),
@@ -111,22 +106,9 @@ class Trainer {
               config_.fp8.enabled ? "fp8" : name_of(config_.precision.dtype),
               world_.size() > 1 ? fmt::format("{} ranks of ", world_.size()) : "", learner_.device().name(),
               plan.micro_batch, format_bytes(plan.peak_bytes()));
-    if (const std::optional<Checkpoint>& resumed = start_.checkpoint) {
-      resume_from(learner_, *resumed);
-      last_checkpoint_ = resumed->folder;
-      log::info("Resuming from {}", resumed->folder.string());
-    } else if (imported_) {
-      // The adapters are new. Nothing is cast yet, or a frozen weight would keep the amax of its random
-      // start.
-      if (config_.model.lora.rank > 0)
-        learner_.model().parameters().initialize(learner_.device(), config_.run.seed);
-      imported_->load_into(learner_.device(), learner_.model().parameters());
-      imported_.reset();
-      learner_.weights_changed();
-      log::info("Starting from {}", config_.model_from->string());
-    } else {
-      learner_.initialize();
-    }
+    origin_.load(learner_, progress_.samples,
+                 progress_.samples + samples_between(config_, start_.step(), config_.train.steps));
+    if (start_.checkpoint) last_checkpoint_ = start_.checkpoint->folder;
     note(learner_.state());
   }
 
@@ -300,21 +282,23 @@ class Trainer {
     const auto heed_signals = [this] {
       if (asked_to_stop(0)) throw EvaluationCutShort();
     };
-    float loss = 0;
+    ValidationLoss scores;
     try {
-      loss = static_cast<float>(evaluate(learner_, *data_, config_.train.eval_samples, heed_signals).loss);
+      scores = evaluate(learner_, *data_, config_.train.eval_samples, heed_signals);
     } catch (const EvaluationCutShort&) {
       progress_.owes_evaluation = true;
       return;
     }
+    const auto loss = static_cast<float>(scores.loss);
     result_.val_loss = loss;
     if (std::isfinite(loss)) {
       progress_.val_loss = loss;
       if (!progress_.lowest || loss < progress_.lowest->val_loss) progress_.lowest = {result_.step, loss};
     }
-    if (records_) records_->record_evaluation(result_.step, loss);
-    log::info("step {}/{}  {}val_loss {:.4f}", result_.step, config_.train.steps,
-              result_.loss ? fmt::format("loss {:.4f}  ", *result_.loss) : "", loss);
+    if (records_) records_->record_evaluation(result_.step, loss, scores.accuracy, scores.f1);
+    log::info("step {}/{}  {}val_loss {:.4f}{}", result_.step, config_.train.steps,
+              result_.loss ? fmt::format("loss {:.4f}  ", *result_.loss) : "", loss,
+              scores.describe_scores());
   }
 
   void save() {
@@ -323,6 +307,7 @@ class Trainer {
       Snapshot snapshot = take_snapshot(learner_, config_, *tokenizer_, snapshot_memory_, last_checkpoint_);
       if (world_.leads()) snapshot.plain_files[kProgressFile] = format_progress(progress_);
       if (world_.leads() && chat_template_) snapshot.plain_files[kTrainedTemplateFile] = *chat_template_;
+      if (world_.leads()) snapshot.plain_files.insert(origin_.files().begin(), origin_.files().end());
       return snapshot;
     });
     last_checkpoint_ = saver_.folder_of(result_.step);
@@ -337,7 +322,7 @@ class Trainer {
   std::unique_ptr<RunFolder> records_;        // on the first rank
   RunStart start_;
   Progress progress_;
-  std::optional<StoredWeights> imported_;
+  Origin origin_;
   PlacedLearner placed_;
   Learner& learner_;
   ScaleMonitor monitor_;
@@ -356,7 +341,7 @@ class Trainer {
 }  // namespace
 
 TrainingResult train(const Config& config, const World& world) {
-  return Trainer(fit_to_ranks(config, world.size()), world).run();
+  return Trainer(fit_to_ranks(with_labels(config), world.size()), world).run();
 }
 
 }  // namespace quaver

@@ -8,6 +8,10 @@ namespace quaver {
 struct HeadInputs {
   Tensor targets;
   Tensor predicted_rows;  // the hidden row of each target, unless every row has one
+  Tensor spans;
+  Tensor sides;
+  Tensor references;
+  Tensor weights;  // FP32: a factor for each target's gradient. With them, the loss is the caller's to add.
 };
 
 // The end of a model: from the last hidden states [N, D] to scores and their loss.

@@ -40,26 +40,47 @@ Tensor TokenHead::loss(const Step& step, Tensor hidden, const HeadInputs& inputs
       step.training() ? step.new_tensor(round_up(hidden.rows, kFp8Multiple), hidden.cols) : Tensor{};
   for (int64_t first = 0; first < hidden.rows; first += chunk_) {
     const int64_t count = std::min(chunk_, hidden.rows - first);
-    chunk_loss(step, hidden.row_range(first, count), inputs.targets.row_range(first, count),
+    chunk_loss(step, hidden.row_range(first, count),
+               {.targets = inputs.targets.row_range(first, count),
+                .weights = inputs.weights ? inputs.weights.row_range(first, count) : Tensor{}},
                dhidden.row_range(first, round_up(count, kFp8Multiple)), first + count < hidden.rows);
   }
   return dhidden.row_range(0, hidden.rows);
 }
 
-void TokenHead::chunk_loss(const Step& step, const Tensor& hidden, const Tensor& targets,
+void TokenHead::chunk_loss(const Step& step, const Tensor& hidden, const HeadInputs& inputs,
                            const Tensor& dhidden, bool more) const {
   Operand x = projection_.input_from(step, hidden);
   Operand dlogits;
   if (step.training()) dlogits = projection_.new_output_grad(step, hidden.rows);
   projection_.forward(step, x, [&] {
     return CrossEntropy{.vocab = vocab_,
-                        .targets = targets,
+                        .targets = inputs.targets,
                         .losses = step.device.allocate(DType::f32, hidden.rows, 2),
                         .dlogits = dlogits.target(),
                         .batch = step.batch,
-                        .state = step.state};
+                        .state = step.state,
+                        .weights = inputs.weights,
+                        .adds_loss = !inputs.weights};
   });
   if (step.training()) projection_.backward(step, std::move(dlogits), std::move(x), {.into = dhidden}, more);
+}
+
+Tensor TokenHead::losses(const Step& step, const Tensor& hidden, const Tensor& targets) const {
+  Tensor all = step.device.allocate(DType::f32, hidden.rows, 2);
+  for (int64_t first = 0; first < hidden.rows; first += chunk_) {
+    const int64_t count = std::min(chunk_, hidden.rows - first);
+    Operand x = projection_.input_from(step, hidden.row_range(first, count));
+    projection_.forward(step, x, [&] {
+      return CrossEntropy{.vocab = vocab_,
+                          .targets = targets.row_range(first, count),
+                          .losses = all.row_range(first, count),
+                          .batch = step.batch,
+                          .state = step.state,
+                          .adds_loss = false};
+    });
+  }
+  return all;
 }
 
 Tensor TokenHead::logits(const Step& step, Tensor hidden, const HeadInputs& /*inputs*/, int64_t first,

@@ -18,11 +18,13 @@ class TokenHead final : public Head {
   Tensor loss(const Step& step, Tensor hidden, const HeadInputs& inputs) const override;
   Tensor logits(const Step& step, Tensor hidden, const HeadInputs& inputs, int64_t first,
                 int64_t count) const override;
+  // [N, 2] FP32, as CrossEntropy gives them. It changes neither the step's state nor any gradient.
+  Tensor losses(const Step& step, const Tensor& hidden, const Tensor& targets) const;
 
  private:
   // For a tied weight with no bias.
   Tensor sampled_loss(Step step, Tensor hidden, const HeadInputs& inputs) const;
-  void chunk_loss(const Step& step, const Tensor& hidden, const Tensor& targets, const Tensor& dhidden,
+  void chunk_loss(const Step& step, const Tensor& hidden, const HeadInputs& inputs, const Tensor& dhidden,
                   bool more) const;
 
   int64_t vocab_;

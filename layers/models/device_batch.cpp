@@ -1,6 +1,7 @@
 #include "layers/models/device_batch.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/error.h"
 
@@ -21,6 +22,7 @@ DeviceBatch::DeviceBatch(Device& device, const BatchLayout& layout, int64_t samp
                .segments = field(layout.sequence, layout.isolated),
                .positions = field(layout.sequence, layout.isolated)};
   decoder_sequences = {.samples = samples, .length = layout.target_sequence};
+  notes = TargetNotes(device, layout, targets.rows);
 }
 
 void DeviceBatch::upload(Device& device, const Batch& batch, int64_t first) const {
@@ -41,6 +43,11 @@ void DeviceBatch::upload(Device& device, const Batch& batch, int64_t first) cons
   send(sequences.lengths, batch.lengths);
   send(sequences.segments, batch.segments);
   send(sequences.positions, batch.positions);
+  if (notes) {
+    std::vector<int64_t> places(targets.rows);
+    std::iota(places.begin(), places.end(), first * targets.rows / samples);
+    notes.upload(device, batch, places, targets.rows);
+  }
   if (!predicted_rows) return;
   const int32_t* predicted = values_for(predicted_rows, batch.predicted);
   std::vector<int32_t> rows(predicted_rows.rows);
@@ -63,7 +70,10 @@ Batch blank_batch(const BatchLayout& layout, int64_t samples) {
           .token_types = filled(layout.predictions > 0 ? layout.sequence : 0),
           .lengths = filled(layout.padded ? 1 : 0, layout.sequence),
           .segments = filled(layout.isolated ? layout.sequence : 0),
-          .positions = filled(layout.isolated ? layout.sequence : 0)};
+          .positions = filled(layout.isolated ? layout.sequence : 0),
+          .spans = filled(layout.pooled ? layout.targets_per_sample() : 0),
+          .sides = filled(layout.paired ? layout.targets_per_sample() : 0),
+          .references = std::vector<float>(layout.paired ? samples * layout.targets_per_sample() : 0)};
 }
 
 bool has_layout(const Batch& batch, const BatchLayout& layout) {
@@ -78,6 +88,7 @@ bool has_layout(const Batch& batch, const BatchLayout& layout) {
 }
 
 int64_t count_targets(const Batch& batch) {
+  if (!batch.sides.empty()) return std::ranges::count(batch.sides, kOpensPair);
   return std::ssize(batch.targets) - std::count(batch.targets.begin(), batch.targets.end(), kNoTarget);
 }
 

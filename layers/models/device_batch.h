@@ -2,6 +2,7 @@
 
 #include "kernels/device.h"
 #include "layers/models/batch.h"
+#include "layers/models/target_notes.h"
 #include "layers/sequences.h"
 
 namespace quaver {
@@ -15,6 +16,7 @@ struct DeviceBatch {
   Tensor token_types;
   Sequences sequences;
   Sequences decoder_sequences;
+  TargetNotes notes;
 
   DeviceBatch() = default;
   // For a micro-batch of padded samples. FlatBatch makes the other kind.
@@ -30,6 +32,7 @@ Batch blank_batch(const BatchLayout& layout, int64_t samples);
 // Whether each field that the layout calls for has its size.
 bool has_layout(const Batch& batch, const BatchLayout& layout);
 
+// What the loss is a mean over. A pair of answers counts as one.
 int64_t count_targets(const Batch& batch);
 
 }  // namespace quaver

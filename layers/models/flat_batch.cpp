@@ -95,6 +95,7 @@ FlatBatch::FlatBatch(Device& device, const BatchLayout& layout, bool causal, con
   };
   all_.tokens = field(capacity.tokens);
   all_.targets = field(std::max({capacity.tokens, capacity.decoder, capacity.head}));
+  all_.notes = TargetNotes(device, layout, all_.targets.rows);
   all_.decoder_tokens = field(capacity.decoder);
   all_.predicted_rows = field(capacity.head);
   all_.token_types = field(capacity.tokens, layout.predictions > 0);
@@ -110,6 +111,7 @@ FlatBatch::FlatBatch(Device& device, const BatchLayout& layout, bool causal, con
 DeviceBatch FlatBatch::upload(Device& device, const Batch& batch, int64_t first, int64_t count,
                               const PassRows& rows) const {
   Ids tokens, targets, decoder_tokens, predicted_rows, token_types;
+  std::vector<int64_t> places;  // of the targets in the batch, if they have notes
   HostSequences sequences, decoder_sequences;
   for (int64_t index = first; index < first + count; ++index) {
     const auto own = [&](const Ids& field) { return of_sample(field, batch, index); };
@@ -117,6 +119,10 @@ DeviceBatch FlatBatch::upload(Device& device, const Batch& batch, int64_t first,
     const std::span own_targets = own(batch.targets);
     const std::span predicted = own(batch.predicted);
     if (rows.head == 0) append(targets, own_targets, rows.decoder > 0 ? needed.decoder : needed.tokens);
+    for (int64_t i = 0; all_.notes && i < (rows.head > 0 ? std::ssize(own_targets) : needed.tokens); ++i) {
+      if (rows.head == 0 || own_targets[i] != kNoTarget)
+        places.push_back(index * std::ssize(own_targets) + i);
+    }
     for (int64_t i = 0; rows.head > 0 && i < std::ssize(own_targets); ++i) {
       if (own_targets[i] == kNoTarget) continue;
       targets.push_back(own_targets[i]);
@@ -134,6 +140,7 @@ DeviceBatch FlatBatch::upload(Device& device, const Batch& batch, int64_t first,
   DeviceBatch pass;
   pass.tokens = send(device, all_.tokens, rows.tokens, tokens);
   pass.targets = send(device, all_.targets, rows.head > 0 ? rows.head : last_stack, targets, kNoTarget);
+  pass.notes = all_.notes.upload(device, batch, places, pass.targets.rows);
   pass.decoder_tokens = send(device, all_.decoder_tokens, rows.decoder, decoder_tokens);
   pass.predicted_rows = send(device, all_.predicted_rows, rows.head, predicted_rows);
   pass.token_types = send(device, all_.token_types, rows.tokens, token_types);

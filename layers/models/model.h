@@ -26,18 +26,22 @@ class Model {
   // Adds the batch's summed loss to the step's state, and while training, its gradients to the parameters'.
   void run(const Step& step, const DeviceBatch& batch) const;
   // The logits of rows [first, first + count) among those that have a target. For evaluation only.
-  // A causal model with one sample can leave the tokens up to the last of these rows in `cache`.
-  Tensor logits(const Step& step, const DeviceBatch& batch, int64_t first, int64_t count,
-                KeyCache* cache = nullptr) const;
-  // Adds `token` to a cache that has room for it, and returns the logits [1, vocabulary] that follow.
-  // `batch` is the one that filled the cache.
-  Tensor next_logits(const Step& step, const DeviceBatch& batch, KeyCache& cache, int32_t token) const;
+  Tensor logits(const Step& step, const DeviceBatch& batch, int64_t first, int64_t count) const;
+  // A causal model fills `cache` with the first `lengths` tokens of each sample, and returns the logits
+  // [samples, vocabulary] that follow.
+  Tensor first_logits(const Step& step, const DeviceBatch& batch, const std::vector<int32_t>& lengths,
+                      KeyCache& cache) const;
+  // The same after one more token for each, for which the cache has room. `batch` is the one that filled it.
+  // With a relative bias, all samples must be equally long.
+  Tensor next_logits(const Step& step, const DeviceBatch& batch, KeyCache& cache,
+                     const std::vector<int32_t>& tokens) const;
 
   // Of every LoRA pair; see Adapter.
   void refresh_adapters(Device& device);
   void fuse_adapters(Device& device);
   void unfuse_adapters(Device& device);
 
+  const ModelSpec& spec() const { return spec_; }
   ParameterStore& parameters() { return parameters_; }
   const ParameterStore& parameters() const { return parameters_; }
   ScaleTable& scales() { return scales_; }

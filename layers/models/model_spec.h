@@ -10,9 +10,15 @@
 namespace quaver {
 
 constexpr int64_t kMostLayers = 4096;
+constexpr int64_t kMostLabels = 1 << 16;
 
 // What a model learns from its data. It picks the objective, the special tokens and the head.
 enum class Task : uint8_t { next_token, masked_tokens, hidden_spans };
+// What `model.task` has it learn instead.
+enum class Tuning : uint8_t { none, classify, tag, preference };
+// What lies before the projection to labels: a dense layer and that activation, only when a whole text gets
+// one label; or always the masked head's transform.
+enum class Pooler : uint8_t { none, tanh, relu, transform };
 enum class Positions : uint8_t { learned, rotary, relative };
 enum class RopeScaling : uint8_t { none, linear, dynamic, banded, yarn, longrope };
 
@@ -73,12 +79,19 @@ struct ModelSpec {
   bool head_bias = false;
   bool zero_head = false;  // an untied head starts at zero
 
+  Tuning tuning = Tuning::none;
+  std::vector<std::string> labels;  // empty until the data has shown them; there are two then
+  Pooler pooler = Pooler::none;
+  bool mean_pooling = false;  // a text's label comes from the mean of its rows
+  float preference_beta = 0.1F;
+
   // For MaskType::arbitrary: [sequence, sequence], non-zero where a query may not see a key.
   std::vector<uint8_t> hidden_keys;
   // Shell patterns; a parameter whose name matches one is not trained.
   std::vector<std::string> frozen;
-  LoraSpec lora;  // if on, nothing else is trained
+  LoraSpec lora;  // if on, only it, a head for labels and what it names are trained
 
+  bool has_labels() const { return tuning == Tuning::classify || tuning == Tuning::tag; }
   LayerPlan layer_at(int64_t index) const;
   // The deviation of a new token table.
   float token_std() const;

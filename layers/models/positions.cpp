@@ -53,10 +53,12 @@ double amplitude(const RopeSpec& rope) {
 
 std::vector<float> rotary_angles(const ModelSpec& model, const RopeSpec& rope, int64_t sequence) {
   const int64_t width = model.layer.head_dim;
+  const int64_t longest =
+      model.tuning == Tuning::preference ? sequence / 2 : sequence;  // a sample has two texts
   std::vector<float> table(sequence * width);
   for (int64_t pair = 0; pair < width / 2; ++pair) {
     const bool turns = pair < model.rotary_width() / 2;
-    const double step = turns ? frequency(model, rope, sequence, pair) : 0;
+    const double step = turns ? frequency(model, rope, longest, pair) : 0;
     const double radius = turns ? amplitude(rope) : 1;
     for (int64_t position = 0; position < sequence; ++position) {
       const double angle = step * static_cast<double>(position);

@@ -101,12 +101,6 @@ void Stack::allocate(Device& device, const ModelSpec& model) {
     buckets_ = device.allocate(DType::i32, std::ssize(buckets), 1);
     device.upload(buckets_, buckets.data());
   }
-  if (std::ranges::count(windowed_, true) > 0) {
-    std::vector<uint8_t> too_far(2 * sequence - 1);
-    std::fill_n(too_far.begin(), sequence - window_, 1);
-    too_far_ = device.allocate(DType::u8, 1, std::ssize(too_far));
-    device.upload(too_far_, too_far.data());
-  }
   if (spec_.mask == MaskType::arbitrary) {
     if (std::ssize(model.hidden_keys) != sequence * sequence) {
       throw InputError("the attention mask has {} entries, and a sequence of {} needs {}",
@@ -151,7 +145,8 @@ AttentionContext Stack::self_context(const Step& step, const StackInputs& inputs
                            .cache = inputs.cache};
   if (relative_bias_ != nullptr) {
     const int64_t keys = spec_.sequence;
-    const Tensor buckets = single ? buckets_.row_range(keys - 1 - inputs.cache->length, keys) : buckets_;
+    const Tensor buckets =
+        single ? buckets_.row_range(keys - 1 - inputs.cache->lengths.front(), keys) : buckets_;
     context.bias = step.new_tensor(relative_bias_->own_cols(), buckets.rows);
     step.run(RelativeBias{values_of(relative_bias_), buckets, context.bias});
   }
@@ -162,8 +157,7 @@ LayerContext Stack::context_at(std::size_t index, LayerContext shared) const {
   shared.self.angles = angles_[index];
   if (!windowed_[index]) return shared;
   if (extends(shared.self.cache)) {
-    shared.self.hidden_keys =
-        too_far_.col_range(spec_.sequence - 1 - shared.self.cache->length, spec_.sequence);
+    shared.self.hidden_keys = shared.self.cache->too_far;
   } else {
     shared.self.window = window_;
   }

@@ -72,7 +72,6 @@ class Stack {
   std::vector<Tensor> angles_;  // of each layer; those that rotate alike share a table
   Tensor buckets_;
   Tensor hidden_keys_;
-  Tensor too_far_;  // [1, 2S - 1]: the keys outside the window of a single query in the middle
 };
 
 // A matrix that is read by rows, as a lookup table.

@@ -34,6 +34,20 @@ TEST_F(Generate, ADecoderContinuesBeyondItsWindow) {
   EXPECT_EQ(text_of(greedy(repeated("cdefgab", 10), "14")), repeated("cdefgab", 12));
   EXPECT_EQ(text_of(greedy("cde", "0")), "cde");
   expect_failure(execute(greedy("")), 2, {"the prompt is empty"});
+
+  const auto from_file = [&](const std::string& lines) {
+    folder.write("prompts.jsonl", lines);
+    return execute({quaver_path(), "generate", "run", "--prompts", "prompts.jsonl", "--temperature", "0",
+                    "--max-tokens", "2", "--batch", "2"});
+  };
+  EXPECT_EQ(from_file("{\"prompt\": \"cdefg\"}\n{\"text\": \"ab\"}\n{\"prompt\": \"efg\"}").out,
+            R"({"text":"cdefgab","completion":"ab"}
+{"text":"abcd","completion":"cd"}
+{"text":"efgab","completion":"ab"}
+)");
+  expect_failure(from_file("{\"prompt\": \"c\"}\n{\"prompt\": \"\"}"), 2,
+                 {"prompts.jsonl:2: the prompt is empty"});
+  expect_failure(from_file("\n"), 2, {"no prompts"});
 }
 
 // With bytes, ChatML's end of a turn is ten tokens, and there is no end token to stop at.

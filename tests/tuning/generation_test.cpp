@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "engine/training/continuation.h"
 #include "tests/tuning/tiny_model.h"
 
 namespace quaver::test {
@@ -25,7 +26,7 @@ void expect_cache_matches(const std::string& family, const Settings& settings, i
   for (int index = 0; index < 30; ++index) {
     std::copy(ids.end() - seen, ids.end(), window.begin());
     const std::vector<float> expected = whole->logits(batch, seen - 1);
-    const std::vector<float> actual = continuation.logits_after(ids);
+    const std::vector<float> actual = continuation.logits_after({ids});
     ASSERT_LT(distance(actual, expected), tolerance) << "token " << index;
     ids.push_back(sample_token(expected, kGreedy, 0));
     ASSERT_EQ(sample_token(actual, kGreedy, 0), ids.back()) << "token " << index;
@@ -49,6 +50,31 @@ TEST(KeyCache, GivesTheLogitsOfAWholePassInAndBeyondTheWindow) {
 TEST(KeyCache, GivesTheLogitsOfAWholePassInFp8) {
   for (const char* family : {"gpt", "llama", "t5"})
     expect_cache_matches(family, {"fp8.enabled=true", "fp8.recipe=blockwise"}, 5, 1e-5);
+}
+
+// They start at different lengths, and so outgrow the window at different times.
+TEST(KeyCache, KeepsTheTextsOfABatchApart) {
+  for (const char* family : {"gpt", "gemma3"}) {
+    const Settings window = {"model.window=5"};
+    const auto together =
+        tiny_learner(family, window + Settings{"train.batch=3", "train.micro_batch=3"}, Purpose::generate);
+    const auto single = tiny_learner(family, window, Purpose::generate);
+    std::vector<std::vector<int32_t>> texts = {{1}, {2, 3, 4, 5, 6, 7, 8}, std::vector<int32_t>(20, 9)};
+    std::vector<std::vector<float>> expected;
+    for (std::vector<int32_t> text : texts) {
+      Continuation alone(*single, random_batch(*single));
+      for (int32_t id = 0; id < 20; text.push_back(id++)) expected.push_back(alone.logits_after({text}));
+    }
+    Continuation all(*together, random_batch(*together));
+    for (int32_t id = 0; id < 20; ++id) {
+      std::vector<float> rows;
+      for (int sample = 0; sample < 3; ++sample)
+        std::ranges::copy(expected[20 * sample + id], std::back_inserter(rows));
+      ASSERT_LT(distance(all.logits_after({texts.begin(), texts.end()}), rows), 1e-5)
+          << family << ", token " << id;
+      for (std::vector<int32_t>& text : texts) text.push_back(id);
+    }
+  }
 }
 
 TEST(Sampling, DrawsInProportionFromWhatTopKAndTopPLeave) {

@@ -3,6 +3,7 @@
 #include "core/error.h"
 #include "engine/config/saved_model.h"
 #include "engine/training/evaluation.h"
+#include "engine/training/origin.h"
 #include "engine/training/placement.h"
 #include "engine/training/snapshot.h"
 #include "tools/cli/command.h"
@@ -20,6 +21,8 @@ void run_eval(const EvalArguments& arguments) {
       arguments.model.empty() ? find_checkpoint(arguments.load().run.dir) : open_model(arguments.model);
   // The folder says what the model is; the config gives the data, device and precision.
   const Config config = load_config_for(model, arguments.file, arguments.overrides);
+  if (config.model.has_labels() && config.model.labels.empty())
+    throw InputError("{} has no head for the config's model.task; train one first", model.path.string());
   const World world = World::join(config.run.timeout_s);
   const std::unique_ptr<Dataset> data = open_dataset(config);
   if (data->validation_samples() == 0) {
@@ -28,17 +31,27 @@ void run_eval(const EvalArguments& arguments) {
   }
   const std::unique_ptr<Learner> learner =
       place_learner(config, data->layout(), Purpose::infer, world).learner;
-  load_weights(*learner, model, config.model);
+  load_for_evaluation(*learner, model, config, *data);
 
-  const auto [loss, tokens] = evaluate(*learner, *data);
+  const ValidationLoss result = evaluate(*learner, *data);
   if (!world.leads()) return;
+  const std::string precision(config.fp8.enabled ? "fp8" : name_of(config.precision.dtype));
   if (arguments.json) {
-    return print_json({{"val_loss", loss},
-                       {"perplexity", std::exp(loss)},
-                       {"tokens", tokens},
-                       {"step", model.checkpoint ? model.checkpoint->step : 0}});
+    JsonObject object = {{"val_loss", result.loss},
+                         {"perplexity", std::exp(result.loss)},
+                         {"tokens", result.tokens},
+                         {"step", model.checkpoint ? model.checkpoint->step : 0},
+                         {"precision", precision}};
+    if (result.accuracy) object["accuracy"] = *result.accuracy;
+    if (result.f1) object["f1"] = *result.f1;
+    return print_json(object);
   }
-  fmt::print("val_loss {:.4f}  perplexity {:.2f}  tokens {}\n", loss, std::exp(loss), tokens);
+  if (result.accuracy) {
+    return fmt::print("val_loss {:.4f}{}  targets {}  precision {}\n", result.loss, result.describe_scores(),
+                      result.tokens, precision);
+  }
+  fmt::print("val_loss {:.4f}  perplexity {:.2f}  tokens {}  precision {}\n", result.loss,
+             std::exp(result.loss), result.tokens, precision);
 }
 
 }  // namespace

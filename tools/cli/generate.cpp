@@ -1,3 +1,4 @@
+#include "core/error.h"
 #include "engine/config/saved_model.h"
 #include "engine/training/generation.h"
 #include "tools/cli/command.h"
@@ -8,7 +9,8 @@ namespace {
 
 struct GenerateArguments {
   std::string model;
-  std::string prompt;
+  std::optional<std::string> prompt;
+  std::optional<std::string> prompts;
   SamplingOptions sampling;
   int64_t seed = 1;
   // A model trained on a GPU also samples where there is none.
@@ -16,23 +18,54 @@ struct GenerateArguments {
   bool json = false;
 };
 
+JsonObject json_of(const Reply& reply) {
+  if (reply.label) return {{"label", reply.label->name}, {"score", reply.label->score}};
+  if (!reply.tags) {
+    JsonObject object = {{"text", reply.text}};
+    if (reply.completion) object["completion"] = *reply.completion;
+    return object;
+  }
+  const JsonObject none = JsonObject::array();
+  JsonObject object = {{"tokens", none}, {"labels", none}, {"scores", none}};
+  for (const auto& [word, tag] : *reply.tags) {
+    object["tokens"].push_back(word);
+    object["labels"].push_back(tag ? JsonObject(tag->name) : JsonObject());
+    object["scores"].push_back(tag ? JsonObject(tag->score) : JsonObject());
+  }
+  return object;
+}
+
 void run_generate(GenerateArguments arguments) {
   arguments.sampling.seed = arguments.seed;
   arguments.sampling.chat = arguments.sampling.chat || !arguments.sampling.system.empty();
-  std::string text;
-  generate(open_model(arguments.model), arguments.overrides, arguments.prompt, arguments.sampling,
-           [&](std::string_view piece) { arguments.json ? void(text += piece) : print_now(piece); });
-  arguments.json ? print_json({{"text", text}}) : print_now("\n");
+  if (arguments.prompt.has_value() == arguments.prompts.has_value())
+    throw InputError("one of --prompt and --prompts is required");
+  const ModelFolder model = open_model(arguments.model);
+  if (arguments.prompts) {
+    return generate_for_records(model, arguments.overrides, *arguments.prompts, arguments.sampling,
+                                [](const Reply& reply) {
+                                  print_json(json_of(reply));
+                                  std::fflush(stdout);
+                                });
+  }
+  const Reply reply = generate(model, arguments.overrides, *arguments.prompt, arguments.sampling,
+                               [&](std::string_view piece) {
+                                 if (!arguments.json) print_now(piece);
+                               });
+  arguments.json ? print_json(json_of(reply)) : print_now("\n");
 }
 
 }  // namespace
 
 void add_generate(CLI::App& program) {
-  Command command(program, "generate", "Continue a prompt, answer it with T5, or fill its masks with BERT");
+  Command command(program, "generate",
+                  "Continue a prompt, answer it with T5, fill its masks with BERT, or label it");
   const auto arguments = std::make_shared<GenerateArguments>();
   SamplingOptions& sampling = arguments->sampling;
   command.required("model", arguments->model, kModelHelp);
-  command.required("--prompt", arguments->prompt, "The text to start from; for BERT, with [MASK] in it");
+  command.option("--prompt", arguments->prompt, "The text to start from; for BERT, with [MASK] in it");
+  command.option("--prompts", arguments->prompts, "A file of records instead; each gets a line of JSON");
+  command.option("--batch", sampling.batch, "The most of those at once", 1);
   command.flag("--chat", sampling.chat, "Give the prompt as a user's message, and print only the answer");
   command.option("--system", sampling.system, "A system message before it; implies --chat");
   command.option("--max-tokens", sampling.max_tokens, "The most tokens to add", 0);

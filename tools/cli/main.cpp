@@ -44,6 +44,11 @@ void Command::option(const std::string& name, std::string& value, const std::str
   app_->add_option(name, value, help)->capture_default_str();
 }
 
+void Command::option(const std::string& name, std::optional<std::string>& value, const std::string& help) {
+  app_->add_option_function<std::string>(
+      name, [&value](const std::string& given) { value = given; }, help);
+}
+
 void Command::option(const std::string& name, int64_t& value, const std::string& help, int64_t least) {
   const int64_t most = std::numeric_limits<int32_t>::max();
   app_->add_option(name, value, help)->capture_default_str()->check(within(least, most));

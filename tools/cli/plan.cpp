@@ -5,6 +5,7 @@
 #include "core/log.h"
 #include "core/units.h"
 #include "engine/data/dataset.h"
+#include "engine/data/tasks/labels.h"
 #include "engine/training/placement.h"
 #include "engine/training/run_length.h"
 #include "kernels/devices/devices.h"
@@ -64,7 +65,7 @@ void run_plan(const PlanArguments& arguments) {
   constexpr int64_t kMostRanks = 1 << 16;
   if (arguments.ranks > kMostRanks)
     throw InputError("--ranks is {}, and the most is {}", arguments.ranks, kMostRanks);
-  const Config given = arguments.load();
+  const Config given = with_labels(arguments.load());
   const auto ranks = static_cast<int>(arguments.ranks > 0 ? arguments.ranks : given.parallel.tensor);
   Config config = fit_to_ranks(given, ranks);
   const bool has_data = !config.data.train.empty();

@@ -14,7 +14,7 @@ ShownSamples::ShownSamples(const Config& config, const Dataset& data, int64_t co
   if (config.data.train.empty()) throw InputError("--show needs data, and data.train is empty");
   const std::unique_ptr<Tokenizer> tokenizer = load_tokenizer(config);
   for (int64_t index = 0; index < count; ++index)
-    samples_.push_back(show_sample(data.training(index, 1), *tokenizer));
+    samples_.push_back(show_sample(data.training(index, 1), *tokenizer, config.model.labels));
 }
 
 void ShownSamples::print() const {

@@ -8,7 +8,8 @@
 namespace quaver::data {
 namespace {
 
-std::span<int32_t> row_of(std::vector<int32_t>& field, int64_t samples, int64_t sample) {
+template <typename Value>
+std::span<Value> row_of(std::vector<Value>& field, int64_t samples, int64_t sample) {
   const std::size_t width = field.size() / samples;
   return std::span(field).subspan(sample * width, width);
 }
@@ -21,6 +22,10 @@ int32_t required(std::optional<int32_t> id, const char* token, const Config& con
                      token);
   }
   return *id;
+}
+
+void require_known(int64_t id, int64_t vocab) {
+  if (id >= vocab) throw InputError("it has the token {}, and model.vocab is {}", id, vocab);
 }
 
 int64_t share_of(int64_t count, double rate) { return std::llround(static_cast<double>(count) * rate); }
@@ -44,6 +49,9 @@ Row::Row(Batch& batch, int64_t sample)
       length(row_of(batch.lengths, batch.samples, sample)),
       segments(row_of(batch.segments, batch.samples, sample)),
       positions(row_of(batch.positions, batch.samples, sample)),
+      spans(row_of(batch.spans, batch.samples, sample)),
+      sides(row_of(batch.sides, batch.samples, sample)),
+      references(row_of(batch.references, batch.samples, sample)),
       padding(batch.padding) {}
 
 Batch blank_batch(const BatchLayout& layout, int64_t samples, int32_t pad) {
@@ -55,6 +63,9 @@ Batch blank_batch(const BatchLayout& layout, int64_t samples, int32_t pad) {
   batch.predicted.assign(samples * layout.predictions, 0);
   if (layout.predictions > 0) batch.token_types.assign(tokens, 0);
   if (layout.padded) batch.lengths.assign(samples, static_cast<int32_t>(layout.sequence));
+  batch.spans.resize(layout.pooled ? batch.targets.size() : 0);
+  batch.sides.resize(layout.paired ? batch.targets.size() : 0);
+  batch.references.resize(batch.sides.size());
   if (layout.isolated) {
     batch.segments.assign(tokens, 0);
     batch.positions.resize(tokens);

@@ -14,6 +14,8 @@ struct Row {
   Row(Batch& batch, int64_t sample);
 
   std::span<int32_t> tokens, targets, decoder_tokens, predicted, token_types, length, segments, positions;
+  std::span<int32_t> spans, sides;
+  std::span<float> references;
   int64_t& padding;  // of the whole batch
 };
 

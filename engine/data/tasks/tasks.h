@@ -12,6 +12,9 @@ std::unique_ptr<Objective> make_hidden_spans(const Config& config, const Tokeniz
 // Throws InputError, which names `token`, if there is no `id`.
 int32_t required(std::optional<int32_t> id, const char* token, const Config& config);
 
+// Throws an InputError with the cause alone if a record's token has no row.
+void require_known(int64_t id, int64_t vocab);
+
 int64_t share_of(int64_t count, double rate);
 
 // A short passage is a whole document, whose closing token the objective is about to add itself.
