@@ -1,14 +1,14 @@
 // loss_and_gradients train|evaluate MODEL BATCH OUT [section.key=value ...]
 //
-// Runs one batch through a model. BATCH is a safetensors file with the int32 fields of Batch. OUT gets the
-// mean `loss` and, after `train`, the gradient of each trained tensor, with the name and layout that
-// `transformers` has for it.
+// Runs one batch through a model. BATCH is a safetensors file with the int32 fields of Batch, or a .jsonl
+// file whose records make one. OUT gets the mean `loss` and, after `train`, the gradient of each trained
+// tensor, with the name and layout that `transformers` has for it.
 #include <cstring>
 #include <deque>
 
 #include "core/error.h"
 #include "engine/config/config_file.h"
-#include "engine/hub/stored_weights.h"
+#include "engine/training/origin.h"
 #include "engine/training/placement.h"
 
 namespace quaver {
@@ -33,20 +33,37 @@ Batch read_batch(const SafetensorsFile& file) {
           .lengths = field("lengths")};
 }
 
+BatchLayout layout_of(const Batch& batch) {
+  return {.sequence = std::ssize(batch.tokens) / batch.samples,
+          .target_sequence = std::ssize(batch.decoder_tokens) / batch.samples,
+          .predictions = std::ssize(batch.predicted) / batch.samples,
+          .padded = !batch.lengths.empty()};
+}
+
 void run(Purpose purpose, const std::string& model, const std::string& batch_file, const std::string& out,
          const std::vector<std::string>& overrides) {
-  const Batch batch = read_batch(SafetensorsFile(batch_file));
-  const BatchLayout layout{.sequence = std::ssize(batch.tokens) / batch.samples,
-                           .target_sequence = std::ssize(batch.decoder_tokens) / batch.samples,
-                           .predictions = std::ssize(batch.predicted) / batch.samples,
-                           .padded = !batch.lengths.empty()};
   const ModelFolder folder = find_model(model);
   Config config = config_of(folder, overrides);
+  config.data.train.clear();
+  config.data.validation = {batch_file};
+  const std::unique_ptr<Dataset> records = batch_file.ends_with(".jsonl") ? open_dataset(config) : nullptr;
+  const auto whole_batch = [&] {
+    return records ? records->validation(0, records->validation_samples())
+                   : read_batch(SafetensorsFile(batch_file));
+  };
+  Batch batch = whole_batch();
+  const BatchLayout layout = records ? records->layout() : layout_of(batch);
   config.train.batch = batch.samples;
+  if (config.train.micro_batch > batch.samples) config.train.micro_batch.reset();
   const std::unique_ptr<Learner> learner = place_learner(config, layout, purpose).learner;
   const ParameterStore& parameters = learner->model().parameters();
-  StoredWeights(folder, config.model).load_into(learner->device(), parameters);
-  learner->weights_changed();
+  if (records) {
+    load_for_evaluation(*learner, folder, config, *records);
+    batch = whole_batch();  // now with its references
+  } else {
+    StoredWeights(folder, config.model).load_into(learner->device(), parameters);
+    learner->weights_changed();
+  }
   if (purpose == Purpose::train) learner->accumulate(batch);
   const double loss_sum = purpose == Purpose::train ? learner->state().loss_sum : learner->summed_loss(batch);
   const auto loss = static_cast<float>(loss_sum / static_cast<double>(count_targets(batch)));

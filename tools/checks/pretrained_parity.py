@@ -19,12 +19,12 @@ from typing import Any
 
 import torch
 import transformers
-from huggingface_hub import snapshot_download
 from reference import (
     BUILD,
     FP32,
     Programs,
     Tensors,
+    download,
     export_differences,
     load_export,
     load_model,
@@ -38,6 +38,10 @@ OBJECTIVES = {
     "google-t5/t5-small": "spans",
     "google/flan-t5-small": "continuation",  # instruction tuning has made it forget the sentinels
     "HuggingFaceTB/SmolLM2-135M-Instruct": "next token",
+    "EleutherAI/pythia-70m": "next token",
+    "FacebookAI/roberta-base": "masks",
+    "distilbert/distilbert-base-uncased": "masks",
+    "answerdotai/ModernBERT-base": "masks",
 }
 RECIPES = {
     "BF16": ["fp8.enabled=false"],
@@ -112,17 +116,19 @@ def fine_tune(
 def check_export(programs: Programs, name: str, model: Any, tokenizer: Any, text: str) -> list[str]:
     with tempfile.TemporaryDirectory() as folder:
         programs.run("quaver", "export", name, "--out", folder)
-        faults = [
-            f"the export differs in {key}" for key in export_differences(model.state_dict(), Path(folder))
-        ]
+        differing = export_differences(model.state_dict(), Path(folder))
         _, exported, warnings = load_export(Path(folder))
+    # A masked model has no place for these, so it loads the published files with the same warning.
+    carried = ("pooler.dense", "seq_relationship")
+    faults = [f"the export differs in {key}" for key in differing if not any(each in key for each in carried)]
+    warnings = [each for each in warnings if "MISSING" in each or carried[0] not in each]
     if exported.encode(text) != tokenizer.encode(text):
         faults.append("the exported tokenizer gives other ids")
     return faults + warnings
 
 
 def check(name: str, text: str, arguments: argparse.Namespace) -> list[str]:
-    folder = snapshot_download(name, allow_patterns=["config.json", "tokenizer*.json", "model.safetensors"])
+    folder = download(name)
     model, tokenizer = load_model(folder), transformers.AutoTokenizer.from_pretrained(folder)
     batch = text_batch(OBJECTIVES[name], tokenizer, text, arguments.samples)
     with torch.no_grad():

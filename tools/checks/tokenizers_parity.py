@@ -34,6 +34,10 @@ PUBLISHED = [
     "google-t5/t5-small",
     "google/flan-t5-small",
     "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "EleutherAI/pythia-70m",
+    "FacebookAI/roberta-base",
+    "FacebookAI/xlm-roberta-base",
+    "answerdotai/ModernBERT-base",
 ]
 LLAMA3_WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
