@@ -34,7 +34,7 @@ TEST_F(DataCommands, TrainingStartsWithAnAccountOfTheData) {
                                  HasSubstr("1 steps make 4 epochs")));
 }
 
-TEST_F(DataCommands, GenerationHasTheTrainedTemplateWhenItsFileIsGone) {
+TEST_F(DataCommands, GenerationAndTheExportHaveTheTrainedTemplateWhenItsFileIsGone) {
   const std::string source = "{% for m in messages %}{{ strftime_now('%Y') }}{{ m.content }};{% endfor %}";
   folder.write("mine.jinja", source);
   folder.write("chat.jsonl",
@@ -45,6 +45,9 @@ TEST_F(DataCommands, GenerationHasTheTrainedTemplateWhenItsFileIsGone) {
   const Outcome reply = execute(
       {quaver_path(), "generate", "run", "--chat", "--max-tokens", "1", "--prompt", std::string(40, 'a')});
   EXPECT_THAT(reply.err, HasSubstr("of the prompt's 45 tokens"));
+  EXPECT_EQ(execute({quaver_path(), "export", "run", "--out", "out"}).status, 0);
+  EXPECT_EQ(read_file(at("out/chat_template.jinja")), source);
+  EXPECT_EQ(Json::parse(read_file(at("out/tokenizer_config.json")))["chat_template"], source);
 }
 
 TEST_F(DataCommands, TokenizeTakesTheKeysOfRecords) {

@@ -115,6 +115,16 @@ class DataFormatsTest(unittest.TestCase):
         fields = ["--set", "data.fields={prompt: question, completion: answer}"]
         self.assertIn(b"a.parquet: row 2: ", self.tokenize("a.parquet", *fields).stderr)
 
+    def test_classes_have_the_names_that_the_schema_gives(self):
+        features = {"label": {"names": ["sour", "sweet"]}, "tags": {"feature": {"names": ["O", "B-FRUIT"]}}}
+        rows = [{"text": "a", "label": i % 2, "tokens": ["a", "b"], "tags": [0, 1]} for i in range(20)]
+        metadata = {"huggingface": json.dumps({"info": {"features": features}})}
+        pq.write_table(pa.Table.from_pylist(rows, metadata=metadata), self.folder / "a.parquet")
+        for task, names in [("classify", b'"sour", "sweet"'), ("tag", b'"O", "B-FRUIT"')]:
+            settings = ["data.train=a.parquet", "model.family=bert", f"model.task={task}"]
+            done = self.quaver("plan", "tiny.yaml", *(f"--set={setting}" for setting in settings))
+            self.assertIn(names, done.stderr)
+
     def test_damage_ends_quickly_with_the_name_of_the_file(self):
         table = pa.Table.from_pylist(PAIRS)
         pq.write_table(table, self.folder / "a.parquet", row_group_size=70, write_page_checksum=True)
