@@ -10,16 +10,21 @@
 
 namespace quaver {
 
-double flops_per_token(Config config, const BatchLayout& layout) {
+double flops_per_token(Config config, const BatchLayout& layout, const Batch& samples) {
   config.train.recompute = Recompute::none;
   config.fp8.calibrate = false;
   // Most steps of such a run do less work, so its mfu is that of the model, not of the card.
   config.train.sampled_vocab = 0;
-  Learner dry(config, layout, Purpose::train, 1, make_dry_device());
+  config.train.keep_padding = false;
+  config.model.layer.attention_dropout = 0;
+  // The CPU lays any samples end to end, and they nearly fill a pass of this size.
+  const int64_t tokens = samples.unpadded_tokens();
+  const int64_t full_samples = ceil_div(tokens, layout.sequence + layout.target_sequence);
+  Learner dry(config, layout, Purpose::train, layout.ragged ? full_samples : 1,
+              make_dry_device({.cpu = true}));
   double flops = 0;
-  for (const OpProfile& op : dry.device().profile([&] { dry.accumulate(blank_batch(layout, 1)); }))
-    flops += op.cost.flops;
-  return flops / static_cast<double>(layout.sequence + layout.target_sequence);
+  for (const OpProfile& op : dry.device().profile([&] { dry.accumulate(samples); })) flops += op.cost.flops;
+  return flops / static_cast<double>(tokens);
 }
 
 std::optional<double> dense_peak(std::string_view device, bool fp8) {

@@ -10,9 +10,9 @@
 
 namespace quaver {
 
-// The operations of the matrix products in one token's forward and backward pass, attention's included. Those
-// that recompute and the optimizer add are left out.
-double flops_per_token(Config config, const BatchLayout& layout);
+// The operations of the matrix products in the forward and backward pass of a token of `samples`, attention's
+// included. Those that padding, recompute and the optimizer add are left out.
+double flops_per_token(Config config, const BatchLayout& layout, const Batch& samples);
 
 // The operations a second that the maker gives for dense products on the card of this name, if it is known.
 std::optional<double> dense_peak(std::string_view device, bool fp8);

@@ -124,7 +124,8 @@ class Trainer {
     snapshot_memory_ = learner_.device().host_buffer(std::max<int64_t>(snapshot_bytes(learner_) - shared, 1));
     if (placed_.plan.gpu && world_.size() == 1) warm_up();
     std::optional<double> peak = dense_peak(learner_.device().name(), config_.fp8.enabled);
-    if (peak) *peak *= world_.size() / flops_per_token(config_, data_->layout());
+    const int64_t typical = data_->layout().ragged ? 256 : 1;
+    if (peak) *peak *= world_.size() / flops_per_token(config_, data_->layout(), data_->training(0, typical));
     pace_.emplace(records_ ? records_->elapsed_before() : 0, peak);
     if (config_.train.keep_best == true && data_->validation_samples() == 0)
       log::warn("train.keep_best does nothing, as there is no validation data");
