@@ -6,6 +6,9 @@ Each case trains a tiny model for a few steps on the CPU. The last checkpoint's 
 recorded scales and the resolved config must be the same, but for times and for fields and keys that only
 NEW writes. A change in the memory or traffic that `plan --json` gives is reported, and is no failure.
 A NAME may be a shell pattern. OLD's results are kept, so a second call runs only NEW.
+
+If OLD is the first release, which always pads, NEW is told to pad too, and a case whose wrong result has been
+corrected since must differ. It is listed with the reason.
 """
 
 import argparse
@@ -46,12 +49,15 @@ class Case:
     tunes: bool = False  # starts from the export of a run with these settings, with LoRA
     trains: bool = True
     shape: str = TINY
+    corrected: str = ""  # what the first release got wrong
 
 
 LLAMA = "model.family=llama"
 DROPOUT = "model.dropout=0.1 model.attention_dropout=0.1 model.activation_dropout=0.1 model.drop_path=0.1"
 LORA = "lora.rank=4 lora.dropout=0.1"
 WIDE = "fp8.enabled=false"
+EXAMPLES = "data.train=examples.jsonl data.validation_fraction=0.2 train.micro_batch=2"
+KEEP_PADDING = "train.keep_padding=true"
 CASES = {
     "gpt": Case("model.family=gpt"),
     "bert": Case("model.family=bert"),
@@ -75,7 +81,15 @@ CASES = {
     "level-O3": Case(f"{LLAMA} optimizer.level=O3 fp8.stored_transposes=1"),
     "frozen": Case("model.freeze=layers.0.*", resumes=True),
     "lora": Case(f"{LLAMA} {LORA}", resumes=True),
-    "lora-imported": Case("model.family=gpt", tunes=True),
+    "lora-imported": Case(
+        "model.family=gpt",
+        tunes=True,
+        corrected="frozen weights were scaled by the amax of the random weights that they replaced",
+    ),
+    "lora-imported-bf16": Case(f"model.family=gpt {WIDE}", tunes=True),
+    "examples": Case(f"{LLAMA} {DROPOUT} {EXAMPLES}"),
+    "examples-t5": Case(f"model.family=t5 model.layers=1 {EXAMPLES} parallel.zero=2", ranks=2),
+    "documents-bert": Case("model.family=bert data.pack=false data.delimiter=10"),
     "dropout": Case(DROPOUT),
     "recompute-selective": Case(f"{DROPOUT} model.family=bert train.recompute=selective"),
     "recompute-full": Case(f"{DROPOUT} model.family=t5 model.layers=1 train.recompute=full"),
@@ -118,6 +132,11 @@ class RunFailed(Exception):
 def corpus() -> str:
     words = ["the", "quick", "note", "rests", "on", "a", "stave", "and", "sings", "twice.\n"]
     return " ".join(random.Random(1).choices(words, k=400))
+
+
+def examples() -> str:
+    answers = [{"prompt": f"{count}:", "completion": "la" * (1 + count % 5)} for count in range(20)]
+    return "".join(json.dumps(answer) + "\n" for answer in answers)
 
 
 def execute(command: list[str], settings: str, folder: Path) -> str:
@@ -185,18 +204,29 @@ def config_facts(file: Path, folder: Path) -> Facts:
     return facts
 
 
-def run_case(quaver: Path, case: Case) -> dict[str, Facts]:
+def always_pads(quaver: Path) -> bool:
+    with tempfile.TemporaryDirectory(prefix="quaver-compare-") as name:
+        (Path(name) / "case.yaml").write_text(CONFIG)
+        try:
+            execute([str(quaver), "plan", "case.yaml"], f"{TINY} data.train=null {KEEP_PADDING}", Path(name))
+        except RunFailed:
+            return True
+    return False
+
+
+def run_case(quaver: Path, case: Case, extra: str = "") -> dict[str, Facts]:
     with tempfile.TemporaryDirectory(prefix="quaver-compare-") as name:
         folder = Path(name).resolve()
         (folder / "corpus.txt").write_text(corpus())
+        (folder / "examples.jsonl").write_text(examples())
         (folder / "case.yaml").write_text(CONFIG)
         launcher = [*MPIRUN, str(case.ranks)] if case.ranks > 1 else []
         train = [*launcher, str(quaver), "train", "case.yaml"]
-        settings = f"{case.shape} {case.settings}"
+        settings = f"{case.shape} {case.settings} {extra}"
         if case.tunes:
             execute(train, f"{settings} run.dir=base train.steps=1", folder)
             execute([str(quaver), "export", "base", "--out", "model"], "", folder)
-            settings = f"model.from=model {LORA}"
+            settings = f"model.from=model {LORA} {case.settings} {extra}"
 
         planning = [str(quaver), "plan", "case.yaml", "--json", "--ranks", str(case.ranks)]
         plan = json.loads(execute(planning, f"{settings} run.device=auto", folder))
@@ -232,8 +262,11 @@ def differences(old: Facts, new: Facts) -> list[str]:
     ]
 
 
-def compare(name: str, old: dict[str, Facts], new: dict[str, Facts]) -> bool:
+def compare(name: str, old: dict[str, Facts], new: dict[str, Facts], corrected: str = "") -> bool:
     found = differences(old["exact"], new["exact"])
+    if corrected:
+        print(f"{'fixed' if found else 'FAIL '} {name}: {len(found)} differences; in OLD, {corrected}")
+        return bool(found)
     if found:
         print(f"FAIL  {name}: {len(found)} differences")
     else:
@@ -268,18 +301,27 @@ def main() -> int:
 
     # Results are kept for one executable and one version of this script.
     key = hashlib.sha256(arguments.old.read_bytes() + Path(__file__).read_bytes()).hexdigest()[:16]
+    first_release = always_pads(arguments.old.resolve()) and not always_pads(arguments.new.resolve())
+    if first_release:
+        print(f"OLD always pads, so NEW runs with {KEEP_PADDING}.")
+    corrected = {name: CASES[name].corrected for name in names if first_release and CASES[name].corrected}
     failed = []
     for name in names:
         try:
             old = kept_results(arguments.old.resolve(), name, arguments.keep / key)
-            same = compare(name, old, run_case(arguments.new.resolve(), CASES[name]))
+            new = run_case(arguments.new.resolve(), CASES[name], KEEP_PADDING if first_release else "")
+            same = compare(name, old, new, corrected.get(name, ""))
         except RunFailed as failure:
             print(f"FAIL  {name}: {failure}")
             same = False
         sys.stdout.flush()
         if not same:
             failed.append(name)
-    print(f"{len(names) - len(failed)} of {len(names)} cases match.", *(["Not:", *failed] if failed else []))
+    print(f"{len(set(names) - {*failed, *corrected})} of {len(names)} cases match.")
+    if fixed := [name for name in corrected if name not in failed]:
+        print("Corrected on purpose:", *fixed)
+    if failed:
+        print("Failed:", *failed)
     return 1 if failed else 0
 
 
