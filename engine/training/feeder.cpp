@@ -28,7 +28,8 @@ bool gains_by_filler(const Config& config, const BatchLayout& layout, int64_t mi
   const auto misses_tile = [](int64_t rows) {
     return rows >= kFewestRowsToFill && rows % PassCutter::kTile != 0;
   };
-  return !options.cpu && config.fp8.enabled &&
+  // A sampled softmax takes only whole micro-batches.
+  return !options.cpu && config.fp8.enabled && config.train.sampled_vocab == 0 &&
          (misses_tile(micro_batch * layout.sequence) || misses_tile(micro_batch * layout.target_sequence));
 }
 

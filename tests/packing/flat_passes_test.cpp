@@ -296,6 +296,10 @@ TEST(FlatPasses, RunOnlyRealRowsAndGiveTheHeadOnlyTargets) {
 
 TEST(FlatPasses, FillFullSamplesUpToATileAndLeaveWholeTilesAlone) {
   EXPECT_THAT(dry_step({}, {2048, 2048, 2048, 2048}, false).ops, HasSubstr("attention 4x4x2048x2048x64"));
+  EXPECT_THAT(dry_step({"data.sequence=2000", "model.tied=true", "train.sampled_vocab=256"},
+                       {2000, 2000, 2000, 2000}, false)
+                  .ops,
+              HasSubstr("attention 4x4x2000x2000x64"));
   for (const std::string isolate : {"false", "true"}) {
     const DryStep step =
         dry_step({"data.sequence=2000", "data.isolate=" + isolate}, {2000, 2000, 2000, 2000}, false);
