@@ -198,8 +198,7 @@ void check_task(const Config& config, const Given& given) {
   const ModelSpec& model = config.model;
   if (model.tuning == Tuning::none) return;
   if (model.tuning == Tuning::tag && model.task != Task::masked_tokens)
-    given.fail({"model.task"},
-               fmt::format("tag needs an encoder such as BERT, and this is {}", model.family));
+    given.fail({"model.task"}, fmt::format("tag needs an encoder, and this is {}", model.family));
   if (model.task == Task::hidden_spans)
     given.fail({"model.task"},
                "a model of two stacks learns from pairs of a source and a target; remove the key");

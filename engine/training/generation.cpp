@@ -19,7 +19,7 @@ bool can_chat(const ModelSpec& model) { return model.task == Task::next_token &&
 std::unique_ptr<Responder> make_responder(const Inference& inference, const TextSink& stream) {
   const ModelSpec& model = inference.config().model;
   if (inference.options().chat && !can_chat(model))
-    throw InputError("only a decoder can chat; give BERT, T5 and classifiers a plain prompt");
+    throw InputError("only a decoder can chat; give any other model a plain prompt");
   if (model.has_labels()) return make_labeller(inference);
   return model.task == Task::masked_tokens ? make_mask_filler(inference) : make_decoder(inference, stream);
 }

@@ -58,12 +58,12 @@ void run_generate(GenerateArguments arguments) {
 }  // namespace
 
 void add_generate(CLI::App& program) {
-  Command command(program, "generate",
-                  "Continue a prompt, answer it with T5, fill its masks with BERT, or label it");
+  Command command(program, "generate", "Continue a prompt, answer it, fill its masks, or label it");
   const auto arguments = std::make_shared<GenerateArguments>();
   SamplingOptions& sampling = arguments->sampling;
   command.required("model", arguments->model, kModelHelp);
-  command.option("--prompt", arguments->prompt, "The text to start from; for BERT, with [MASK] in it");
+  command.option("--prompt", arguments->prompt,
+                 "The text to start from; for a masked model, with [MASK] in it");
   command.option("--prompts", arguments->prompts, "A file of records instead; each gets a line of JSON");
   command.option("--batch", sampling.batch, "The most of those at once", 1);
   command.flag("--chat", sampling.chat, "Give the prompt as a user's message, and print only the answer");
