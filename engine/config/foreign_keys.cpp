@@ -81,6 +81,19 @@ constexpr ForeignKeys kForeignKeys[] = {
     {"tokenizer_name tokenizer_name_or_path tokenizer_config tokenizer_model tokenizer_type vocab_file "
      "merge_file",
      "data.tokenizer"},
+    {"dataset_text_field text_column text_column_name json_keys", "data.fields.text"},
+    {"field_messages", "data.fields.messages"},
+    {"field_instruction field_output", "data.fields.prompt and data.fields.completion"},
+    {"dataset_config dataset_config_name", "data.subset"},
+    {"padding_free pad_to_sequence_len group_by_length",
+     "train.keep_padding: examples are laid end to end unless it is true"},
+    {"task_type problem_type rl", "model.task"},
+    {"num_labels id2label label2id", "model.labels"},
+    {"beta dpo_beta rl_beta", "model.preference_beta for DPO, and optimizer.betas for AdamW"},
+    {"additional_special_tokens added_tokens", "model.add_tokens"},
+    {"qk_layernorm", "model.qk_norm"},
+    {"sliding_window window_size", "model.window"},
+    {"rotary_percent partial_rotary_factor", "model.rotary_share"},
     {"chat_template chat_template_path chat_template_jinja", "data.chat_format"},
     {"train_on_inputs assistant_only_loss completion_only_loss",
      "data.train, in whose prompts and chats only the answers are trained; plain text is trained whole"},
@@ -96,7 +109,7 @@ constexpr ForeignKeys kForeignKeys[] = {
     {"adam_beta1 adam_beta2 beta1 beta2", "optimizer.betas, a list of both"},
     {"adam_epsilon adam_eps", "optimizer.eps"},
     {"max_grad_norm clip_grad grad_clip gradient_clipping", "optimizer.clip"},
-    {"optim", "optimizer.level, which makes the optimizer's state smaller"},
+    {"optim", "optimizer.kind; optimizer.level makes its state smaller"},
     {"bf16 fp16 torch_dtype mixed_precision",
      "precision.dtype; fp8.enabled: false keeps the GEMMs in it too"},
     {"initial_loss_scale", "precision.loss_scale"},
@@ -117,19 +130,49 @@ constexpr ForeignKeys kForeignKeys[] = {
     {"lora_dropout", "lora.dropout"},
     {"target_modules lora_target_modules lora_target_linear",
      "lora.targets: any of q, k, v, o, gate, up and down, and all by default"},
+    {"modules_to_save lora_modules_to_save trainable_token_indices",
+     "lora.embeddings, which trains the embedding and the head"},
+    {"use_rslora peft_use_rslora", "lora.alpha: multiply it by the root of lora.rank for the same scale"},
 };
+
+// Here the counterpart says why there is none.
+constexpr ForeignKeys kAbsentKeys[] = {
+    {"flash_attention use_flash_attn attn_implementation sdp_attention xformers_attention torch_compile "
+     "use_liger_kernel tf32",
+     "Quaver chooses its kernels itself, and `quaver plan` names any slow one"},
+    {"dataloader_num_workers dataloader_pin_memory dataset_num_proc dataset_processes num_workers "
+     "preprocessing_num_workers",
+     "data is tokenized on all cores, and read ahead of each step"},
+    {"remove_unused_columns", "fields that are not used are ignored, and the log names them"},
+    {"eval_on_start", "a run that starts from a trained model is always evaluated before step 1"},
+    {"do_train overwrite_output_dir", "`quaver train` trains, and resumes a folder that has checkpoints"},
+    {"trust_remote_code", "Quaver runs no code of a model's"},
+    {"push_to_hub hub_model_id hub_token wandb_project wandb_name wandb_entity",
+     "Quaver uploads nothing; `quaver export` writes a folder, and a run has TensorBoard's files"},
+    {"pipeline_model_parallel_size context_parallel_size sequence_parallel expert_model_parallel_size",
+     "the ways to split a run are parallel.zero and parallel.tensor"},
+    {"lora.bias lora_bias use_dora peft_use_dora init_lora_weights",
+     "LoRA trains plain pairs, which start at zero, and no biases"},
+};
+
+std::optional<std::string_view> look_up(std::span<const ForeignKeys> table, std::string_view name) {
+  std::string word(name.substr(std::min(name.find_first_not_of('-'), name.size())));
+  std::ranges::replace(word, '-', '_');
+  for (const auto& [names, counterpart] : table) {
+    if (fmt::format(" {} ", names).find(' ' + word + ' ') != std::string::npos) return counterpart;
+  }
+  return std::nullopt;
+}
 
 }  // namespace
 
 std::span<const ForeignKeys> foreign_keys() { return kForeignKeys; }
 
-std::optional<std::string_view> counterpart_of(std::string_view name) {
-  std::string word(name.substr(std::min(name.find_first_not_of('-'), name.size())));
-  std::ranges::replace(word, '-', '_');
-  for (const auto& [names, counterpart] : kForeignKeys) {
-    if (fmt::format(" {} ", names).find(' ' + word + ' ') != std::string::npos) return counterpart;
-  }
-  return std::nullopt;
+std::optional<std::string_view> counterpart_of(std::string_view name) { return look_up(kForeignKeys, name); }
+
+std::optional<std::string_view> why_absent(std::string_view key) {
+  const std::optional<std::string_view> reason = look_up(kAbsentKeys, key);
+  return reason ? reason : look_up(kAbsentKeys, key.substr(key.rfind('.') + 1));
 }
 
 }  // namespace quaver::config

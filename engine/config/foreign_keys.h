@@ -18,4 +18,7 @@ std::span<const ForeignKeys> foreign_keys();
 // `name` may have dashes for underscores.
 std::optional<std::string_view> counterpart_of(std::string_view name);
 
+// For a key, with or without a section, that has no counterpart.
+std::optional<std::string_view> why_absent(std::string_view key);
+
 }  // namespace quaver::config

@@ -48,6 +48,8 @@ const Key* key_of(const Setting& setting, const Schema& schema) {
   if (const std::optional<std::string_view> ours = counterpart_of(last_part(setting.key)))
     throw InputError("{}: unknown key {}; for that, Quaver has {}", setting.place, excerpt(setting.key),
                      *ours);
+  if (const std::optional<std::string_view> reason = why_absent(setting.key))
+    throw InputError("{}: unknown key {}; remove it: {}", setting.place, excerpt(setting.key), *reason);
   const Key& nearest = nearest_key(setting.key, schema);
   throw InputError("{}: unknown key {}; the nearest is {}{}", setting.place, excerpt(setting.key),
                    nearest.name,

@@ -103,12 +103,21 @@ TEST(ForeignKeys, LeadToOurKeyForTheSameThing) {
       {"train: {gradient_accumulation_steps: 4}", "train.batch"},
       {"lora: {r: 8}", "lora.rank"},
       {"data: {max_length: 512}", "data.sequence"},
+      {"dpo: {beta: 0.1}", "model.preference_beta"},
+      {"lora: {modules_to_save: [lm_head]}", "lora.embeddings"},
       {"base_model: gpt2", "model.from"},
       {"datasets:\n  - path: a\n    type: alpaca", "data.train"},
       {"--tensor-model-parallel-size: 2", "parallel.tensor"},
       {"training_args: {Warmup_Ratio: 0.1}", "optimizer.warmup"}};
   for (const auto& [yaml, ours] : keys)
     EXPECT_THAT(refusal_of(yaml), HasSubstr(fmt::format("; for that, Quaver has {}", ours)));
+}
+
+TEST(ForeignKeys, WithNoCounterpartAreNotSentToTheNearestSpelling) {
+  EXPECT_THAT(refusal_of("lora: {bias: none}"), HasSubstr("remove it: LoRA trains plain pairs"));
+  EXPECT_THAT(refusal_of("flash_attention: true"), HasSubstr("remove it: Quaver chooses its kernels"));
+  EXPECT_THAT(refusal_of("train: {dataloader_num_workers: 2}"), HasSubstr("remove it: data is tokenized"));
+  EXPECT_THAT(refusal_of("train: {bias: false}"), HasSubstr("the nearest is model.bias"));
 }
 
 TEST(ForeignKeys, NameOnlyKeysThatExistAndHideNoneOfOurs) {
@@ -118,7 +127,7 @@ TEST(ForeignKeys, NameOnlyKeysThatExistAndHideNoneOfOurs) {
     ours.insert(key.name);
     EXPECT_EQ(config::counterpart_of(key.name.substr(key.name.find('.') + 1)), std::nullopt) << key.name;
   }
-  const std::regex dotted("[a-z0-9]+\\.[a-z0-9_]+");
+  const std::regex dotted("[a-z0-9]+(\\.[a-z0-9_]+)+");
   for (const auto& [names, counterpart] : config::foreign_keys()) {
     const std::string text(counterpart);
     auto key = std::sregex_iterator(text.begin(), text.end(), dotted);
