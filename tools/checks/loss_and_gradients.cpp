@@ -1,8 +1,9 @@
-// loss_and_gradients train|evaluate MODEL BATCH OUT [section.key=value ...]
+// loss_and_gradients train|evaluate|logits MODEL BATCH OUT [section.key=value ...]
 //
 // Runs one batch through a model. BATCH is a safetensors file with the int32 fields of Batch, or a .jsonl
 // file whose records make one. OUT gets the mean `loss` and, after `train`, the gradient of each trained
-// tensor, with the name and layout that `transformers` has for it.
+// tensor, with the name and layout that `transformers` has for it. After `logits` it gets those of the
+// first sample.
 #include <cstring>
 #include <deque>
 
@@ -40,8 +41,9 @@ BatchLayout layout_of(const Batch& batch) {
           .padded = !batch.lengths.empty()};
 }
 
-void run(Purpose purpose, const std::string& model, const std::string& batch_file, const std::string& out,
-         const std::vector<std::string>& overrides) {
+void run(std::string_view pass, const std::string& model, const std::string& batch_file,
+         const std::string& out, const std::vector<std::string>& overrides) {
+  const Purpose purpose = pass == "train" ? Purpose::train : Purpose::infer;
   const ModelFolder folder = find_model(model);
   Config config = config_of(folder, overrides);
   config.data.train.clear();
@@ -63,6 +65,12 @@ void run(Purpose purpose, const std::string& model, const std::string& batch_fil
   } else {
     StoredWeights(folder, config.model).load_into(learner->device(), parameters);
     learner->weights_changed();
+  }
+  if (pass == "logits") {
+    const int64_t rows = layout.targets_per_sample();
+    const std::vector<float> logits = learner->logits(batch, 0, rows);
+    return write_safetensors(
+        out, {{"logits", DType::f32, {rows, std::ssize(logits) / rows}, std::as_bytes(std::span(logits))}});
   }
   if (purpose == Purpose::train) learner->accumulate(batch);
   const double loss_sum = purpose == Purpose::train ? learner->state().loss_sum : learner->summed_loss(batch);
@@ -91,11 +99,10 @@ void run(Purpose purpose, const std::string& model, const std::string& batch_fil
 int main(int argc, char** argv) {
   try {
     const std::string_view pass = argc < 5 ? "" : argv[1];
-    if (pass != "train" && pass != "evaluate")
+    if (pass != "train" && pass != "evaluate" && pass != "logits")
       throw quaver::InputError(
-          "usage: loss_and_gradients train|evaluate MODEL BATCH OUT [section.key=value ...]");
-    quaver::run(pass == "train" ? quaver::Purpose::train : quaver::Purpose::infer, argv[2], argv[3], argv[4],
-                {argv + 5, argv + argc});
+          "usage: loss_and_gradients train|evaluate|logits MODEL BATCH OUT [section.key=value ...]");
+    quaver::run(pass, argv[2], argv[3], argv[4], {argv + 5, argv + argc});
     return 0;
   } catch (const std::exception& error) {
     fmt::print(stderr, "error: {}\n", error.what());

@@ -85,7 +85,15 @@ class Programs:
         """The loss by the pass that `quaver eval` takes."""
         return self._take_pass("evaluate", model, batch, overrides).loss
 
+    def logits(self, model: Path | str, tokens: torch.Tensor, overrides: list[str]) -> torch.Tensor:
+        """[tokens, vocabulary] of a decoder, for one sample."""
+        return self._outputs("logits", model, {"tokens": tokens, "targets": tokens}, overrides)["logits"]
+
     def _take_pass(self, kind: str, model: Path | str, batch: Tensors | Path, overrides: list[str]) -> Result:
+        gradients = self._outputs(kind, model, batch, overrides)
+        return Result(gradients.pop("loss").item(), gradients)
+
+    def _outputs(self, kind: str, model: Path | str, batch: Tensors | Path, overrides: list[str]) -> Tensors:
         with tempfile.TemporaryDirectory() as temporary:
             batch_file, out = Path(temporary, "batch"), Path(temporary, "out")
             if isinstance(batch, Path):
@@ -93,8 +101,7 @@ class Programs:
             else:
                 save_file({name: field.int().contiguous() for name, field in batch.items()}, batch_file)
             self.run("checks/loss_and_gradients", kind, model, batch_file, out, *overrides)
-            gradients = load_tensors(out)
-        return Result(gradients.pop("loss").item(), gradients)
+            return load_tensors(out)
 
 
 def download(name: str) -> Path:
