@@ -3,6 +3,7 @@ project(quaver VERSION 0.1.0 DESCRIPTION "FP8 transformer training for the H100"
 
 option(QUAVER_CUDA "Build the CUDA backend if a CUDA toolkit is found" ON)
 option(QUAVER_TESTS "Build the tests" ON)
+option(QUAVER_UNITY "Compile each folder as one unit, which halves a whole build and slows one after an edit" ON)
 option(QUAVER_WERROR "Treat compiler warnings as errors" OFF)
 
 include(cmake/compiler.cmake)

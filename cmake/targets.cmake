@@ -1,3 +1,16 @@
+# quaver_one_unit(TARGET)
+# Most of a file's compile time goes into the same headers as its neighbours', so they compile as one unit.
+# TARGET_files is left out of the build: it gives clang-tidy and editors a compile command for each file.
+function(quaver_one_unit target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  add_library(${target}_files OBJECT EXCLUDE_FROM_ALL $<FILTER:$<TARGET_PROPERTY:${target},SOURCES>,EXCLUDE,/Unity/>)
+  foreach(property INCLUDE_DIRECTORIES COMPILE_DEFINITIONS COMPILE_OPTIONS)
+    set_property(TARGET ${target}_files PROPERTY ${property} $<TARGET_PROPERTY:${target},${property}>)
+  endforeach()
+  target_link_libraries(${target}_files PRIVATE $<TARGET_PROPERTY:${target},LINK_LIBRARIES>)
+  set_target_properties(${target}_files PROPERTIES UNITY_BUILD OFF)
+endfunction()
+
 # quaver_library(NAME [PUBLIC libs...] [PRIVATE libs...])
 # The static library quaver_NAME, from every source file of the calling folder.
 function(quaver_library name)
@@ -6,6 +19,9 @@ function(quaver_library name)
   add_library(quaver_${name} STATIC ${sources})
   target_include_directories(quaver_${name} PUBLIC ${PROJECT_SOURCE_DIR})
   target_link_libraries(quaver_${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
+  if(QUAVER_UNITY AND NOT name STREQUAL "cuda")
+    quaver_one_unit(quaver_${name})
+  endif()
   # The parsers are all in engine/. Elsewhere the fuzzers' counters would only slow the tests down.
   if(CMAKE_CURRENT_SOURCE_DIR STREQUAL "${PROJECT_SOURCE_DIR}/engine/${name}")
     set_property(GLOBAL APPEND PROPERTY QUAVER_ENGINE_LIBRARIES quaver_${name})

@@ -28,6 +28,11 @@ constexpr std::array kNotText = {
     Signature{"PAR1\x15"sv, "a Parquet file, not text"},
 };
 
+}  // namespace
+
+// These have a name, as the members of a class with linkage should.
+namespace streams {
+
 // NOLINTBEGIN(readability-identifier-naming): RapidJSON's streams have these names.
 
 // A source as RapidJSON reads it. Past its end it gives zeros, and counts them.
@@ -92,7 +97,9 @@ struct Utf8Sink {
 
 // NOLINTEND(readability-identifier-naming)
 
-}  // namespace
+}  // namespace streams
+
+using namespace streams;
 
 class TextReader::Decoder {
  public:

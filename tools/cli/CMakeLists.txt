@@ -6,4 +6,7 @@ target_link_libraries(quaver PRIVATE quaver_training quaver_smoke CLI11::CLI11 n
 target_compile_definitions(quaver PRIVATE QUAVER_VERSION="${PROJECT_VERSION}")
 # Parsing arguments and printing results gain nothing from optimisation, and their headers compile slowly.
 target_compile_options(quaver PRIVATE -O0)
+if(QUAVER_UNITY)
+  quaver_one_unit(quaver)
+endif()
 set_target_properties(quaver PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
