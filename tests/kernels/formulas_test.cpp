@@ -193,7 +193,7 @@ TEST_F(Formulas, NarrowMomentsFollowWideOnesAtAnyGradientSize) {
       Floats grad = read(t.normal(f32, 1, kWidth, size));
       for (int64_t i = 0; i < kWidth; ++i) grad[i] = std::ldexp(grad[i] + size / 2, -static_cast<int>(i % 8));
       for (const Trained& op : {wide, narrow})
-        take_step(t, op, grad, {.schedule = {Decay::constant, 1e-3, 0, 0}});
+        take_step(t, op, grad, StepRules{.schedule = {Decay::constant, 1e-3, 0, 0}});
     }
     const Floats want = read(wide.weight), got = read(narrow.weight);
     const auto dot = [](const Floats& a, const Floats& b) {
@@ -210,7 +210,7 @@ TEST_F(Formulas, AdamWWithClipping) {
   for (int step = 1; step <= 5; ++step) {
     const double raw = 0.3 * step;  // with the other entry, the norm is 5/3 of it
     take_step(t, op, {static_cast<float>(raw), static_cast<float>(raw * 4 / 3), 0, 0},
-              {.schedule = {Decay::constant, 0.01, 0, 0}, .clip = 1});
+              StepRules{.schedule = {Decay::constant, 0.01, 0, 0}, .clip = 1});
     const double grad = std::min(raw, 0.6);
     m = 0.9 * m + 0.1 * grad;
     v = 0.95 * v + 0.05 * grad * grad;
@@ -225,7 +225,7 @@ TEST_F(Formulas, UpdatesBelowTheLastPlaceStillAddUp) {
   for (const DType dtype : {f32, bf16, f16}) {
     const Trained op = adamw_of(t, dtype, Floats(512, 1), dtype == f16);
     for (int step = 0; step < 1000; ++step)
-      take_step(t, op, Floats(512), {.schedule = {Decay::constant, 1e-4, 0, 0}});
+      take_step(t, op, Floats(512), StepRules{.schedule = {Decay::constant, 1e-4, 0, 0}});
     const Floats weights = read(op.weight);
     EXPECT_NEAR(std::accumulate(weights.begin(), weights.end(), 0.0) / 512, std::exp(-0.01), 1e-3)
         << name_of(dtype);
@@ -250,7 +250,7 @@ TEST_F(Formulas, ASpikeIsSkippedAndALastingChangeAccepted) {
   const auto skips = [&](double norm) {
     state.loss_sum = 3;
     state.grad_squares = norm * norm;
-    finish_step(state, {.spike_factor = 4}, 1, true);
+    finish_step(state, StepRules{.spike_factor = 4}, 1, true);
     return state.skipped;
   };
   for (int step = 0; step < 20; ++step) ASSERT_EQ(skips(1), 0);

@@ -58,7 +58,7 @@ class UpdateGroups : public testing::Test {
 TEST_F(UpdateGroups, EachRuleGetsItsRolesInOneCallWithTheRateOfTheFirstGroupThatTakesThem) {
   const auto matrices = std::make_shared<NotingRule>(Needs{.gradient_amax = true});
   const auto others = std::make_shared<NotingRule>();
-  const Optimizer optimizer(*device, {},
+  const Optimizer optimizer(*device, StepSettings{},
                             {{matrices, {Role::matrix}, 4, 0.5F},
                              {others, {Role::table, Role::matrix}, 2},
                              {others, {Role::head, Role::vector}}},
@@ -79,7 +79,7 @@ TEST_F(UpdateGroups, EachRuleGetsItsRolesInOneCallWithTheRateOfTheFirstGroupThat
 TEST_F(UpdateGroups, ATrainedParameterThatNoneTakesIsNamed) {
   const std::vector<UpdateGroup> groups = {
       {std::make_shared<NotingRule>(), {Role::matrix, Role::table, Role::vector}}};
-  EXPECT_THAT([&] { Optimizer(*device, {}, groups, parameters, scales); },
+  EXPECT_THAT([&] { Optimizer(*device, StepSettings{}, groups, parameters, scales); },
               testing::ThrowsMessage<Error>(testing::HasSubstr("takes head")));
 }
 
