@@ -168,14 +168,16 @@ TEST_P(EachFamily, IsNearFp32InEveryType) {
 TEST_P(EachFamily, Fp8GradientsHaveTheSlopeOfFp32) {
   // All tokens share the roundings of the weights, and that of a target's gradient, which is near one over
   // the number of targets. So it takes several models, with different numbers, to average them out.
+  const LayerSpec layer = tiny_config(GetParam().settings).model.layer;
+  const int models = layer.qk_norm && !layer.qk_norm_whole ? kSlopeModelsWithHeadNorms : kSlopeModels;
   const auto gradients = [&](const Settings& precision) {
     Values all;
-    for (int seed = 1; seed <= kSlopeModels; ++seed) {
+    for (int seed = 1; seed <= models; ++seed) {
       const Trial trial(smooth(GetParam()) + precision +
                         Settings{"model.layers=1", "model.init_std=0.1", "model.dropout=0.1",
                                  "data.sequence=32", fmt::format("run.seed={}", seed)});
       Batch batch = trial.batch(seed);
-      std::fill_n(batch.targets.begin(), std::ssize(batch.targets) * seed / (2 * kSlopeModels), kNoTarget);
+      std::fill_n(batch.targets.begin(), std::ssize(batch.targets) * seed / (2 * models), kNoTarget);
       for (const auto& [name, values] : trial.pass(batch).gradients)
         all[name].insert(all[name].end(), values.begin(), values.end());
     }

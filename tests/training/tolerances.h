@@ -25,6 +25,9 @@ constexpr Tolerance kFp8 = {1e-2, 0.3};
 // The slope of an FP8 gradient against FP32's, over this many models. Errors of 20% that have no bias lower
 // it by half their square, 2%. What one model's tokens share moves it by about 3%, and 1% is left of that.
 constexpr int kSlopeModels = 8;
+// A head's norm has 16 weights, and 2.8% is left of its slope's spread, around a mean of 0.99. These halve
+// it.
+constexpr int kSlopeModelsWithHeadNorms = 32;
 constexpr double kFp8Slope = 0.05;
 
 }  // namespace quaver::test
