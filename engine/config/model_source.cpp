@@ -7,6 +7,7 @@
 #include "engine/config/given.h"
 #include "engine/config/saved_model.h"
 #include "engine/config/spelling.h"
+#include "engine/families/family.h"
 #include "engine/hub/hub_config.h"
 #include "engine/hub/peft.h"
 
@@ -27,6 +28,7 @@ bool describes_model(const Key& key) {
 
 bool is_passed_on(const Key& key, const ModelSpec& model) {
   if (key.name == "model.task" || key.name == "model.labels") return model.has_labels();
+  if (key.name == "precision.dtype") return family_of(model).wants_fp16;
   if (key.name == "lora.embeddings") return model.lora.embeddings;
   return describes_model(key) || (model.lora.rank > 0 && key.name.starts_with("lora.")) ||
          std::ranges::count(kInheritedDefaults, key.name) > 0;
@@ -39,7 +41,11 @@ bool is_adjustable(const std::string& name) {
 }
 
 Config config_of_hub_model(const std::filesystem::path& folder) {
-  Config config{.model = model_of_hub_config(read_hub_config(folder))};
+  const JsonValue stated = read_hub_config(folder);
+  Config config{.model = model_of_hub_config(stated)};
+  if (family_of(config.model).wants_fp16 &&
+      stated["dtype"].string_or(stated["torch_dtype"].string_or("")) != "bfloat16")
+    config.precision.dtype = DType::f16;
   config.data.sequence = std::min(config.data.sequence, config.model.max_positions);
   // An FP8 head costs pretrained models up to 0.5% more loss; docs/hugging-face.md has the figures.
   config.fp8.head = false;

@@ -41,6 +41,7 @@ struct Family {
   std::string architecture;
   std::string exported_as;         // a family that computes the same, if `transformers` lacks this one
   bool imposes_tokenizer = false;  // see splits_as_qwen2
+  bool wants_fp16 = false;         // its published models lose much in BF16
   HubKeys hub_keys;                // read in this order
   HubModules (*hub_modules)(const ModelSpec&) = nullptr;
   std::vector<std::string> prefixes;  // what a file may or may not put before a name, in this order

@@ -41,6 +41,8 @@ Family gpt_neox_family() {
       .defaults = model,
       .hub_type = "gpt_neox",
       .architecture = "GPTNeoXForCausalLM",
+      // Pythia's logits share an offset of about 1000, where BF16 counts in steps of 8.
+      .wants_fp16 = true,
       .hub_keys = joined(
           usual_size_keys({.vocab = 50432, .layers = 44, .hidden = 6144, .heads = 64, .ffn = 24576}), own),
       .hub_modules = gpt_neox_modules,

@@ -127,6 +127,14 @@ TEST_F(Export, RoundsToTheTypeAskedForAndThenKeepsIt) {
   EXPECT_NEAR(validation_loss(at("again")), validation_loss(at("run")), 0.01);
 }
 
+TEST_F(Export, OfAGptNeoxRunsInFp16UnlessItIsStoredInBf16) {
+  const ModelFolder model = train_tiny({"model.family=gpt_neox", "train.steps=1"});
+  export_model(model, at("wide"));
+  export_model(model, at("narrow"), {.dtype = DType::bf16});
+  EXPECT_EQ(config_of(find_model(at("wide"))).precision.dtype, DType::f16);
+  EXPECT_EQ(config_of(find_model(at("narrow"))).precision.dtype, DType::bf16);
+}
+
 TEST_F(Export, NamesWhatTransformersLacks) {
   const ModelFolder model = train_tiny({"model.positions=rotary", "model.kv_heads=1"});
   EXPECT_THAT(input_error_of([&] { export_model(model, at("out")); }),

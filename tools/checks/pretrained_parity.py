@@ -44,7 +44,7 @@ OBJECTIVES = {
     "answerdotai/ModernBERT-base": "masks",
 }
 RECIPES = {
-    "BF16": ["fp8.enabled=false"],
+    "BF16": ["fp8.enabled=false", "precision.dtype=bf16"],
     "FP8 head": ["fp8.head=true"],
     "blockwise": ["fp8.recipe=blockwise"],
 }

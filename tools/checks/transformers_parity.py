@@ -70,7 +70,7 @@ LORA_CASES: dict[str, tuple[str, dict[str, Any], list[str]]] = {
     "lora-phi3": ("phi3-long", {"target_modules": "all-linear"}, ["k", "v", "gate", "up"]),
     "lora-gemma3": ("gemma3", {"target_modules": "all-linear"}, ["q", "k", "gate"]),
     "lora-olmo2": ("olmo2", {"target_modules": ["k_proj", "o_proj"]}, ["q", "v", "down"]),
-    "lora-distilbert": ("distilbert", {"target_modules": ["q_lin", "lin2"]}, ["k", "o", "up"]),
+    "lora-distilbert": ("distilbert", {"target_modules": ["q_lin", "lin2"]}, ["k", "v", "o", "up"]),
     "lora-gpt_neox": ("gpt_neox", {"target_modules": ["query_key_value"]}, ["q", "v", "o"]),
     "lora-modernbert": ("modernbert", {"target_modules": ["Wqkv", "Wo"]}, ["q", "o", "up"]),
 }
