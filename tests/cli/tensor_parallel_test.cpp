@@ -153,7 +153,8 @@ TEST_F(SplitRanks, ACheckpointResumesOnAnyLayout) {
   EXPECT_THAT(entries("parts/checkpoints/step-2"),
               ElementsAre("config.yaml", "manifest.json", "model-0.safetensors", "model-1.safetensors",
                           "model-2.safetensors", "model-3.safetensors", "optimizer-0.safetensors",
-                          "optimizer-1.safetensors", "optimizer-2.safetensors", "optimizer-3.safetensors"));
+                          "optimizer-1.safetensors", "optimizer-2.safetensors", "optimizer-3.safetensors",
+                          "progress.json"));
   train_as({3, 3}, "parts", until(3));
   train_as({2, 1, 0}, "parts", until(4));
   train("parts", settings);
