@@ -104,9 +104,19 @@ def race_chart(records: list[Record], peers: Peers) -> Figure:
     for (label, points), color in zip(curves.items(), cycle(RACE_COLORS)):
         seconds, losses = zip(*sorted(points), strict=True)
         axes.plot(seconds, losses, marker="o", color=color, label=label)
+        best_loss, its_seconds = min(zip(losses, seconds, strict=True))
+        axes.annotate(
+            f"{best_loss:.3f} in {its_seconds:.0f} s",
+            (its_seconds, best_loss),
+            (-8, 0),
+            textcoords="offset points",
+            ha="right",
+            va="center",
+            color=color,
+        )
     axes.set(xlabel="seconds of training", ylabel="validation loss", xlim=(0, None))
     axes.set_title("12 layers of width 768, from random weights", loc="left", fontsize=10, fontweight="bold")
-    axes.legend()
+    axes.legend(loc="upper left")
     figure.supxlabel(
         "Each point is a finished run." + " * A reported figure, not rerun here." * bool(peers), fontsize=8
     )
