@@ -27,7 +27,7 @@ Tensor send(Device& device, const Tensor& field, int64_t rows, Ids& values, int3
   if (!field || rows == 0) return {};
   if (std::ssize(values) > rows) throw Error("{} rows do not fit a pass of {}", values.size(), rows);
   values.resize(rows, filler);
-  const Tensor piece = field.row_range(0, rows);
+  Tensor piece = field.row_range(0, rows);
   device.upload(piece, values.data());
   return piece;
 }

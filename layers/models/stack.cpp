@@ -16,7 +16,7 @@ namespace {
 // x * factor, with the factor rounded to the activations' type, as the pretrained models had it.
 Tensor scaled(const Step& step, const Tensor& x, float factor) {
   round_to(step.dtype, std::span(&factor, 1));
-  const Tensor y = step.new_tensor(x.rows, x.cols);
+  Tensor y = step.new_tensor(x.rows, x.cols);
   step.run(AddNorm{.norm = {.kind = NormKind::none, .output_scale = factor},
                    .stream = x,
                    .stats = step.device.allocate(DType::f32, x.rows, 2),
