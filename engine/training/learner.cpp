@@ -62,7 +62,8 @@ Learner::Learner(const Config& config, const BatchLayout& layout, Purpose purpos
     if (world.size() == 1) recorded_update_ = device_->record(recorded_update_);
   }
   feeder_.emplace(*device_, config, layout, micro_batch);
-  if (purpose == Purpose::train && config.train.sampled_vocab > 0)
+  if (purpose == Purpose::train && config.train.sampled_vocab > 0 &&
+      config.train.sampled_vocab < config.model.vocab)
     sampler_.emplace(*device_, config, layout, feeder_->is_flat(Phase::train));
   batch_state_ = device_->place(MicroBatchState{});
   evaluation_state_ = device_->place(StepState{});

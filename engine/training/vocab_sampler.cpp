@@ -45,8 +45,6 @@ VocabSampler::VocabSampler(Device& device, const Config& config, const BatchLayo
       key_(key_for(config.run.seed, "sampled vocabulary")) {
   if (flat || layout.ragged || layout.predictions > 0 || layout.target_sequence > 0)
     throw InputError("train.sampled_vocab needs a decoder, and packed text in full samples; remove the key");
-  if (ids_.rows >= vocab_)
-    throw InputError("train.sampled_vocab, {}, is not below the vocabulary's size, {}", ids_.rows, vocab_);
 }
 
 Tensor VocabSampler::upload(Device& device, const Batch& batch, int64_t first, int64_t global_first,

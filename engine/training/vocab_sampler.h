@@ -21,7 +21,7 @@ struct Candidates {
 std::optional<Candidates> draw_candidates(std::span<const int32_t> targets, int64_t vocab, int64_t count,
                                           uint64_t draw);
 
-// train.sampled_vocab: most steps of a run score only some of the vocabulary.
+// train.sampled_vocab: most steps of a run score only some of the vocabulary, which is larger than that.
 class VocabSampler {
  public:
   VocabSampler(Device& device, const Config& config, const BatchLayout& layout, bool flat);

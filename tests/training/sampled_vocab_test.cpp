@@ -98,12 +98,15 @@ TEST(SampledVocab, EvaluationsAndTheLastStepsScoreEveryId) {
   }
 }
 
+TEST(SampledVocab, ASmallerVocabularyIsScoredWhole) {
+  EXPECT_EQ(Trial(sampling(384)).pass().loss, Trial(sampling(0)).pass().loss);
+}
+
 TEST(SampledVocab, WhatItCannotServeIsRefused) {
   const auto error = [](const Settings& settings) {
     return input_error_of([&] { const Trial trial(settings); });
   };
   EXPECT_THAT(error(sampling(100)), testing::HasSubstr("a multiple of 128"));
-  EXPECT_THAT(error(sampling(384)), testing::HasSubstr("is not below the vocabulary's size, 300"));
   EXPECT_THAT(error(sampling(128) + Settings{"model.tied=false"}), testing::HasSubstr("a tied head"));
   EXPECT_THAT(error(sampling(128) + Settings{"model.family=t5"}), testing::HasSubstr("needs a decoder"));
 }
