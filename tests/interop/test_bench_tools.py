@@ -11,9 +11,9 @@ from pathlib import Path
 TOOLS = Path(__file__).resolve().parents[2] / "tools/bench"
 sys.path.insert(0, str(TOOLS))
 
-from corpus import documents  # noqa: E402
+from corpus import documents, write_documents  # noqa: E402
 from records import latest  # noqa: E402
-from tables import ceiling, speed_table, verdict  # noqa: E402
+from tables import ceiling, convergence_table, speed_table  # noqa: E402
 
 TINY = ["model.layers=1", "model.hidden=32", "model.heads=2", "model.ffn=32", "run.device=cpu"]
 
@@ -33,36 +33,51 @@ class BenchToolsTest(unittest.TestCase):
         self.assertTrue(out.exists(), done.stderr)
         return done, {record["id"]: record for record in json.loads(out.read_text())}
 
-    def convergence(self, *arguments, settings=()):
-        options = ["--size=small", "--batch=1", f"--sources={self.folder}"]
-        return self.sweep("convergence.py", *options, *arguments, settings=settings)
+    def on_text(self, script, *arguments, settings=()):
+        texts = documents([self.folder])
+        for name, characters in (("validation", 300), ("trunk", 3000), ("train", 3000)):
+            self.assertTrue(write_documents(self.folder / f"{name}.jsonl", texts, characters))
+        options = [f"--text={self.folder}", "--tokenizer=bytes"]
+        settings = ["data.sequence=16", "train.batch=2", f"data.cache={self.folder}/cache", *settings]
+        return self.sweep(script, *options, *arguments, settings=settings)
 
-    def test_the_corpus_has_each_readable_source_once_in_the_order_of_its_seed(self):
+    def test_the_corpus_has_each_readable_source_once_in_a_fixed_shuffled_order(self):
         (self.folder / "copy.py").write_text(self.texts[0])
         (self.folder / "empty.py").write_text("\n")
         (self.folder / "latin.py").write_bytes(b"# caf\xe9\n")
         (self.folder / "dangling.py").symlink_to("absent")
-        first, again, other = (list(documents([self.folder], seed)) for seed in (0, 0, 1))
+        first, again = (list(documents([self.folder])) for _ in range(2))
         self.assertCountEqual(first, self.texts)
         self.assertEqual(first, again)
-        self.assertNotEqual(first, other)
+        self.assertNotEqual(first, sorted(first))
 
-    def test_convergence_sees_its_text_once_and_goes_on_after_a_failure(self):
+    def test_convergence_pairs_branches_of_one_trunk_and_goes_on_after_a_failure(self):
         # Only the blockwise recipe refuses fast accumulation.
         settings = ["fp8.fast_accumulation=[true,true,true]"]
-        done, runs = self.convergence("--tokens=2560", "gpt:blockwise,bf16,delayed", settings=settings)
+        done, runs = self.on_text(
+            "convergence.py", "--steps=40", "llama:blockwise,bf16,fp8", settings=settings
+        )
         self.assertEqual(done.returncode, 1)
-        self.assertIn("fast_accumulation", runs["small-gpt:blockwise"]["error"])
-        bf16, fp8 = runs["small-gpt:bf16"], runs["small-gpt:delayed"]
-        self.assertTrue(0.5 < fp8["epochs"] <= 1, fp8["epochs"])
-        self.assertEqual([step for step, _ in fp8["validation_curve"]], list(range(1, 11)))
-        self.assertNotEqual(fp8["val_loss"], bf16["val_loss"])
-        self.assertTrue(0 < abs(fp8["val_loss_in_bf16"] / fp8["val_loss"] - 1) < 0.01)
-        self.assertIn(f"{100 * (fp8['val_loss'] / bf16['val_loss'] - 1):+.2f}%", done.stdout)
+        self.assertIn("fast_accumulation", runs["llama:blockwise"]["error"])
+        trunk, bf16, fp8 = (runs[f"llama:{name}"]["val_loss"] for name in ("trunk", "bf16", "fp8"))
+        self.assertLess(max(bf16, fp8), trunk - 0.1)
+        self.assertNotEqual(fp8, bf16)
+        self.assertIn(f"{fp8 - bf16:+.4f}", done.stdout)
 
     def test_convergence_refuses_to_repeat_a_short_corpus(self):
-        _, runs = self.convergence("--tokens=20000", "gpt:bf16")
-        self.assertIn("too little text", runs["small-gpt:bf16"]["error"])
+        _, runs = self.on_text("convergence.py", "--steps=120", "llama:bf16")
+        self.assertIn("too little text", runs["llama:trunk"]["error"])
+
+    def test_the_race_times_the_recipe_and_its_rivals(self):
+        settings = ["model.head_dim=16", "model.vocab=null"]
+        done, runs = self.on_text(
+            "race.py", "--tokens=960", "recipe", "untied", "llama-adamw-3e-4", settings=settings
+        )
+        self.assertEqual(done.returncode, 0, done.stderr)
+        recipe, untied, adamw = runs.values()
+        self.assertEqual([run["tokens"] for run in runs.values()], [960] * 3)
+        self.assertLess(max(recipe["val_loss"], untied["val_loss"]), adamw["val_loss"])
+        self.assertIn(f"{recipe['elapsed_s']:.1f} | {recipe['val_loss']:.4f}", done.stdout)
 
     def test_compare_adds_to_its_results_and_keeps_the_profile(self):
         settings = ["model.vocab=64", "data.sequence=16", "train.batch=2", "train.micro_batch=2"]
@@ -91,11 +106,14 @@ class BenchToolsTest(unittest.TestCase):
         failed, old, new = {"id": "a", "error": "x"}, {"id": "a", "loss": 2}, {"id": "a", "loss": 1}
         self.assertEqual(latest([failed, old, new, failed]), [new])
 
-    def test_a_run_passes_within_one_percent_or_the_spread_of_the_seeds(self):
-        runs = [{"variant": "bf16", "val_loss": 2.0}, {"variant": "bf16-seed2", "val_loss": 1.96}]
-        for loss, expected in [(2.01, "within 1%"), (2.03, "within the seeds"), (2.05, "outside")]:
-            self.assertEqual(verdict({"variant": "delayed", "val_loss": loss}, runs), expected)
-        self.assertEqual(verdict({"variant": "delayed", "val_loss": 2.03}, runs[:1]), "outside")
+    def test_a_branch_is_held_to_its_own_twin_in_bf16(self):
+        losses = {"trunk": 3, "bf16": 2, "O2": 2.004, "muon-bf16": 1.9, "muon-fp8": 1.906}
+        shared = {"model": "m", "tokens": 1, "skipped_steps": 0}
+        runs = [
+            shared | {"id": f"m:{name}", "branch": name, "val_loss": loss} for name, loss in losses.items()
+        ]
+        gaps = [row.split("|")[5].strip() for row in convergence_table(runs).splitlines()[2:]]
+        self.assertEqual(gaps, ["", "", "+0.0040", "", "+0.0060, too far"])
 
     def test_a_ceiling_is_the_slower_of_memory_and_arithmetic(self):
         for op, size, expected in [

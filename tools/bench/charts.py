@@ -4,7 +4,7 @@
     tools/bench/charts.py compare.json race.json convergence.json --out docs/images
 
 It writes those of race.svg, speed.svg and sweeps.svg that there are runs for, and prints the tables. A run in
-a later file replaces the same run in an earlier one. The figures of other trainers come from peers.json.
+a later file replaces the same run in an earlier one. Other trainers' figures come from two JSON files.
 """
 
 import argparse
@@ -123,13 +123,13 @@ def race_chart(records: list[Record], peers: Peers) -> Figure:
     return figure
 
 
-def charts(records: list[Record], peers: dict[str, Peers]) -> dict[str, Figure]:
+def charts(records: list[Record], peers: Peers, rivals: Peers) -> dict[str, Figure]:
     timed = [run for run in records if run.get("engine") in ENGINE_COLORS and "tokens_per_s" in run]
     figures = {}
     if runs := [run for run in records if run.get("entry") == "recipe" and "error" not in run]:
-        figures["race"] = race_chart(runs, peers.get("race", {}))
+        figures["race"] = race_chart(runs, rivals)
     if runs := [run for run in timed if run["group"] == "workload"]:
-        figures["speed"] = speed_chart(runs, peers.get("speed", {}))
+        figures["speed"] = speed_chart(runs, peers)
     if runs := [run for run in timed if run["group"] not in ("workload", "real")]:
         figures["sweeps"] = sweeps_chart(runs)
     return figures
@@ -154,16 +154,27 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("results", nargs="+", type=Path)
     parser.add_argument("--out", type=Path, required=True, help="the folder for the charts")
-    parser.add_argument("--peers", type=Path, default=Path(__file__).with_name("peers.json"))
+    parser.add_argument(
+        "--peers",
+        type=Path,
+        default=Path(__file__).with_name("peers.json"),
+        help='{"TRAINER": {"WORKLOAD": TOKENS_PER_S}}',
+    )
+    parser.add_argument(
+        "--rivals",
+        type=Path,
+        default=Path(__file__).with_name("rivals.json"),
+        help='{"TRAINER": {"SECONDS": LOSS}}',
+    )
     parser.add_argument("--format", choices=("svg", "png"), default="svg")
     args = parser.parse_args()
     try:
         records = load(args.results)
-        peers = json.loads(args.peers.read_text())
+        peers, rivals = (json.loads(path.read_text()) for path in (args.peers, args.rivals))
     except (OSError, ValueError) as error:
         parser.error(str(error))
     args.out.mkdir(parents=True, exist_ok=True)
-    for name, figure in charts(records, peers).items():
+    for name, figure in charts(records, peers, rivals).items():
         figure.savefig(args.out / f"{name}.{args.format}", metadata={"Date": None})
     print("\n\n".join(f"### {title}\n\n{table}" for title, table in tables(records).items()))
 

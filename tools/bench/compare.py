@@ -4,7 +4,7 @@
     tools/bench/compare.py                                  every workload of configs/bench
     tools/bench/compare.py llama-1b --runs fp8,bf16,torch   Quaver without FP8 too
     tools/bench/compare.py real --text FOLDER               the real jobs: examples, LoRA, dropout and more
-    tools/bench/compare.py --runs fp8,train --text FOLDER   `quaver train` on real text, beside `bench`
+    tools/bench/compare.py --runs fp8,train                 `quaver train` on Python sources, beside `bench`
     tools/bench/compare.py sequence micro-batch --runs fp8  the two sweeps of gpt2-124m, Quaver alone
 
 A name is a group or one of its cases, such as llama-1b-lora or sequence-4096. The exit status is 1 if a run
@@ -14,11 +14,13 @@ fails; one that does not fit in memory has not failed.
 import argparse
 import math
 import sys
+import sysconfig
+import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from corpus import part_of
+from corpus import documents, part_of, write_documents
 from records import ROOT, Record, Results, run_json, set_options, sweep_parser
 from shapes import Shape, read_shape
 from tables import ENGINES, speed_tables
@@ -28,6 +30,7 @@ CONFIGS = ROOT / "configs/bench"
 # PyTorch keeps more for backward than Quaver does, so the configs' own micro-batches do not all fit.
 TORCH_MICRO_BATCH = {"gpt2-124m": 64, "gpt2-1.5b": 8, "llama-1b": 8, "bert-large": 64, "t5-base": 64}
 SWEEP_STEP, SWEEP_PASS = 131072, 65536  # tokens
+TEXT_CHARACTERS = 16_000_000
 
 
 @dataclass(frozen=True)
@@ -98,11 +101,14 @@ def run_quaver(case: Case, settings: list[str], args: argparse.Namespace) -> Rec
 
 
 def run_training(case: Case, shape: Shape, settings: list[str], args: argparse.Namespace) -> Record:
-    # GPT-2's tokens have no mask and no sentinels, and bytes have both.
-    reads_bytes = shape.family in ("bert", "t5")
-    text = part_of(args.text, "trunk", not reads_bytes)
-    data = [f"data.train={text}", f"data.tokenizer={'bytes' if reads_bytes else args.tokenizer}"]
-    result = time_training(args.quaver, case.config, [*data, *settings], args.steps, args.timeout)
+    tokenizer = shape.family if shape.family in ("bert", "t5") else "gpt2"
+    with tempfile.TemporaryDirectory(prefix="quaver-text-") as name:
+        text = Path(name) / "text.jsonl"
+        if not write_documents(text, documents([args.sources]), args.characters):
+            return {"error": f"{args.sources} has fewer than {args.characters} characters of Python"}
+        data = [f"data.train={text}", "data.validation_fraction=0.01", f"data.cache={name}/shards"]
+        data.append(f"data.tokenizer={args.tokenizers / tokenizer if args.tokenizers else 'bytes'}")
+        result = time_training(args.quaver, case.config, [*data, *settings], args.steps, args.timeout)
     return (
         result if "error" in result else result | {"tokens_per_s": shape.tokens_per_step / result["step_s"]}
     )
@@ -145,6 +151,12 @@ def main() -> int:
     )
     parser.add_argument("--steps", type=int, help="steps to time; default 5, or 3 if there are only sweeps")
     parser.add_argument("--profile", action="store_true", help="keeps Quaver's time by op in the results")
+    training = parser.add_argument_group("the run `train`")
+    training.add_argument("--tokenizers", type=Path, help="a folder with gpt2/, bert/ and t5/; default bytes")
+    training.add_argument(
+        "--sources", type=Path, default=sysconfig.get_path("purelib"), help="a folder of Python"
+    )
+    training.add_argument("--characters", type=int, default=TEXT_CHARACTERS, help="how much of it to read")
     args = parser.parse_intermixed_args()
     engines = args.runs.split(",")
     if unknown := set(engines) - set(ENGINES):
@@ -155,8 +167,8 @@ def main() -> int:
         if not names:
             parser.error(f"nothing is named {wanted}; there are {', '.join(CASES)}")
         chosen += [name for name in names if name not in chosen]
-    if not args.text and ("train" in engines or any(CASES[name].examples for name in chosen)):
-        parser.error("examples and the run `train` need --text")
+    if not args.text and any(CASES[name].examples for name in chosen):
+        parser.error("the examples need --text")
     args.steps = args.steps or (5 if any(CASES[name].group in ("workload", "real") for name in chosen) else 3)
 
     results = Results(args.out)

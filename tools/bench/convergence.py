@@ -87,7 +87,7 @@ def select(names: list[str]) -> dict[str, list[str]]:
 
 def write_config(path: Path, pairing: Pairing, trunk: Path | None, args: argparse.Namespace) -> Path:
     """The trunk's rate is constant. A branch's falls to zero, which takes the noise out of its last loss."""
-    steps = pairing.branch_steps if trunk else pairing.trunk_steps
+    steps = args.steps or (pairing.branch_steps if trunk else pairing.trunk_steps)
     config = {
         "model": {"from": str(trunk)} if trunk else pairing.model,
         "data": {
@@ -133,6 +133,7 @@ def run_pairing(
 def main() -> int:
     parser = sweep_parser(__doc__, "convergence.json")
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"the branches are {', '.join(BRANCHES)}")
+    parser.add_argument("--steps", type=int, help="of the trunk and of each branch, in place of the model's")
     args = parser.parse_intermixed_args()
     try:
         chosen = select(args.names)

@@ -45,14 +45,15 @@ def documents(folders: Sequence[Path]) -> Iterator[str]:
             yield text
 
 
-def write_documents(path: Path, texts: Iterator[str], characters: float) -> None:
-    """Whole documents, until they have that many characters or there are no more."""
+def write_documents(path: Path, texts: Iterator[str], characters: float) -> bool:
+    """Whole documents, until they have that many characters. Returns whether there were enough."""
     with path.open("w") as file:
         for text in texts:
             file.write(json.dumps({"text": text}) + "\n")
             characters -= len(text)
             if characters <= 0:
-                return
+                return True
+    return False
 
 
 def write_examples(path: Path, texts: Iterator[str]) -> None:

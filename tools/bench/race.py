@@ -68,8 +68,6 @@ def race(entry: str, seed: int, tokens: str | None, args: argparse.Namespace) ->
     ]
     with tempfile.TemporaryDirectory(prefix="quaver-race-") as work:
         result = train(CONFIG, Path(work) / "run", settings, args)
-        if result.get("epoch", 0) > 1:
-            result["error"] = f"the text was read {result['epoch']:.2f} times"
         if args.export and "error" not in result:
             result |= export_loss(Path(work) / "run", args)
     name = " ".join([entry, *args.set])

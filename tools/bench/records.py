@@ -63,6 +63,8 @@ def train(config: Path, folder: Path, settings: Sequence[str], args: argparse.Na
         return {"error": f"there is no final validation loss at step {result['step']}"}
     lines = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
     last = next(line for line in reversed(lines) if "elapsed_s" in line)
+    if last["epoch"] > 1:
+        return {"error": f"there is too little text: it was read {last['epoch']:.2f} times"}
     del result["run"]
     return result | {key: last[key] for key in ("tokens", "elapsed_s", "epoch")}
 
