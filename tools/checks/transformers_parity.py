@@ -197,11 +197,19 @@ def check_lora(programs: Programs, name: str, device: str, folder: Path) -> tupl
         adapted, caught = load_adapter(place / "adapter", named_base)
         merged, _, complaints = load_export(place / "merged")
         faults += caught + complaints
+        # What an adapter adds to a random batch's loss may cancel out, and such a batch would prove nothing.
+        telling = [
+            one
+            for one in (batch, *(random_batch(base.config.model_type) for _ in range(3)))
+            if abs(reference_result(merged, one).loss / reference_result(base, one).loss - 1) >= TOLERANCE
+        ]
+        if not telling:
+            faults.append(f"the {start} adapter changes nothing")
+            continue
+        batch = telling[0]
         compare(f"the {start} adapter in PEFT", place / "run", adapted)
         compare(f"the {start} adapter, read back", place / "adapter", adapted)
         compare(f"the {start} adapter, merged", place / "run", merged)
-        if abs(reference_result(merged, batch).loss / reference_result(base, batch).loss - 1) < TOLERANCE:
-            faults.append(f"the {start} adapter changes nothing")
     faults += beyond_tolerance(errors)
     return f"largest relative error {max(errors.values()):.1e}", faults
 
