@@ -39,7 +39,7 @@ Tensor QueryKeyNorm::own_columns(const Tensor& x, int which) const {
 
 Tensor QueryKeyNorm::widened(const Step& step, const Tensor& own) const {
   if (heads_.others == nullptr) return own;
-  const Tensor all = step.device.zeros(step.dtype, own.rows, own.cols * heads_.others->count());
+  Tensor all = step.device.zeros(step.dtype, own.rows, own.cols * heads_.others->count());
   step.run(Cast{own, {.wide = own_share(all)}});
   return all;
 }

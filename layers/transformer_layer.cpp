@@ -14,7 +14,7 @@ void normalize_branch(const Step& step, const std::optional<Norm>& norm, Residua
   norm->forward(step, branch, false, {.wide = in.branch}, saved);
 }
 
-void normalize_branch_grad(const Step& step, ResidualGrad& grad, Norm::Saved saved) {
+void normalize_branch_grad(const Step& step, ResidualGrad& grad, const Norm::Saved& saved) {
   if (saved.norm != nullptr) grad.branch = Norm::backward(step, grad.branch.wide(), {}, saved).branch;
 }
 

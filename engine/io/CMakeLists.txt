@@ -18,3 +18,5 @@ add_subdirectory(tables)
 quaver_library(io PUBLIC quaver_core nlohmann_json::nlohmann_json
                   PRIVATE simdjson ${ZLIB_ARCHIVE} ${ZSTD_ARCHIVE} ${CMAKE_DL_LIBS})
 target_include_directories(quaver_io SYSTEM PRIVATE ${RAPIDJSON_HEADERS})
+# RapidJSON 1.1 tests its empty stack for room by adding to a null pointer.
+target_compile_options(quaver_io PRIVATE $<$<CONFIG:Sanitize>:-fno-sanitize=pointer-overflow>)
