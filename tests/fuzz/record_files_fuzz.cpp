@@ -1,5 +1,6 @@
 #include <cstdlib>
 
+#include "core/error.h"
 #include "engine/data/record.h"
 #include "engine/data/record_file.h"
 #include "tests/support/support.h"
