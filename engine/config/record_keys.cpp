@@ -1,6 +1,6 @@
 #include "engine/config/record_keys.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 #include <utility>

@@ -1,6 +1,6 @@
 #include "engine/config/spelling.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <charconv>

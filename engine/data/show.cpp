@@ -1,6 +1,6 @@
 #include "engine/data/show.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

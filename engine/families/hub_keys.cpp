@@ -1,6 +1,6 @@
 #include "engine/families/hub_keys.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

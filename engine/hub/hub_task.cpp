@@ -1,6 +1,6 @@
 #include "engine/hub/hub_task.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <strings.h>
 
 #include <algorithm>

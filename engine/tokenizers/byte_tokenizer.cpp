@@ -1,6 +1,6 @@
 #include "engine/tokenizers/byte_tokenizer.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #include "engine/tokenizers/jinja_hooks.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <jinja/runtime.h>
 
 #include <algorithm>

@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "engine/tokenizers/pattern.h"
 #include "engine/tokenizers/stages.h"

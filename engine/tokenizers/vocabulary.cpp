@@ -1,6 +1,6 @@
 #include "engine/tokenizers/vocabulary.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

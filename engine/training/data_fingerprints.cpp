@@ -1,6 +1,6 @@
 #include "engine/training/data_fingerprints.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <set>

@@ -1,6 +1,6 @@
 #include "engine/training/pace.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <utility>
 

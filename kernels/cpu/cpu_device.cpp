@@ -1,7 +1,7 @@
 #include "kernels/cpu/cpu_device.h"
 
 #include <cblas.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/resource.h>
 #include <unistd.h>
 

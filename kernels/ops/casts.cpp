@@ -1,6 +1,6 @@
 #include "kernels/ops/casts.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "kernels/math/scaling.h"
 #include "kernels/ops/checker.h"

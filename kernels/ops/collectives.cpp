@@ -1,6 +1,6 @@
 #include "kernels/ops/collectives.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 

@@ -1,6 +1,6 @@
 #include "kernels/ops/muon.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "kernels/ops/checker.h"
 

@@ -1,6 +1,6 @@
 #include "kernels/ops/norm.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

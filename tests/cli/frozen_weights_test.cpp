@@ -1,5 +1,5 @@
 // The weights that a tuning run does not train are written once, and come back from its source model.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <fstream>
 

@@ -1,5 +1,5 @@
 // Two ranks over real NCCL. Where there is only one GPU, they share it.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstdlib>
 

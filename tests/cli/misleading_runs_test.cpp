@@ -1,5 +1,5 @@
 // Ways in which a run could end well while its user believes something else.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <map>
 

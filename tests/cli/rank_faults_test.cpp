@@ -1,5 +1,5 @@
 // What goes wrong on one rank of two, and what the other then does.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <csignal>
 

@@ -1,6 +1,6 @@
 #include "tests/cli/ranks.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <csignal>

@@ -1,5 +1,5 @@
 // What a run counts, and the lengths that it is given in.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 #include <numeric>

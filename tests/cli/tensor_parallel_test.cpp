@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "engine/storage/tensor_files.h"
 #include "tests/cli/ranks.h"

@@ -1,5 +1,5 @@
 // The length of a run, the shares of it, and the names that other trainers use.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <gmock/gmock.h>
 
 #include <random>

@@ -1,6 +1,6 @@
 #include "tests/kernels/attention_scenes.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

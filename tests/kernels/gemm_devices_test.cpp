@@ -1,5 +1,5 @@
 // The GPU against the CPU: matrix products, alone and with what follows them.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <gtest/gtest.h>
 
 #include "kernels/choice/choice.h"

@@ -1,5 +1,5 @@
 // The GPU against the CPU: the norm and rotation of query and key heads.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <gtest/gtest.h>
 
 #include "tests/kernels/attention_scenes.h"

@@ -1,5 +1,5 @@
 // The GPU against the CPU: Muon's ops, and the average of weights.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <gtest/gtest.h>
 
 #include <cmath>

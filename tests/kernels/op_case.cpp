@@ -1,6 +1,6 @@
 #include "tests/kernels/op_case.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <gtest/gtest.h>
 
 #include <algorithm>

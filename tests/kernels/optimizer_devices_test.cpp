@@ -1,5 +1,5 @@
 // The GPU against the CPU: a step of the optimizer.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <gtest/gtest.h>
 
 #include "tests/kernels/metas.h"

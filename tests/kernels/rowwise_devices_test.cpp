@@ -1,5 +1,5 @@
 // The GPU against the CPU: ops that work on rows and elements.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <gtest/gtest.h>
 
 #include "tests/kernels/op_case.h"

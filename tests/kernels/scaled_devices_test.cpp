@@ -1,5 +1,5 @@
 // The ops on scaled tensors and packets: the GPU against the CPU, and both against known values.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <gmock/gmock.h>
 
 #include "tests/kernels/metas.h"

@@ -1,5 +1,5 @@
 // The situations that break FP8 training, on the GPU. The other files of this folder try them on the CPU.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 #include <numeric>

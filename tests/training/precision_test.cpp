@@ -1,5 +1,5 @@
 // Which GEMMs run in which type, and how near each type comes to FP32.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 

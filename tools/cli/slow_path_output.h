@@ -1,6 +1,6 @@
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "engine/training/slow_paths.h"
 #include "tools/cli/output.h"

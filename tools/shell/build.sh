@@ -21,7 +21,7 @@ need_build_packages() {
   need_program cmake cmake
   has_program ninja || need_program make make
   need_header CLI/CLI.hpp libcli11-dev
-  need_header fmt/core.h libfmt-dev
+  need_header fmt/format.h libfmt-dev
   need_header nlohmann/json.hpp nlohmann-json3-dev
   has_header 'openblas*/openblas_config.h' || need_header openblas_config.h libopenblas-dev
   need_header pcre2.h libpcre2-dev
