@@ -17,32 +17,49 @@ class MpiCommunicator final : public Communicator {
     world().waiting_for(op.awaited(), [&] {
       std::vector<MPI_Request> pending;
       for (const Collective& call : op.calls) {
-        if (call.kind == Kind::all_reduce && size_of(call.tensor.dtype) == 2) {
-          sum_in_fp32(call.tensor);
-          continue;
-        }
-        in_mpi_pieces(call.tensor.bytes(), [&](int64_t first, int bytes) {
-          start(call, call.tensor.data + first, bytes, pending);
-        });
+        if (!call.has_pieces()) start(call, pending);
+        for (int peer = 0; call.has_pieces() && peer < size(); ++peer) start_piece(call, peer, pending);
       }
       MPI_Waitall(static_cast<int>(pending.size()), pending.data(), MPI_STATUSES_IGNORE);
     });
   }
 
+  Tensor piece_of(const Tensor& whole, int peer) const {
+    return whole.reshaped(size(), whole.size() / size()).row_range(peer, 1);
+  }
+
+  // MPI's own calls of these kinds count in 32 bits, and its reduce-scatter moves the sum to the first piece.
+  void start_piece(const Collective& call, int peer, std::vector<MPI_Request>& pending) const {
+    const Tensor piece = piece_of(call.tensor, peer);
+    if (call.kind != Kind::all_to_all)
+      return start({call.kind == Kind::all_gather ? Kind::broadcast : Kind::reduce, piece, peer}, pending);
+    start({Kind::send, piece, peer}, pending);
+    start({Kind::receive, piece_of(call.received, peer), peer}, pending);
+  }
+
+  void start(const Collective& call, std::vector<MPI_Request>& pending) const {
+    if (call.reduces() && size_of(call.tensor.dtype) == 2) return sum_in_fp32(call);
+    in_mpi_pieces(call.tensor.bytes(), [&](int64_t first, int bytes) {
+      start_bytes(call, call.tensor.data + first, bytes, pending);
+    });
+  }
+
   // MPI has no 16-bit floats, so they travel as FP32 and their sum is rounded once.
-  void sum_in_fp32(const Tensor& tensor) const {
+  void sum_in_fp32(const Collective& call) const {
+    const Tensor& tensor = call.tensor;
     in_mpi_pieces(tensor.size(), [&](int64_t first, int count) {
       std::byte* data = tensor.data + first * size_of(tensor.dtype);
       std::vector<float> values(count);
       decode(data, tensor.dtype, values);
       MPI_Allreduce(MPI_IN_PLACE, values.data(), count, MPI_FLOAT, MPI_SUM,
                     MPI_Comm_f2c(world().mpi_handle()));
-      encode(values, tensor.dtype, data);
+      if (call.kind == Kind::all_reduce || call.rank == rank()) encode(values, tensor.dtype, data);
     });
   }
 
   // Sends and receives only start, since two ranks may both send first.
-  void start(const Collective& call, std::byte* data, int bytes, std::vector<MPI_Request>& pending) const {
+  void start_bytes(const Collective& call, std::byte* data, int bytes,
+                   std::vector<MPI_Request>& pending) const {
     const bool doubles = call.reduction == Reduction::sum_of_doubles;
     const int count = bytes / (doubles ? 8 : 4);
     MPI_Datatype type = doubles ? MPI_DOUBLE : call.reduction == Reduction::max ? MPI_UINT32_T : MPI_FLOAT;
@@ -55,7 +72,7 @@ class MpiCommunicator final : public Communicator {
         break;
       case Kind::broadcast: MPI_Bcast(data, bytes, MPI_BYTE, call.rank, all); break;
       case Kind::send: MPI_Isend(data, bytes, MPI_BYTE, call.rank, 1, all, &pending.emplace_back()); break;
-      case Kind::receive: MPI_Irecv(data, bytes, MPI_BYTE, call.rank, 1, all, &pending.emplace_back()); break;
+      default: MPI_Irecv(data, bytes, MPI_BYTE, call.rank, 1, all, &pending.emplace_back()); break;
     }
   }
 };

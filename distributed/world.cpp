@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <map>
+#include <numeric>
 
 #include "core/error.h"
 #include "core/log.h"
@@ -95,6 +96,10 @@ World World::join(double timeout_s) {
     MPI_Comm_size(host, &world.local_size_);
     MPI_Comm_free(&host);
   });
+  const std::vector<int> sizes =
+      world.gather(world.rank_ % world.local_size_ == world.local_rank_ ? world.local_size_ : 0, "the hosts");
+  world.host_size_ =
+      std::ranges::count(sizes, world.local_size_) == world.size_ ? world.local_size_ : world.size_;
   return world;
 }
 
@@ -102,6 +107,14 @@ World World::projected(int rank, int size) {
   World world;
   world.rank_ = rank;
   world.size_ = size;
+  constexpr int kUsualHost = 8;
+  world.host_size_ = size % kUsualHost == 0 ? kUsualHost : size;
+  return world;
+}
+
+World World::projection() const {
+  World world = projected(rank_, size_);
+  world.host_size_ = host_size_;
   return world;
 }
 
@@ -186,10 +199,14 @@ std::string World::receive_text(int from, std::string_view awaited) const {
   return text;
 }
 
-Mesh::Mesh(const World& world, std::int64_t tensor_ranks)
+Mesh::Mesh(const World& world, std::int64_t tensor_ranks, std::optional<std::int64_t> ranks_per_host)
     : all(world),
       tensor(world.group(world.size() % tensor_ranks == 0 ? static_cast<int>(tensor_ranks) : 1, 1)),
-      data(world.group(world.size() / tensor.size(), tensor.size())) {}
+      data(world.group(world.size() / tensor.size(), tensor.size())) {
+  const auto per_host = static_cast<int>(ranks_per_host.value_or(world.host_size()));
+  host = data.group(std::gcd(data.size(), per_host % tensor.size() == 0 ? per_host / tensor.size() : 1), 1);
+  across = data.group(data.size() / host.size(), host.size());
+}
 
 void in_mpi_pieces(int64_t total, const std::function<void(int64_t, int)>& body) {
   constexpr int64_t kPiece = 1 << 26;

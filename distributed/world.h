@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <type_traits>
@@ -24,8 +25,11 @@ class World {
   // Connects to the other processes of the launcher, if there are any; once a process. While the world
   // lives, the ranks after the first log errors only.
   static World join(double timeout_s);
-  // One of `size` ranks that do not exist, for planning. The others seem to say what it says.
+  // One of `size` ranks that do not exist, for planning. The others seem to say what it says. They fill hosts
+  // of 8 if they can.
   static World projected(int rank, int size);
+  // The same for this world's ranks and hosts.
+  World projection() const;
 
   // The `count` ranks that are `stride` apart and include this one, numbered from 0. All ranks call it, and
   // `count` * `stride` divides their number.
@@ -37,6 +41,8 @@ class World {
   // Among the job's ranks on this host.
   int local_rank() const { return local_rank_; }
   int local_size() const { return local_size_; }
+  // The job's hosts each hold so many neighbouring ranks. If they do not, it is all of them.
+  int host_size() const { return host_size_; }
 
   // Every rank's value, by rank.
   template <typename T>
@@ -80,6 +86,7 @@ class World {
   int size_ = 1;
   int local_rank_ = 0;
   int local_size_ = 1;
+  int host_size_ = 1;
   int mpi_handle_ = 0;
   std::shared_ptr<Connection> connection_;
 };
@@ -89,10 +96,12 @@ struct Mesh {
   World all;
   World tensor;  // the ranks that share this one's layers and samples
   World data;    // the ranks that hold the same pieces of the layers, for other samples
+  World host;    // those of `data` on this one's host
+  World across;  // those of `data` that have this one's place in their `host`
 
   // Each rank holds whole layers if `tensor_ranks` does not divide their number, as when one process reads
-  // the model of a split run.
-  Mesh(const World& world, std::int64_t tensor_ranks);
+  // the model of a split run. `ranks_per_host` overrules the world's hosts, and divides its size.
+  Mesh(const World& world, std::int64_t tensor_ranks, std::optional<std::int64_t> ranks_per_host = {});
 };
 
 // Calls `body(first, count)` on pieces of [0, total) that MPI's 32-bit counts can describe.

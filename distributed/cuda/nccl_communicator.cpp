@@ -38,6 +38,8 @@ struct Nccl {
   decltype(&ncclAllReduce) all_reduce = QUAVER_NCCL(ncclAllReduce);
   decltype(&ncclReduce) reduce = QUAVER_NCCL(ncclReduce);
   decltype(&ncclBroadcast) broadcast = QUAVER_NCCL(ncclBroadcast);
+  decltype(&ncclReduceScatter) reduce_scatter = QUAVER_NCCL(ncclReduceScatter);
+  decltype(&ncclAllGather) all_gather = QUAVER_NCCL(ncclAllGather);
   decltype(&ncclSend) send = QUAVER_NCCL(ncclSend);
   decltype(&ncclRecv) receive = QUAVER_NCCL(ncclRecv);
 };
@@ -97,14 +99,29 @@ class NcclCommunicator final : public Communicator {
     const auto [type, width] = element_of(call);
     const std::size_t count = bytes / width;
     const ncclRedOp_t op = call.reduction == Reduction::max ? ncclMax : ncclSum;
+    const std::size_t piece = bytes / size();
+    void* own = call.tensor.data + rank() * piece;
     switch (call.kind) {
       case Kind::all_reduce: return nccl_.all_reduce(data, data, count, type, op, handle_, stream);
       case Kind::reduce: return nccl_.reduce(data, data, count, type, op, call.rank, handle_, stream);
       case Kind::broadcast: return nccl_.broadcast(data, data, bytes, ncclUint8, call.rank, handle_, stream);
       case Kind::send: return nccl_.send(data, bytes, ncclUint8, call.rank, handle_, stream);
       case Kind::receive: return nccl_.receive(data, bytes, ncclUint8, call.rank, handle_, stream);
+      case Kind::reduce_scatter:
+        return nccl_.reduce_scatter(data, own, piece / width, type, op, handle_, stream);
+      case Kind::all_gather: return nccl_.all_gather(own, data, piece, ncclUint8, handle_, stream);
+      case Kind::all_to_all: return exchange(call, piece, stream);
     }
     return ncclInvalidArgument;
+  }
+
+  // NCCL's own call for this needs version 2.28.
+  ncclResult_t exchange(const Collective& call, std::size_t piece, cudaStream_t stream) const {
+    for (int peer = 0; peer < size(); ++peer) {
+      check(nccl_.send(call.tensor.data + peer * piece, piece, ncclUint8, peer, handle_, stream));
+      check(nccl_.receive(call.received.data + peer * piece, piece, ncclUint8, peer, handle_, stream));
+    }
+    return ncclSuccess;
   }
 
   Nccl nccl_;

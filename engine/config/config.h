@@ -121,6 +121,7 @@ struct ParallelConfig {
   int zero = 1;
   int64_t bucket = 1 << 26;  // elements of gradients that travel together
   bool overlap = true;
+  std::optional<int64_t> ranks_per_host;
   bool share_gpus = false;
 };
 

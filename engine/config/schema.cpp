@@ -214,6 +214,8 @@ void add_parallel(Schema& s, ParallelConfig& parallel) {
   add(s, "parallel.bucket", whole(parallel.bucket, 1024, 1 << 30),
       "Elements of gradients that travel together.");
   add(s, "parallel.overlap", flag(parallel.overlap), "Sends gradients beside the last micro-batch's backward pass, which is then no CUDA graph.");
+  add(s, "parallel.ranks_per_host", whole_or("auto", parallel.ranks_per_host, 1, 1024),
+      "Neighbouring ranks that fast links join. `auto` is those of a host, or 8 in a projection.");
   add(s, "parallel.share_gpus", flag(parallel.share_gpus), "Lets several ranks use one GPU, for tests.");
 }
 

@@ -24,7 +24,7 @@ int sharding_level(const Config& config) {
 Learner::Learner(const Config& config, const BatchLayout& layout, Purpose purpose, int64_t micro_batch,
                  std::unique_ptr<Device> device, const World& world, const Connect& connect)
     : device_(std::move(device)),
-      mesh_(world, config.parallel.tensor),
+      mesh_(world, config.parallel.tensor, config.parallel.ranks_per_host),
       data_communicator_(
           communicator_of(mesh_.data, *device_, purpose == Purpose::train ? connect : nullptr)),
       tensor_communicator_(communicator_of(mesh_.tensor, *device_, connect)),
@@ -117,7 +117,7 @@ std::vector<PassPlan> Learner::cut(const Batch& batch, Phase phase) {
 bool Learner::has_room_for(const PassRows& rows) const {
   const Purpose purpose = optimizer_ ? Purpose::train : Purpose::infer;
   Learner dry(config_, layout_, purpose, micro_batch(), make_dry_device(device_->options()),
-              World::projected(world().rank(), world().size()));
+              world().projection());
   dry.feeder_->size_blank_passes(rows);
   rehearse(dry, purpose);
   return dry.device_->arena().peak() <= device_->arena().capacity();

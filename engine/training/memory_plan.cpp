@@ -23,8 +23,6 @@ constexpr int64_t kCpuRuntimeBytes = 64 * kMebibyte;
 // Past this a larger micro-batch is no faster.
 constexpr int64_t kMostAutoTokens = 1 << 18;
 
-World projection_of(const World& world) { return World::projected(world.rank(), world.size()); }
-
 Traffic step_traffic(Learner& learner, int64_t passes) {
   const Batch batch = blank_batch(learner.layout(), learner.micro_batch());
   learner.take_traffic();
@@ -41,7 +39,7 @@ MemoryPlan plan_at(const Config& config, const BatchLayout& layout, Purpose purp
   Learner learner(
       config, layout, purpose, micro_batch,
       make_dry_device({.deterministic = config.run.deterministic && limit.gpu, .cpu = !limit.gpu}),
-      projection_of(world));
+      world.projection());
   const ParameterStore& parameters = learner.model().parameters();
   MemoryPlan plan{.parameters = parameters.element_count(),
                   .micro_batch = micro_batch,
@@ -79,7 +77,7 @@ MemoryPlan largest_fitting_plan(const Config& config, const BatchLayout& layout,
   // The CPU's ops take working memory outside the arena, and other programs need some too.
   const int64_t budget = limit.gpu ? limit.bytes - limit.bytes / 100 : limit.bytes / 2;
   const int64_t share =
-      ceil_div(batch_divisor(config.train), Mesh(projection_of(world), config.parallel.tensor).data.size());
+      ceil_div(batch_divisor(config.train), Mesh(world.projection(), config.parallel.tensor).data.size());
   const int64_t most = std::min(share, kMostAutoTokens / layout.sequence);
   for (int64_t size = most; size > 1; --size) {
     if (share % size != 0) continue;

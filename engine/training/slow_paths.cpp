@@ -12,8 +12,7 @@ namespace quaver {
 std::vector<SlowPath> find_slow_paths(const Config& config, const BatchLayout& layout, int64_t micro_batch,
                                       const World& world) {
   Learner dry(config, layout, Purpose::train, micro_batch,
-              make_dry_device({.deterministic = config.run.deterministic}),
-              World::projected(world.rank(), world.size()));
+              make_dry_device({.deterministic = config.run.deterministic}), world.projection());
   dry.skip_calibration();
   return dry.device().slow_paths([&] { dry.train(blank_batch(layout, micro_batch)); });
 }

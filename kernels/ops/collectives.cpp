@@ -13,7 +13,7 @@ namespace {
 bool is_reducible(const Collective& call) {
   const Tensor& tensor = call.tensor;
   if (call.reduction == Reduction::sum) {
-    return tensor.dtype == DType::f32 || (call.kind == Collective::Kind::all_reduce && is_wide(tensor.dtype));
+    return tensor.dtype == DType::f32 || (call.kind != Collective::Kind::reduce && is_wide(tensor.dtype));
   }
   const int64_t width = call.reduction == Reduction::max ? 4 : 8;
   return (tensor.dtype == DType::u8 || (tensor.dtype == DType::f32 && width == 4)) &&
@@ -24,7 +24,8 @@ bool is_reducible(const Collective& call) {
 
 double Collectives::sent_bytes() const {
   const double ring = 1 - 1.0 / link->size();
-  const std::array<double, 5> times_sent = {2 * ring, ring, ring, 1, 0};  // by Collective::Kind
+  const std::array<double, 8> times_sent = {2 * ring, ring, ring, 1,
+                                            0,        ring, ring, ring};  // by Collective::Kind
   double bytes = 0;
   for (const Collective& call : calls)
     bytes += times_sent[static_cast<std::size_t>(call.kind)] * static_cast<double>(call.tensor.bytes());
@@ -48,8 +49,15 @@ Cost Collectives::check() const {
                   "a root or a peer must be a rank of the link");
     check.require((call.kind != send && call.kind != receive) || call.rank != link->rank(),
                   "a rank cannot be its own peer");
-    check.require((call.kind != all_reduce && call.kind != reduce) || is_reducible(call),
-                  "a reduction does not take its tensor's type");
+    check.require(!call.reduces() || is_reducible(call), "a reduction does not take its tensor's type");
+    check.require(!call.has_pieces() || call.tensor.size() % link->size() == 0,
+                  "a tensor does not divide into a piece for each rank");
+    check.require(call.kind != reduce_scatter || call.reduction == Reduction::sum,
+                  "a reduce-scatter only sums");
+    check.require(
+        call.kind != all_to_all || (call.received.contiguous() && call.received.data != call.tensor.data &&
+                                    call.received.bytes() == call.tensor.bytes()),
+        "an all-to-all needs other room of its tensor's size");
     cost.bytes += call.tensor.bytes();
   }
   return cost;

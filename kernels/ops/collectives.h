@@ -18,19 +18,35 @@ enum class Payload : uint8_t {
 };
 
 enum class Reduction : uint8_t {
-  sum,  // of FP32; in an all-reduce, of BF16 or FP16 too
+  sum,  // of FP32; in an all-reduce or a reduce-scatter, of BF16 or FP16 too
   sum_of_doubles,
   max,  // of FP32 values that are not negative
 };
 
-// One call of a collective, in place on a dense tensor.
+// One call of a collective, in place on a dense tensor. The last three take it as one equal piece for each
+// rank.
 struct Collective {
-  enum class Kind : uint8_t { all_reduce, reduce, broadcast, send, receive };
+  enum class Kind : uint8_t {
+    all_reduce,
+    reduce,
+    broadcast,
+    send,
+    receive,
+    reduce_scatter,  // this rank's piece becomes the sum of that piece over all; the others stay
+    all_gather,      // each piece comes from its rank
+    all_to_all,      // each piece goes to its rank, and lands in `received` at the sender's place
+  };
 
   Kind kind;
   Tensor tensor;
   int rank = 0;  // the root, or the peer
   Reduction reduction = Reduction::sum;
+  Tensor received;  // as large as `tensor`, and apart from it
+
+  bool has_pieces() const { return kind >= Kind::reduce_scatter; }
+  bool reduces() const {
+    return kind == Kind::all_reduce || kind == Kind::reduce || kind == Kind::reduce_scatter;
+  }
 };
 
 struct Collectives;
