@@ -1,5 +1,7 @@
 #include <mpi.h>
 
+#include <algorithm>
+
 #include "core/convert.h"
 #include "distributed/communicator.h"
 
@@ -31,6 +33,7 @@ class MpiCommunicator final : public Communicator {
   // MPI's own calls of these kinds count in 32 bits, and its reduce-scatter moves the sum to the first piece.
   void start_piece(const Collective& call, int peer, std::vector<MPI_Request>& pending) const {
     const Tensor piece = piece_of(call.tensor, peer);
+    if (call.source && peer == rank()) std::copy_n(call.source.data, piece.bytes(), piece.data);
     if (call.kind != Kind::all_to_all)
       return start({call.kind == Kind::all_gather ? Kind::broadcast : Kind::reduce, piece, peer}, pending);
     start({Kind::send, piece, peer}, pending);

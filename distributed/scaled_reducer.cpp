@@ -57,7 +57,7 @@ ScaledReducer::Share ScaledReducer::share_of(const Stretch& stretch, int rank) c
 
 void ScaledReducer::sum_shares(Device& device, const Round& round, Tensor staging) const {
   std::vector<Collective> calls;
-  std::vector<AddPackets> sums;
+  std::vector<Op> sums;
   for (const Stretch& stretch : round) {
     const Tensor& local = stretch.gradient->local;
     const Share own = share_of(stretch, rank_);
@@ -69,8 +69,9 @@ void ScaledReducer::sum_shares(Device& device, const Round& round, Tensor stagin
     }
     if (own.size > 0) {
       received = take(staging, DType::u8, ranks_ - 1, packet_bytes(own.size));
-      sums.push_back(
-          {received, local.col_range(own.first, own.size), stretch.gradient->reduced.meta().fields().amax});
+      const Tensor sum = local.col_range(own.first, own.size);
+      sums.emplace_back(AddPackets{received, sum, true});
+      sums.emplace_back(Recast{.x = sum, .amax = stretch.gradient->reduced.meta().fields().amax});
     }
     for (int distance = 1; distance < ranks_; ++distance) {
       const int peer = (rank_ + distance) % ranks_;
@@ -81,7 +82,7 @@ void ScaledReducer::sum_shares(Device& device, const Round& round, Tensor stagin
     }
   }
   communicator_.run(device, Payload::matrix_gradients, std::move(calls));
-  for (const AddPackets& sum : sums) device.run(sum);
+  for (const Op& sum : sums) device.run(sum);
 }
 
 void ScaledReducer::deliver_shares(Device& device, const Round& round, Tensor staging) const {

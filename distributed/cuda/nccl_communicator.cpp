@@ -100,7 +100,7 @@ class NcclCommunicator final : public Communicator {
     const std::size_t count = bytes / width;
     const ncclRedOp_t op = call.reduction == Reduction::max ? ncclMax : ncclSum;
     const std::size_t piece = bytes / size();
-    void* own = call.tensor.data + rank() * piece;
+    void* own = call.source ? call.source.data : call.tensor.data + rank() * piece;
     switch (call.kind) {
       case Kind::all_reduce: return nccl_.all_reduce(data, data, count, type, op, handle_, stream);
       case Kind::reduce: return nccl_.reduce(data, data, count, type, op, call.rank, handle_, stream);

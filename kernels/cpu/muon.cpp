@@ -79,7 +79,7 @@ void run(const MuonDescent& op) {
       RandomBits noise{};
       for (int i = 0; i < std::ssize(weights); ++i) {
         if (dtype != DType::f32 && i % 8 == 0)
-          noise = rounding_noise(matrix.rounding_key, state.step, row, i / 8);
+          noise = rounding_noise(matrix.rounding_key, state.step, matrix.first_row + row, i / 8);
         weights[i] = round_stochastically(matrix.rules.descend(state.lr, weights[i], direction[i]), dtype,
                                           noise.half_word(i % 8));
       }

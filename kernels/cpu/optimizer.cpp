@@ -27,7 +27,7 @@ Row update_row(const WeightUpdate& update, const StepState state, int64_t row) {
     const UpdateFactors scales = update.metas().factors();
     RandomBits noise{};
     for (int i = 0; i < std::ssize(grads); ++i) {
-      if (i % 8 == 0) noise = rounding_noise(update.rounding_key, state.step, row, i / 8);
+      if (i % 8 == 0) noise = rounding_noise(update.rounding_key, state.step, update.first_row + row, i / 8);
       narrow_adam_update(rules, state, scales, update.types(), noise.half_word(i % 8), grads[i], weights[i],
                          m[i], v[i]);
     }

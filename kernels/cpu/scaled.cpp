@@ -14,12 +14,29 @@ void raise(const Tensor& amax, std::span<const float> amaxes) {
   if (amax) *amax.as<float>() = std::max(*amax.as<float>(), amax_of(amaxes));
 }
 
-// Calls `body(index, block)` with each block of a row.
-void for_each_block(const Tensor& values, const std::function<void(int64_t, const Tensor&)>& body) {
-  parallel_for(values.cols, kPiece, [&](int64_t begin, int64_t end) {
-    for (int64_t first = begin; first < end; first += kPacketBlock)
-      body(first / kPacketBlock, values.col_range(first, std::min(kPacketBlock, end - first)));
+// Calls `body(row, index, block)` with each block of each row.
+void for_each_block(const Tensor& values, const std::function<void(int64_t, int64_t, const Tensor&)>& body) {
+  const int64_t blocks = ceil_div(values.cols, kPacketBlock);
+  parallel_for(values.rows * blocks, kPiece / kPacketBlock, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      const int64_t first = i % blocks * kPacketBlock;
+      body(i / blocks, i % blocks,
+           values.row_range(i / blocks, 1).col_range(first, std::min(kPacketBlock, values.cols - first)));
+    }
   });
+}
+
+PacketBlock& block_at(const Tensor& packets, int64_t row, int64_t index) {
+  return packets.row_range(row, 1).as<PacketBlock>()[index];
+}
+
+// The first `count` values of one block of packets, or of BF16 rows.
+Row term_at(const Tensor& terms, int64_t row, int64_t index, int64_t count) {
+  if (terms.dtype == DType::bf16) return read_row(terms.col_range(index * kPacketBlock, count), row);
+  const PacketBlock& block = block_at(terms, row, index);
+  Row values(count);
+  for (int64_t i = 0; i < count; ++i) values[i] = block.value(i);
+  return values;
 }
 
 }  // namespace
@@ -54,31 +71,24 @@ void run(const Transpose& op) {
 }
 
 void run(const Pack& op) {
-  for_each_block(op.values, [&](int64_t index, const Tensor& block) {
+  for_each_block(op.values, [&](int64_t row, int64_t index, const Tensor& block) {
     Row values = read_row(block, 0);
     values.resize(kPacketBlock);
     const float scale = packet_scale(bits_of(amax_of(values)));
     for (float& value : values) value *= scale;
-    PacketBlock& out = op.packet.as<PacketBlock>()[index];
+    PacketBlock& out = block_at(op.packets, row, index);
     out.scale_inv = 1 / scale;
     encode(values, DType::e4m3, out.codes);
   });
 }
 
 void run(const AddPackets& op) {
-  const int64_t blocks = ceil_div(op.values.cols, kPacketBlock);
-  Row amaxes(blocks);
-  for_each_block(op.values, [&](int64_t index, const Tensor& block) {
-    Row sums = read_row(block, 0);
-    for (int64_t packet = 0; packet < op.packets.rows; ++packet) {
-      const PacketBlock& in = op.packets.as<PacketBlock>()[packet * blocks + index];
-      for (int64_t i = 0; i < block.cols; ++i) sums[i] += in.value(i);
-    }
+  for_each_block(op.values, [&](int64_t row, int64_t index, const Tensor& block) {
+    Row sums = op.accumulate ? read_row(block, 0) : Row(block.cols);
+    for (; row < op.terms.rows; row += op.values.rows)
+      std::ranges::transform(sums, term_at(op.terms, row, index, block.cols), sums.begin(), std::plus());
     write_row(block, 0, sums);
-    round_to(block.dtype, sums);
-    amaxes[index] = amax_of(sums);
   });
-  raise(op.amax, amaxes);
 }
 
 }  // namespace quaver::cpu

@@ -58,6 +58,9 @@ Cost Collectives::check() const {
         call.kind != all_to_all || (call.received.contiguous() && call.received.data != call.tensor.data &&
                                     call.received.bytes() == call.tensor.bytes()),
         "an all-to-all needs other room of its tensor's size");
+    check.require(!call.source || (call.kind == all_gather && call.source.contiguous() &&
+                                   call.source.bytes() * link->size() == call.tensor.bytes()),
+                  "a source must be one dense piece of an all-gather");
     cost.bytes += call.tensor.bytes();
   }
   return cost;

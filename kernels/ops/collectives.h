@@ -33,7 +33,7 @@ struct Collective {
     send,
     receive,
     reduce_scatter,  // this rank's piece becomes the sum of that piece over all; the others stay
-    all_gather,      // each piece comes from its rank
+    all_gather,      // each piece comes from its rank: from there, or from `source`
     all_to_all,      // each piece goes to its rank, and lands in `received` at the sender's place
   };
 
@@ -42,6 +42,7 @@ struct Collective {
   int rank = 0;  // the root, or the peer
   Reduction reduction = Reduction::sum;
   Tensor received;  // as large as `tensor`, and apart from it
+  Tensor source;    // optional, and as large as a piece
 
   bool has_pieces() const { return kind >= Kind::reduce_scatter; }
   bool reduces() const {

@@ -78,6 +78,7 @@ struct MuonDescent {
     CastOut compute;
     DescentRules rules;
     uint64_t rounding_key = 0;
+    int32_t first_row = 0;  // as in WeightUpdate
   };
   std::vector<Matrix> matrices;
   Tensor state;

@@ -39,7 +39,7 @@ Cost AdamW::check() const {
   for (const WeightUpdate& update : updates) {
     const int64_t rows = update.weight.rows;
     const int64_t cols = update.weight.cols;
-    const auto& [weight, grad, first, second, compute, rules, key] = update;
+    const auto& [weight, grad, first, second, compute, rules, key, first_row] = update;
     const bool narrow = static_cast<bool>(first.meta.scale);
     stored.wide("weight", weight, rows, cols);
     Checker& grad_check = is_fp8(grad.payload.dtype) ? written : stored;  // codes are only read

@@ -39,6 +39,7 @@ struct WeightUpdate {
   CastOut compute;
   AdamRules rules;
   uint64_t rounding_key = 0;
+  int32_t first_row = 0;  // if it is a shard: the noise goes by a row's place in the whole
 
   StoredTypes types() const {
     return {weight.dtype, first_moment.payload.dtype, second_moment.payload.dtype};

@@ -11,11 +11,16 @@ DType floating_type(const Tensor& tensor) {
   return is_wide(tensor.dtype) || is_fp8(tensor.dtype) ? tensor.dtype : DType::f32;
 }
 
-void check_packets(Checker& check, const Tensor& values, const Tensor& packets, int64_t count) {
-  check.tensor("values", values, values.dtype == DType::bf16 ? DType::bf16 : DType::f32, 1, values.cols);
-  check.tensor("packets", packets, DType::u8, count, packet_bytes(values.cols));
-  check.require(packets.contiguous() && reinterpret_cast<uintptr_t>(packets.data) % alignof(PacketBlock) == 0,
-                "packets must be dense and aligned to 4 bytes");
+void check_summands(Checker& check, const Tensor& values) {
+  check.tensor("values", values, values.dtype == DType::bf16 ? DType::bf16 : DType::f32, values.rows,
+               values.cols);
+}
+
+void check_packets(Checker& check, const Tensor& packets, int64_t rows, int64_t values) {
+  check.tensor("packets", packets, DType::u8, rows, packet_bytes(values));
+  check.require(packets.stride % alignof(PacketBlock) == 0 &&
+                    reinterpret_cast<uintptr_t>(packets.data) % alignof(PacketBlock) == 0,
+                "packets must be aligned to 4 bytes");
 }
 
 }  // namespace
@@ -62,15 +67,21 @@ std::string Transpose::label() const { return fmt::format("transpose {}x{}", x.r
 
 Cost Pack::check() const {
   Checker check("pack");
-  check_packets(check, values, packet, 1);
+  check_summands(check, values);
+  check_packets(check, packets, values.rows, values.cols);
   return check.cost();
 }
 std::string Pack::label() const { return "pack"; }
 
 Cost AddPackets::check() const {
   Checker check("add_packets");
-  check_packets(check, values, packets, packets.rows);
-  check.tensor("amax", amax, DType::f32, 1, 1);
+  check_summands(check, values);
+  check.require(terms.rows % values.rows == 0, "the terms must be as many for each row");
+  if (terms.dtype == DType::bf16) {
+    check.tensor("terms", terms, DType::bf16, terms.rows, values.cols);
+  } else {
+    check_packets(check, terms, terms.rows, values.cols);
+  }
   return check.cost();
 }
 std::string AddPackets::label() const { return "add_packets"; }

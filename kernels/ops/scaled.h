@@ -62,19 +62,21 @@ struct Transpose {
   std::string label() const;
 };
 
+// Each row becomes a packet.
 struct Pack {
-  Tensor values;  // [1, D] FP32 or BF16
-  Tensor packet;  // [1, packet_bytes(D)]
+  Tensor values;   // [N, D] FP32 or BF16
+  Tensor packets;  // [N, packet_bytes(D)]
 
   Cost check() const;
   std::string label() const;
 };
 
-// Adds the packets to the values, in FP32 and in order, and rounds once.
+// Row n of the values gets the sum of rows n, N + n, 2 N + n, ... of the terms, in FP32 and in that order,
+// and rounded once.
 struct AddPackets {
-  Tensor packets;  // [P, packet_bytes(D)]
-  Tensor values;   // [1, D] FP32 or BF16
-  Tensor amax;     // FP32 [1, 1]: raised by the sums as stored
+  Tensor terms;   // [P N, packet_bytes(D)], or BF16 [P N, D]
+  Tensor values;  // [N, D] FP32 or BF16
+  bool accumulate = false;
 
   Cost check() const;
   std::string label() const;

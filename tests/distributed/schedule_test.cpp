@@ -29,7 +29,7 @@ RankSchedule schedule_of(const Config& config, int rank, int ranks) {
     const auto* group = std::get_if<Collectives>(&op);
     if (group == nullptr) return;
     schedule.bytes += group->sent_bytes();
-    for (const auto& [kind, tensor, other, reduction] : group->calls) {
+    for (const auto& [kind, tensor, other, reduction, received, source] : group->calls) {
       if (kind == Collective::Kind::send) {
         schedule.sent[other].push_back(tensor.bytes());
       } else if (kind == Collective::Kind::receive) {

@@ -56,23 +56,26 @@ TEST(Devices, TransposeGivesTheColumnsOfACast) {
   }
 }
 
-// Packs each row, and adds all packets to `sum`. Returns the amax.
-Tensor add_by_packets(OpCase& t, const Tensor& rows, const Tensor& sum) {
-  const Tensor packets = t.output(u8, rows.rows, packet_bytes(rows.cols));
-  for (int64_t row = 0; row < rows.rows; ++row)
-    t.run(Pack{rows.row_range(row, 1), packets.row_range(row, 1)});
-  const AddPackets op{packets, sum, t.floats(f32, 1, 1, {0})};
-  t.run(op);
-  return op.amax;
+// Packs the rows into a part of wider ones, as a bucket does, and adds the packets to `sum`.
+void add_by_packets(OpCase& t, const Tensor& rows, const Tensor& sum, bool accumulate) {
+  const int64_t bytes = packet_bytes(rows.cols);
+  const Tensor packets = t.output(u8, rows.rows, bytes + packet_bytes(1)).col_range(packet_bytes(1), bytes);
+  t.run(Pack{rows, packets});
+  t.run(AddPackets{packets, sum, accumulate});
 }
 
 TEST(Devices, Packets) {
   for (const DType dtype : {bf16, f32}) {
     for (const int64_t size : {16, 1024, 9000}) {
       compare_devices(fmt::format("{} {}", name_of(dtype), size), [&](OpCase& t) {
-        const Tensor sum = t.normal(dtype, 1, size, 1e-6F);
-        t.expect("amax", add_by_packets(t, t.normal(dtype, 3, size, 1e-6F), sum), kSameBits);
-        t.expect("sum", sum, kSameBits);
+        for (const bool accumulate : {false, true}) {
+          const Tensor sum = t.normal(dtype, 2, size + 16, 1e-6F);
+          add_by_packets(t, t.normal(dtype, 6, size + 48, 1e-6F).col_range(16, size), sum.col_range(0, size),
+                         accumulate);
+          t.run(AddPackets{t.normal(bf16, 4, size + 16, 1e-6F).col_range(16, size), sum.col_range(0, size),
+                           true});
+          t.expect("sum", sum, kSameBits);
+        }
       });
     }
   }
@@ -84,7 +87,7 @@ TEST(Devices, EachBlockOfAPacketHasItsOwnScaleAndKeepsAnInfinity) {
     values[0] = 0x1.2p20F;
     values[2500] = INFINITY;
     const Tensor sum = t.floats(f32, 1, 3000, std::vector<float>(3000));
-    EXPECT_EQ(t.device().read_floats(add_by_packets(t, t.floats(bf16, 1, 3000, values), sum))[0], INFINITY);
+    add_by_packets(t, t.floats(bf16, 1, 3000, values), sum, true);
     values = t.device().read_floats(sum);
     EXPECT_EQ(values[0], 0x1.2p20F);
     EXPECT_EQ(values[1], 0);

@@ -15,6 +15,7 @@ struct Update {
   UpdateMetas metas;
   AdamRules rules;
   uint64_t rounding_key;
+  int32_t first_row;
   TileTarget target;
 };
 
@@ -50,7 +51,8 @@ struct AnyUpdater : ProducerBase<Loose> {
 #pragma unroll
       for (int i = 0; i < kRun; ++i) adam_update(update.rules, step, g[i], w[i], m[i], v[i]);
     } else {
-      const RandomBits noise = rounding_noise(update.rounding_key, step.step, row, col / kRun);
+      const RandomBits noise =
+          rounding_noise(update.rounding_key, step.step, update.first_row + row, col / kRun);
       const UpdateFactors factors = update.metas.factors();
       const StoredTypes types{update.weight.dtype, update.first_moment.dtype, update.second_moment.dtype};
 #pragma unroll
@@ -120,7 +122,8 @@ struct NarrowUpdater : ProducerBase<Packed<DType::bf16>> {
     GradAccess::unpack(loaded.grad, g);
     Codes::unpack(loaded.first_moment, m);
     Halves::unpack(loaded.second_moment, v);
-    const RandomBits noise = rounding_noise(update.rounding_key, step.step, row, col / kRun);
+    const RandomBits noise =
+        rounding_noise(update.rounding_key, step.step, update.first_row + row, col / kRun);
     const AdamRules& rules = update.rules;
     const UpdateFactors& factors = step.factors;
 #pragma unroll
@@ -189,6 +192,7 @@ void run(const Launch& launch, const AdamW& op) {
                         one.metas(),
                         one.rules,
                         one.rounding_key,
+                        one.first_row,
                         TileTarget(launch, one.compute, one.weight.rows, one.weight.cols)};
     std::vector<Update>& narrow = update.grad.dtype == DType::bf16 ? summed : reduced;
     (suits_narrow_updater(update) ? narrow : any).push_back(update);

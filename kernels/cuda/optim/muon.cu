@@ -79,6 +79,7 @@ struct Descent {
   const StepState* state;
   DescentRules rules;
   uint64_t rounding_key;
+  int32_t first_row;
   TileTarget target;
 };
 
@@ -111,7 +112,8 @@ struct Descender : ProducerBase<Loose> {
 #pragma unroll
     for (int i = 0; i < kRun; ++i) w[i] = descent.rules.descend(step.lr, w[i], direction[i]);
     if (descent.weight.dtype != DType::f32) {
-      const RandomBits noise = rounding_noise(descent.rounding_key, step.step, row, col / kRun);
+      const RandomBits noise =
+          rounding_noise(descent.rounding_key, step.step, descent.first_row + row, col / kRun);
 #pragma unroll
       for (int i = 0; i < kRun; ++i)
         w[i] = round_stochastically(w[i], descent.weight.dtype, noise.half_word(i));
@@ -158,7 +160,7 @@ void run(const Launch& launch, const MuonDescent& op) {
   std::vector<Descent> descents;
   for (const MuonDescent::Matrix& one : op.matrices) {
     descents.push_back({one.weight, one.direction, op.state.as<StepState>(), one.rules, one.rounding_key,
-                        TileTarget(launch, one.compute, one.weight.rows, one.weight.cols)});
+                        one.first_row, TileTarget(launch, one.compute, one.weight.rows, one.weight.cols)});
   }
   for (std::size_t first = 0; first < descents.size(); first += TileBatch<Descent>::kMost)
     produce_batch<Descender>(launch, TileBatch(descents, first));

@@ -54,44 +54,49 @@ __global__ void __launch_bounds__(kTileThreads) transpose_kernel(View x, int row
 }
 
 // In the next two, a warp takes one block of a packet.
-__global__ void pack_kernel(const void* values, DType dtype, int64_t size, PacketBlock* packet) {
-  const int64_t block = global_thread() / kWarp;
+__global__ void pack_kernel(View values, int64_t rows, View packets) {
+  const int64_t blocks = ceil_div(int64_t{values.cols}, kPacketBlock);
+  const int64_t row = global_thread() / kWarp / blocks;
+  const int64_t block = global_thread() / kWarp % blocks;
   const int lane = threadIdx.x % kWarp;
-  if (block * kPacketBlock >= size) return;
+  if (row >= rows) return;
   float held[kPerLane];
   uint32_t bits = 0;
 #pragma unroll
   for (int k = 0; k < kPerLane; ++k) {
-    const int64_t index = block * kPacketBlock + k * kWarp + lane;
+    const int col = static_cast<int>(block * kPacketBlock) + k * kWarp + lane;
     held[k] = 0;
-    if (index < size) {
-      held[k] = dtype == DType::bf16 ? BFloat16::decode(static_cast<const uint16_t*>(values)[index])
-                                     : static_cast<const float*>(values)[index];
+    if (col < values.cols) {
+      held[k] = values.dtype == DType::bf16 ? BFloat16::decode(*values.at<uint16_t>(row, col))
+                                            : *values.at<float>(row, col);
     }
     bits = max(bits, amax_bits(held[k]));
   }
   const float scale = packet_scale(__reduce_max_sync(kWholeWarp, bits));
+  PacketBlock& out = reinterpret_cast<PacketBlock*>(packets.at<uint8_t>(row, 0))[block];
 #pragma unroll
   for (int k = 0; k < kPerLane; ++k)
-    packet[block].codes[k * kWarp + lane] = static_cast<uint8_t>(E4M3::encode(held[k] * scale));
-  if (lane == 0) packet[block].scale_inv = 1 / scale;
+    out.codes[k * kWarp + lane] = static_cast<uint8_t>(E4M3::encode(held[k] * scale));
+  if (lane == 0) out.scale_inv = 1 / scale;
 }
 
-__global__ void add_packets_kernel(const PacketBlock* packets, int64_t count, void* values, DType dtype,
-                                   int64_t size, float* amax) {
-  const int64_t blocks = ceil_div(size, kPacketBlock);
-  const int64_t block = global_thread() / kWarp;
-  if (block >= blocks) return;
-  uint32_t bits = 0;
-  for (int i = threadIdx.x % kWarp; i < kPacketBlock && block * kPacketBlock + i < size; i += kWarp) {
-    const int64_t index = block * kPacketBlock + i;
-    float sum = value_of(load_code(values, dtype, index), dtype);
-    for (int64_t packet = 0; packet < count; ++packet) sum += packets[packet * blocks + block].value(i);
-    const uint32_t code = code_of(sum, dtype);
-    store_code(values, dtype, index, code);
-    bits = max(bits, amax_bits(value_of(code, dtype)));
+__global__ void add_packets_kernel(View terms, int64_t term_rows, View values, int64_t rows,
+                                   bool accumulate) {
+  const int64_t blocks = ceil_div(int64_t{values.cols}, kPacketBlock);
+  const int64_t row = global_thread() / kWarp / blocks;
+  const int64_t block = global_thread() / kWarp % blocks;
+  if (row >= rows) return;
+  for (int i = threadIdx.x % kWarp; i < kPacketBlock && block * kPacketBlock + i < values.cols; i += kWarp) {
+    const int col = static_cast<int>(block * kPacketBlock) + i;
+    const int64_t index = row * values.stride + col;
+    float sum = accumulate ? value_of(load_code(values.data, values.dtype, index), values.dtype) : 0;
+    for (int64_t term = row; term < term_rows; term += rows) {
+      sum += terms.dtype == DType::bf16
+                 ? BFloat16::decode(*terms.at<uint16_t>(term, col))
+                 : reinterpret_cast<const PacketBlock*>(terms.at<uint8_t>(term, 0))[block].value(i);
+    }
+    store_code(values.data, values.dtype, index, code_of(sum, values.dtype));
   }
-  raise_amax(amax, __uint_as_float(bits));
 }
 
 unsigned warp_a_block(const Tensor& tensor) {
@@ -118,14 +123,12 @@ void run(const Launch& launch, const Transpose& op) {
 }
 
 void run(const Launch& launch, const Pack& op) {
-  pack_kernel<<<warp_a_block(op.values), kThreads, 0, launch.stream>>>(
-      op.values.data, op.values.dtype, op.values.cols, op.packet.as<PacketBlock>());
+  pack_kernel<<<warp_a_block(op.values), kThreads, 0, launch.stream>>>(op.values, op.values.rows, op.packets);
 }
 
 void run(const Launch& launch, const AddPackets& op) {
   add_packets_kernel<<<warp_a_block(op.values), kThreads, 0, launch.stream>>>(
-      op.packets.as<PacketBlock>(), op.packets.rows, op.values.data, op.values.dtype, op.values.cols,
-      op.amax.as<float>());
+      op.terms, op.terms.rows, op.values, op.values.rows, op.accumulate);
 }
 
 }  // namespace quaver::cuda
