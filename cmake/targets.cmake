@@ -34,6 +34,17 @@ function(quaver_library name)
   endif()
 endfunction()
 
+# quaver_module(NAME SOURCE)
+# The module quaver_NAME, which core/module.h loads on first use. Like the libraries that it calls, it has no sanitizers.
+function(quaver_module name source)
+  add_library(quaver_${name} MODULE ${source})
+  target_include_directories(quaver_${name} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_compile_options(quaver_${name} PRIVATE $<$<CONFIG:Sanitize>:-fno-sanitize=all>)
+  set_target_properties(quaver_${name} PROPERTIES
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/quaver UNITY_BUILD OFF)
+  install(TARGETS quaver_${name} DESTINATION lib/quaver)
+endfunction()
+
 # quaver_test(NAME libs...)
 # The GoogleTest program test_NAME, from every source file of the calling folder.
 function(quaver_test name)

@@ -1,6 +1,13 @@
 set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI REQUIRED COMPONENTS CXX)
-quaver_library(distributed PUBLIC quaver_params PRIVATE MPI::MPI_CXX)
+quaver_module(mpi mpi/module.cpp)
+target_link_libraries(quaver_mpi PRIVATE MPI::MPI_CXX)
+set_target_properties(quaver_mpi PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+
+quaver_library(distributed PUBLIC quaver_params)
+target_include_directories(quaver_distributed SYSTEM PRIVATE ${MPI_CXX_INCLUDE_DIRS})
+target_compile_definitions(quaver_distributed PRIVATE ${MPI_CXX_COMPILE_DEFINITIONS})
+add_dependencies(quaver_distributed quaver_mpi)
 if(QUAVER_HAS_CUDA)
   # NCCL is loaded on first use, so the build needs only its header.
   find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ENV NCCL_HOME PATH_SUFFIXES include)

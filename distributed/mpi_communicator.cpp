@@ -1,9 +1,8 @@
-#include <mpi.h>
-
 #include <algorithm>
 
 #include "core/convert.h"
 #include "distributed/communicator.h"
+#include "distributed/mpi_module.h"
 
 namespace quaver {
 namespace {
@@ -22,7 +21,7 @@ class MpiCommunicator final : public Communicator {
         if (!call.has_pieces()) start(call, pending);
         for (int peer = 0; call.has_pieces() && peer < size(); ++peer) start_piece(call, peer, pending);
       }
-      MPI_Waitall(static_cast<int>(pending.size()), pending.data(), MPI_STATUSES_IGNORE);
+      mpi().waitall(static_cast<int>(pending.size()), pending.data(), MPI_STATUSES_IGNORE);
     });
   }
 
@@ -54,8 +53,8 @@ class MpiCommunicator final : public Communicator {
       std::byte* data = tensor.data + first * size_of(tensor.dtype);
       std::vector<float> values(count);
       decode(data, tensor.dtype, values);
-      MPI_Allreduce(MPI_IN_PLACE, values.data(), count, MPI_FLOAT, MPI_SUM,
-                    MPI_Comm_f2c(world().mpi_handle()));
+      mpi().allreduce(MPI_IN_PLACE, values.data(), count, mpi().float32, mpi().sum,
+                      mpi().comm_f2c(world().mpi_handle()));
       if (call.kind == Kind::all_reduce || call.rank == rank()) encode(values, tensor.dtype, data);
     });
   }
@@ -65,17 +64,22 @@ class MpiCommunicator final : public Communicator {
                    std::vector<MPI_Request>& pending) const {
     const bool doubles = call.reduction == Reduction::sum_of_doubles;
     const int count = bytes / (doubles ? 8 : 4);
-    MPI_Datatype type = doubles ? MPI_DOUBLE : call.reduction == Reduction::max ? MPI_UINT32_T : MPI_FLOAT;
-    MPI_Op op = call.reduction == Reduction::max ? MPI_MAX : MPI_SUM;
-    MPI_Comm all = MPI_Comm_f2c(world().mpi_handle());
+    MPI_Datatype type = doubles                            ? mpi().float64
+                        : call.reduction == Reduction::max ? mpi().uint32
+                                                           : mpi().float32;
+    MPI_Op op = call.reduction == Reduction::max ? mpi().max : mpi().sum;
+    MPI_Comm all = mpi().comm_f2c(world().mpi_handle());
     switch (call.kind) {
-      case Kind::all_reduce: MPI_Allreduce(MPI_IN_PLACE, data, count, type, op, all); break;
+      case Kind::all_reduce: mpi().allreduce(MPI_IN_PLACE, data, count, type, op, all); break;
       case Kind::reduce:
-        MPI_Reduce(call.rank == world().rank() ? MPI_IN_PLACE : data, data, count, type, op, call.rank, all);
+        mpi().reduce(call.rank == world().rank() ? MPI_IN_PLACE : data, data, count, type, op, call.rank,
+                     all);
         break;
-      case Kind::broadcast: MPI_Bcast(data, bytes, MPI_BYTE, call.rank, all); break;
-      case Kind::send: MPI_Isend(data, bytes, MPI_BYTE, call.rank, 1, all, &pending.emplace_back()); break;
-      default: MPI_Irecv(data, bytes, MPI_BYTE, call.rank, 1, all, &pending.emplace_back()); break;
+      case Kind::broadcast: mpi().bcast(data, bytes, mpi().byte, call.rank, all); break;
+      case Kind::send:
+        mpi().isend(data, bytes, mpi().byte, call.rank, 1, all, &pending.emplace_back());
+        break;
+      default: mpi().irecv(data, bytes, mpi().byte, call.rank, 1, all, &pending.emplace_back()); break;
     }
   }
 };

@@ -1,7 +1,5 @@
 #include "distributed/world.h"
 
-#include <mpi.h>
-
 #include <algorithm>
 #include <array>
 #include <charconv>
@@ -12,6 +10,7 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "distributed/mpi_module.h"
 
 namespace quaver {
 namespace {
@@ -61,13 +60,13 @@ struct World::Connection {
     constexpr double kLeastStartSeconds = 60;
     watchdog.during("the other ranks to start", std::max(timeout_s, kLeastStartSeconds), [] {
       int provided = 0;
-      MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
+      mpi().init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
     });
   }
 
   // A rank that fails must not wait for the others. It leaves, and the launcher ends them.
   ~Connection() {
-    if (std::uncaught_exceptions() == 0) watchdog.during("the other ranks to end", timeout_s, MPI_Finalize);
+    if (std::uncaught_exceptions() == 0) watchdog.during("the other ranks to end", timeout_s, mpi().finalize);
   }
 };
 
@@ -76,9 +75,9 @@ World World::join(double timeout_s) {
   World world;
   if (launch.size <= 1) return world;
   world.connection_ = std::make_shared<Connection>(timeout_s);
-  world.mpi_handle_ = MPI_Comm_c2f(MPI_COMM_WORLD);
-  MPI_Comm_rank(MPI_COMM_WORLD, &world.rank_);
-  MPI_Comm_size(MPI_COMM_WORLD, &world.size_);
+  world.mpi_handle_ = mpi().comm_c2f(mpi().world);
+  mpi().comm_rank(mpi().world, &world.rank_);
+  mpi().comm_size(mpi().world, &world.size_);
   if (world.size_ != launch.size) {
     throw InputError(
         "{} is {}, and MPI connects {}: start the ranks with Open MPI's mpirun, or srun --mpi=pmix",
@@ -90,11 +89,11 @@ World World::join(double timeout_s) {
     });
   }
   world.waiting_for("the ranks of this host", [&] {
-    MPI_Comm host = MPI_COMM_NULL;
-    MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
-    MPI_Comm_rank(host, &world.local_rank_);
-    MPI_Comm_size(host, &world.local_size_);
-    MPI_Comm_free(&host);
+    MPI_Comm host{};
+    mpi().comm_split_type(mpi().world, MPI_COMM_TYPE_SHARED, 0, mpi().no_info, &host);
+    mpi().comm_rank(host, &world.local_rank_);
+    mpi().comm_size(host, &world.local_size_);
+    mpi().comm_free(&host);
   });
   const std::vector<int> sizes =
       world.gather(world.rank_ % world.local_size_ == world.local_rank_ ? world.local_size_ : 0, "the hosts");
@@ -128,9 +127,9 @@ World World::group(int count, int stride) const {
   int& handle = known->second;
   if (is_new) {
     waiting_for("the ranks to form groups", [&] {
-      MPI_Comm members = MPI_COMM_NULL;
-      MPI_Comm_split(MPI_Comm_f2c(mpi_handle_), rank_ - group.rank_ * stride, rank_, &members);
-      handle = MPI_Comm_c2f(members);
+      MPI_Comm members{};
+      mpi().comm_split(mpi().comm_f2c(mpi_handle_), rank_ - group.rank_ * stride, rank_, &members);
+      handle = mpi().comm_c2f(members);
     });
   }
   group.mpi_handle_ = handle;
@@ -157,8 +156,8 @@ void World::call_roll_in(const std::filesystem::path& folder) const {
 void World::gather_bytes(std::span<std::byte> all, std::string_view awaited) const {
   if (!connection_) return;
   waiting_for(awaited, [&] {
-    MPI_Allgather(MPI_IN_PLACE, 0, MPI_BYTE, all.data(), static_cast<int>(all.size()) / size_, MPI_BYTE,
-                  MPI_Comm_f2c(mpi_handle_));
+    mpi().allgather(MPI_IN_PLACE, 0, mpi().byte, all.data(), static_cast<int>(all.size()) / size_, mpi().byte,
+                    mpi().comm_f2c(mpi_handle_));
   });
 }
 
@@ -166,21 +165,22 @@ std::string World::broadcast(std::string text, std::string_view awaited) const {
   if (!connection_) return text;
   text.resize(gather(text.size(), awaited).front());
   waiting_for(awaited, [&] {
-    MPI_Bcast(text.data(), static_cast<int>(text.size()), MPI_BYTE, 0, MPI_Comm_f2c(mpi_handle_));
+    mpi().bcast(text.data(), static_cast<int>(text.size()), mpi().byte, 0, mpi().comm_f2c(mpi_handle_));
   });
   return text;
 }
 
 void World::send(std::span<const std::byte> bytes, int to, std::string_view awaited) const {
   in_mpi_pieces(std::ssize(bytes), [&](int64_t first, int count) {
-    waiting_for(awaited, [&] { MPI_Send(&bytes[first], count, MPI_BYTE, to, 0, MPI_Comm_f2c(mpi_handle_)); });
+    waiting_for(awaited,
+                [&] { mpi().send(&bytes[first], count, mpi().byte, to, 0, mpi().comm_f2c(mpi_handle_)); });
   });
 }
 
 void World::receive(std::span<std::byte> bytes, int from, std::string_view awaited) const {
   in_mpi_pieces(std::ssize(bytes), [&](int64_t first, int count) {
     waiting_for(awaited, [&] {
-      MPI_Recv(&bytes[first], count, MPI_BYTE, from, 0, MPI_Comm_f2c(mpi_handle_), MPI_STATUS_IGNORE);
+      mpi().recv(&bytes[first], count, mpi().byte, from, 0, mpi().comm_f2c(mpi_handle_), MPI_STATUS_IGNORE);
     });
   });
 }

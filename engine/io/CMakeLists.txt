@@ -11,12 +11,12 @@ target_compile_options(simdjson PRIVATE -O2 $<$<CONFIG:Sanitize>:-fno-sanitize=a
 target_compile_definitions(simdjson PUBLIC SIMDJSON_IMPLEMENTATION_ICELAKE=0 SIMDJSON_IMPLEMENTATION_WESTMERE=0
                                            SIMDJSON_DEVELOPMENT_CHECKS=0)
 
-find_library(ZLIB_ARCHIVE NAMES libz.a z REQUIRED)
-find_library(ZSTD_ARCHIVE NAMES libzstd.a zstd REQUIRED)
+find_library(ZLIB_ARCHIVE NAMES libz.a z NAMES_PER_DIR REQUIRED)
+find_library(ZSTD_ARCHIVE NAMES libzstd.a zstd NAMES_PER_DIR REQUIRED)
 add_subdirectory(tables)
 
 quaver_library(io PUBLIC quaver_core nlohmann_json::nlohmann_json
-                  PRIVATE simdjson ${ZLIB_ARCHIVE} ${ZSTD_ARCHIVE} ${CMAKE_DL_LIBS})
+                  PRIVATE simdjson ${ZLIB_ARCHIVE} ${ZSTD_ARCHIVE})
 target_include_directories(quaver_io SYSTEM PRIVATE ${RAPIDJSON_HEADERS})
 # RapidJSON 1.1 tests its empty stack for room by adding to a null pointer.
 target_compile_options(quaver_io PRIVATE $<$<CONFIG:Sanitize>:-fno-sanitize=pointer-overflow>)

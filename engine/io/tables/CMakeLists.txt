@@ -6,15 +6,12 @@ quaver_download(arrow pyarrow 27.0.0 "${sha256_${CMAKE_SYSTEM_PROCESSOR}}"
                 KEEP pyarrow/include pyarrow/libarrow.so.2700 pyarrow/libparquet.so.2700 */licenses)
 set(libraries ${arrow}/pyarrow/libparquet.so.2700 ${arrow}/pyarrow/libarrow.so.2700)
 
-add_library(quaver_tables MODULE module.cpp)
-target_include_directories(quaver_tables PRIVATE ${PROJECT_SOURCE_DIR})
+quaver_module(tables module.cpp)
 target_include_directories(quaver_tables SYSTEM PRIVATE ${arrow}/pyarrow/include ${RAPIDJSON_HEADERS})
 target_link_libraries(quaver_tables PRIVATE ${libraries})
-# The libraries are built without assertions and sanitizers, and their headers must agree.
-target_compile_options(quaver_tables PRIVATE -O2 -DNDEBUG $<$<CONFIG:Sanitize>:-fno-sanitize=all>)
-set_target_properties(quaver_tables PROPERTIES
-  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/quaver INSTALL_RPATH $ORIGIN UNITY_BUILD OFF)
+# The libraries are built without assertions, and their headers must agree.
+target_compile_options(quaver_tables PRIVATE -O2 -DNDEBUG)
+set_target_properties(quaver_tables PROPERTIES INSTALL_RPATH $ORIGIN)
 
-install(TARGETS quaver_tables DESTINATION lib/quaver)
 install(FILES ${libraries} DESTINATION lib/quaver)
 install(DIRECTORY ${arrow}/pyarrow-27.0.0.dist-info/licenses/ DESTINATION share/quaver/licences/arrow)

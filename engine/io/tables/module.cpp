@@ -368,4 +368,4 @@ std::size_t parse_csv_row(std::string_view text, std::string_view delimiter, std
 }  // namespace
 }  // namespace quaver
 
-extern "C" const quaver::TableModule quaver_table_module = {quaver::open_table, quaver::parse_csv_row};
+extern "C" const quaver::TableModule quaver_tables_module = {quaver::open_table, quaver::parse_csv_row};
