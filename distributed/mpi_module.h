@@ -6,8 +6,8 @@
 
 namespace quaver {
 
-// What Quaver uses of MPI. Only the module in mpi/ makes one, so the executable does not link MPI, and a single
-// process runs where there is none.
+// What Quaver uses of MPI. Only the module in mpi/ makes one, so the executable does not link MPI, and a
+// single process runs where there is none.
 struct MpiModule {
   decltype(&MPI_Init_thread) init_thread;
   decltype(&MPI_Finalize) finalize;

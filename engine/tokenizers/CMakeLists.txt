@@ -1,8 +1,9 @@
 # PCRE2 and utf8proc change their shared libraries' names and Unicode tables between distributions, so
-# they are linked in where an archive is installed.
-find_library(PCRE2_LIBRARY NAMES libpcre2-8.a pcre2-8 REQUIRED)
-find_library(UTF8PROC_LIBRARY NAMES libutf8proc.a utf8proc REQUIRED)
-find_library(SENTENCEPIECE_LIBRARY NAMES libsentencepiece.a sentencepiece REQUIRED)
+# they are linked in where an archive is installed. NAMES_PER_DIR keeps the system's archive from beating
+# the shared library of a conda environment, whose headers are used.
+find_library(PCRE2_LIBRARY NAMES libpcre2-8.a pcre2-8 NAMES_PER_DIR REQUIRED)
+find_library(UTF8PROC_LIBRARY NAMES libutf8proc.a utf8proc NAMES_PER_DIR REQUIRED)
+find_library(SENTENCEPIECE_LIBRARY NAMES libsentencepiece.a sentencepiece NAMES_PER_DIR REQUIRED)
 
 # llama.cpp's Jinja engine runs chat templates.
 set(common */vendor/llama.cpp/common)

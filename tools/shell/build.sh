@@ -6,6 +6,7 @@ read -ra cmake_args <<< "${QUAVER_CMAKE_ARGS:-}"
 # The sanitizers' build shares them.
 export QUAVER_DOWNLOADS=${QUAVER_DOWNLOADS:-$build_dir/deps}
 source "$root/tools/shell/packages.sh"
+source "$root/tools/shell/conda.sh"
 
 has_cuda_toolkit() {
   has_program nvcc || [[ -x ${CUDA_HOME:-}/bin/nvcc || -x ${CUDA_PATH:-}/bin/nvcc || -x /usr/local/cuda/bin/nvcc ]]
@@ -53,15 +54,24 @@ job_count() {
   echo "${CMAKE_BUILD_PARALLEL_LEVEL:-$((by_memory < cores ? (by_memory > 0 ? by_memory : 1) : cores))}"
 }
 
+# forget_configuration WHY
+forget_configuration() {
+  say "$1: configuring $build_dir afresh"
+  rm -rf "$build_dir"/{CMakeCache.txt,CMakeFiles,build.ninja,Makefile}
+}
+
 # configure ON|OFF
 # Runs CMake if the folder is new or its options have changed. Tests that are on already stay on.
 configure() {
   local options=("${cmake_args[@]}") stamp=$build_dir/.cmake-args
-  if [[ -f $build_dir/CMakeCache.txt ]] &&
-    [[ $(realpath -m "$(sed -n 's/^CMAKE_HOME_DIRECTORY:INTERNAL=//p' "$build_dir/CMakeCache.txt")") != "$root" ]]; then
-    say "The checkout has moved: configuring $build_dir afresh"
-    rm -rf "$build_dir"/{CMakeCache.txt,CMakeFiles,build.ninja,Makefile}
+  if [[ -f $build_dir/CMakeCache.txt ]]; then
+    if [[ $(realpath -m "$(sed -n 's/^CMAKE_HOME_DIRECTORY:INTERNAL=//p' "$build_dir/CMakeCache.txt")") != "$root" ]]; then
+      forget_configuration "The checkout has moved"
+    elif [[ $(cat "$build_dir/.conda-prefix" 2> /dev/null) != "$conda_prefix" ]]; then
+      forget_configuration "The conda environment is not the last build's"
+    fi
   fi
+  echo "$conda_prefix" > "$build_dir/.conda-prefix"
   if [[ ! -f $build_dir/CMakeCache.txt ]]; then
     options+=("-DQUAVER_TESTS=$1")
     if has_program ninja; then options+=(-G Ninja); fi
@@ -79,6 +89,7 @@ configure() {
 # Installs and configures, with or without the tests, and builds the target if one is given. A second
 # caller waits for the first.
 prepare() {
+  use_conda
   mkdir -p "$build_dir"
   (
     flock 9

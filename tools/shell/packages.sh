@@ -2,6 +2,8 @@
 # headers, so copies from source, conda or environment modules count, and need no network.
 
 missing_packages=()
+# The conda environment that provides the compiler, and then every library too; see conda.sh.
+conda_prefix=
 
 say() { printf '%s\n' "$*" >&2; }
 
@@ -17,7 +19,9 @@ has_header() {
   local folder folders prefixes
   IFS=: read -ra folders <<< "${CPATH:-}:${CPLUS_INCLUDE_PATH:-}:${CMAKE_INCLUDE_PATH:-}"
   IFS=: read -ra prefixes <<< "${CMAKE_PREFIX_PATH:-}:/usr/local:/usr"
-  for folder in "${prefixes[@]/%//include}" /usr/include/*-linux-gnu "${folders[@]}"; do
+  folders+=("${prefixes[@]/%//include}" /usr/include/*-linux-gnu)
+  [[ -z $conda_prefix ]] || folders=("$conda_prefix/include")
+  for folder in "${folders[@]}"; do
     if [[ -n $folder ]] && compgen -G "$folder/$1" > /dev/null; then return 0; fi
   done
   return 1
@@ -27,19 +31,31 @@ has_header() {
 need_program() { has_program "$1" || missing_packages+=("$2"); }
 need_header() { has_header "$1" || missing_packages+=("$2"); }
 
+# cannot_install WHY
+cannot_install() {
+  say "error: $1"
+  say "Missing, by their names in Debian: ${missing_packages[*]}"
+  say "With no root, tools/conda takes the same arguments as tools/run, and gets the compiler, CUDA and the"
+  say "libraries from conda-forge:"
+  say "    tools/conda build"
+  exit 1
+}
+
 install_missing() {
   ((${#missing_packages[@]} > 0)) || return 0
-  has_program apt-get || fail "install this system's equivalents of these Debian packages: ${missing_packages[*]}"
+  [[ -z $conda_prefix ]] || fail "the conda environment $conda_prefix lacks what Debian calls" \
+    "${missing_packages[*]}; environment.yml lists what the build needs"
+  has_program apt-get || cannot_install "packages are missing, and this system has no apt-get to install them"
   local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
-  if ((EUID != 0)); then
-    has_program sudo || fail "run this as root: apt-get install ${missing_packages[*]}"
+  if [[ $(id -u) != 0 ]]; then
+    if ! has_program sudo || ! sudo true; then cannot_install "packages are missing, and apt-get needs root"; fi
     apt=(sudo "${apt[@]}")
   fi
   say "Installing ${missing_packages[*]}"
   # One unreachable source fails the update, and the lists at hand may still do.
   "${apt[@]}" update >&2 || true
   "${apt[@]}" install -y --no-install-recommends "${missing_packages[@]}" > /dev/null ||
-    fail "could not install ${missing_packages[*]}"
+    cannot_install "apt-get failed"
   missing_packages=()
 }
 
