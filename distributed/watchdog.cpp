@@ -24,24 +24,24 @@ Watchdog::~Watchdog() {
   }
   ending_.notify_one();
   thread_.join();
-  if (roll_call_) roll_call_->answer(false);
 }
 
-Watchdog::Wait Watchdog::begin(Wait wait) {
+Watchdog::Wait Watchdog::begin(Wait wait, bool is_new) {
   const std::lock_guard lock(mutex_);
+  if (is_new) last_begun_ = wait.awaited;
   waited_s_ = 0;
   return std::exchange(wait_, wait);
 }
 
 void Watchdog::during(std::string_view awaited, double limit_s, const std::function<void()>& work) {
-  const Wait outer = begin({awaited, limit_s});
+  const Wait outer = begin({awaited, limit_s}, true);
   try {
     work();
   } catch (...) {
-    begin(outer);
+    begin(outer, false);
     throw;
   }
-  begin(outer);
+  begin(outer, false);
 }
 
 void Watchdog::set_probe(const void* owner, Probe probe) {
@@ -50,7 +50,7 @@ void Watchdog::set_probe(const void* owner, Probe probe) {
   if (probe) probes_.emplace(owner, std::move(probe));
 }
 
-void Watchdog::set_roll_call(RollCall roll_call) {
+void Watchdog::set_roll_call(std::shared_ptr<RollCall> roll_call) {
   const std::lock_guard lock(mutex_);
   roll_call_ = std::move(roll_call);
 }
@@ -61,7 +61,7 @@ void Watchdog::watch() {
   std::unique_lock lock(mutex_);
   while (!ending_.wait_for(lock, kTick, [this] { return ended_; })) {
     // Early enough for the others to hear of it, though they may have begun to wait sooner.
-    if (roll_call_) roll_call_->answer(!wait_.awaited.empty() && waited_s_ > wait_.limit_s / 4);
+    if (roll_call_) roll_call_->answer(last_begun_, !wait_.awaited.empty() && waited_s_ > wait_.limit_s / 4);
     if (wait_.awaited.empty()) continue;
     for (const auto& [owner, probe] : probes_) {
       if (const std::optional<std::string> fault = probe())
@@ -69,9 +69,10 @@ void Watchdog::watch() {
     }
     waited_s_ += kTick.count();
     if (waited_s_ > wait_.limit_s) {
-      give_up(fmt::format("waited {:g} s for {}: {} dead, frozen, or slower than run.timeout_s",
-                          wait_.limit_s, wait_.awaited,
-                          roll_call_ ? roll_call_->missing() : "another rank is"));
+      if (roll_call_) roll_call_->give_up();
+      give_up(fmt::format("waited {:g} s for {}: {}", wait_.limit_s, wait_.awaited,
+                          roll_call_ ? roll_call_->missing()
+                                     : "another rank is dead, frozen, or slower than run.timeout_s"));
     }
   }
 }

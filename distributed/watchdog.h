@@ -3,6 +3,7 @@
 #include <condition_variable>
 #include <functional>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -27,7 +28,7 @@ class Watchdog {
   // Each owner has one, which an empty probe removes.
   void set_probe(const void* owner, Probe probe);
   // From now on, a wait that times out names the ranks that are missing.
-  void set_roll_call(RollCall roll_call);
+  void set_roll_call(std::shared_ptr<RollCall> roll_call);
 
  private:
   struct Wait {
@@ -35,16 +36,17 @@ class Watchdog {
     double limit_s = 0;
   };
 
-  Wait begin(Wait wait);
+  Wait begin(Wait wait, bool is_new);
   void watch();
 
   std::mutex mutex_;
   std::condition_variable ending_;
   bool ended_ = false;
   Wait wait_;
+  std::string last_begun_;
   double waited_s_ = 0;
   std::map<const void*, Probe> probes_;
-  std::optional<RollCall> roll_call_;
+  std::shared_ptr<RollCall> roll_call_;
   std::thread thread_;
 };
 

@@ -1,58 +1,32 @@
 #include "distributed/world.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
-#include <charconv>
-#include <cstdlib>
-#include <cstring>
+#include <climits>
 #include <map>
 #include <numeric>
+#include <random>
 
-#include "core/error.h"
 #include "core/log.h"
+#include "distributed/launch.h"
 #include "distributed/mpi_module.h"
 
 namespace quaver {
-namespace {
 
-struct Launch {
-  int rank = 0;
-  int size = 1;
-  const char* size_variable = nullptr;
-};
+std::optional<int> launched_rank() { return find_launch().rank; }
 
-std::optional<int> number_in(const char* variable) {
-  const char* text = std::getenv(variable);
-  int value = 0;
-  if (text == nullptr || std::from_chars(text, text + std::strlen(text), value).ec != std::errc{}) return {};
-  return value;
-}
-
-// Launchers nest inside Slurm, so it comes last. A batch script has no SLURM_STEP_NUM_TASKS without srun.
-Launch find_launch() {
-  constexpr std::array<std::pair<const char*, const char*>, 4> kVariables = {
-      {{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
-       {"RANK", "WORLD_SIZE"},
-       {"PMI_RANK", "PMI_SIZE"},
-       {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"}}};
-  for (const auto& [rank_variable, size_variable] : kVariables) {
-    const std::optional<int> rank = number_in(rank_variable);
-    const std::optional<int> size = number_in(size_variable);
-    if (rank && size) return {*rank, *size, size_variable};
-  }
-  return {};
-}
-
-}  // namespace
-
-std::optional<int> launched_rank() {
-  const Launch launch = find_launch();
-  return launch.size > 1 ? std::optional(launch.rank) : std::nullopt;
+std::string host_name() {
+  std::array<char, HOST_NAME_MAX + 1> name{};
+  gethostname(name.data(), HOST_NAME_MAX);
+  return name.data();
 }
 
 struct World::Connection {
   double timeout_s;
   std::optional<log::Redirect> quiet;
+  std::shared_ptr<RollCall> roll_call;
   Watchdog watchdog;
   std::map<std::array<int, 3>, int> groups;  // handles by parent, count and stride; MPI_Finalize frees them
 
@@ -73,16 +47,12 @@ struct World::Connection {
 World World::join(double timeout_s) {
   const Launch launch = find_launch();
   World world;
-  if (launch.size <= 1) return world;
+  if (!launch.rank) return world;
   world.connection_ = std::make_shared<Connection>(timeout_s);
   world.mpi_handle_ = mpi().comm_c2f(mpi().world);
   mpi().comm_rank(mpi().world, &world.rank_);
   mpi().comm_size(mpi().world, &world.size_);
-  if (world.size_ != launch.size) {
-    throw InputError(
-        "{} is {}, and MPI connects {}: start the ranks with Open MPI's mpirun, or srun --mpi=pmix",
-        launch.size_variable, launch.size, world.size_);
-  }
+  launch.require_size(world.size_);
   if (!world.leads()) {
     world.connection_->quiet.emplace([rank = world.rank_](log::Level level, std::string_view message) {
       if (level == log::Level::error) fmt::print(stderr, "error: rank {}: {}\n", rank, message);
@@ -122,6 +92,8 @@ World World::group(int count, int stride) const {
   World group = *this;
   group.rank_ = rank_ / stride % count;
   group.size_ = count;
+  group.first_ = job_rank(rank_ - group.rank_ * stride);
+  group.stride_ = stride_ * stride;
   if (!connection_) return group;
   const auto [known, is_new] = connection_->groups.try_emplace({mpi_handle_, count, stride});
   int& handle = known->second;
@@ -146,11 +118,20 @@ void World::set_probe(const void* owner, Watchdog::Probe probe) const {
 }
 
 void World::call_roll_in(const std::filesystem::path& folder) const {
-  std::error_code ignored;
-  if (leads()) std::filesystem::remove_all(folder, ignored);
   if (!connection_) return;
-  const std::string shared = broadcast(folder, "the ranks to start");
-  connection_->watchdog.set_roll_call({shared, rank_, size_});
+  constexpr const char* kAwaited = "the ranks to start";
+  RollCall::Job job{.folder = broadcast(folder, kAwaited),
+                    .name = broadcast(fmt::format("{:08x}", std::random_device()()), kAwaited),
+                    .hosts = gather_text(host_name(), kAwaited),
+                    .timeout_s = connection_->timeout_s};
+  connection_->roll_call = std::make_shared<RollCall>(std::move(job), rank_);
+  connection_->watchdog.set_roll_call(connection_->roll_call);
+}
+
+void World::forget_earlier_roll_calls(const std::filesystem::path& folder) const {
+  if (connection_) return connection_->roll_call->forget_other_jobs();
+  std::error_code ignored;
+  std::filesystem::remove_all(folder, ignored);
 }
 
 void World::gather_bytes(std::span<std::byte> all, std::string_view awaited) const {
@@ -159,6 +140,18 @@ void World::gather_bytes(std::span<std::byte> all, std::string_view awaited) con
     mpi().allgather(MPI_IN_PLACE, 0, mpi().byte, all.data(), static_cast<int>(all.size()) / size_, mpi().byte,
                     mpi().comm_f2c(mpi_handle_));
   });
+}
+
+std::vector<std::string> World::gather_text(const std::string& text, std::string_view awaited) const {
+  std::vector<std::string> texts(size_, text);
+  if (!connection_) return texts;
+  const std::vector<std::size_t> lengths = gather(text.size(), awaited);
+  const std::size_t room = std::ranges::max(lengths);
+  std::string all(size_ * room, ' ');
+  all.replace(rank_ * room, text.size(), text);
+  gather_bytes(std::as_writable_bytes(std::span(all)), awaited);
+  for (int rank = 0; rank < size_; ++rank) texts[rank] = all.substr(rank * room, lengths[rank]);
+  return texts;
 }
 
 std::string World::broadcast(std::string text, std::string_view awaited) const {

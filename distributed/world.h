@@ -12,8 +12,11 @@
 
 namespace quaver {
 
+constexpr int kMostProjectedRanks = 1 << 16;
+
 // This process's rank by its launcher's variables, or nothing if it has no peers.
 std::optional<int> launched_rank();
+std::string host_name();
 
 // The processes of a job or a group of them, and their messages from host to host. Copies share one
 // connection. All ranks make the same calls in the same order, from the main thread. `awaited` names a wait
@@ -38,6 +41,10 @@ class World {
   int rank() const { return rank_; }
   int size() const { return size_; }
   bool leads() const { return rank_ == 0; }
+  // A member's rank in the whole job.
+  int job_rank(int member) const { return first_ + member * stride_; }
+  // From one member's rank in the job to the next's.
+  int stride() const { return stride_; }
   // Among the job's ranks on this host.
   int local_rank() const { return local_rank_; }
   int local_size() const { return local_size_; }
@@ -58,6 +65,7 @@ class World {
     for (const T part : gather(value, awaited)) total += part;
     return total;
   }
+  std::vector<std::string> gather_text(const std::string& text, std::string_view awaited) const;
   void meet(std::string_view awaited) const { gather(char{}, awaited); }
   // The first rank's text.
   std::string broadcast(std::string text, std::string_view awaited) const;
@@ -71,9 +79,11 @@ class World {
   // Runs `work`, which may block on other ranks, and ends the process if it outlasts the timeout.
   void waiting_for(std::string_view awaited, const std::function<void()>& work) const;
   void set_probe(const void* owner, Watchdog::Probe probe) const;
-  // Lets a timeout name the missing ranks, by files in `folder`, which all ranks see and no other job uses.
-  // It exists only during long waits, and after a timeout.
+  // Lets a timeout name the missing ranks, by their heartbeats in the first rank's `folder`. That exists from
+  // when its parent does until the job ends, and after a failure.
   void call_roll_in(const std::filesystem::path& folder) const;
+  // For one rank to call after that, once it knows that no other job uses the folder.
+  void forget_earlier_roll_calls(const std::filesystem::path& folder) const;
   // For MPI_Comm_f2c.
   int mpi_handle() const { return mpi_handle_; }
 
@@ -84,6 +94,8 @@ class World {
 
   int rank_ = 0;
   int size_ = 1;
+  int first_ = 0;
+  int stride_ = 1;
   int local_rank_ = 0;
   int local_size_ = 1;
   int host_size_ = 1;

@@ -36,6 +36,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 const Clock::time_point kProcessStart = Clock::now();
+constexpr const char* kRollCallName = ".waiting";
 
 double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
@@ -79,7 +80,7 @@ class Trainer {
   }
 
   TrainingResult run() {
-    world_.call_roll_in(config_.run.dir / ".waiting");
+    if (records_) world_.forget_earlier_roll_calls(config_.run.dir / kRollCallName);
     load();
     if (result_.step < last_step_ || progress_.owes_evaluation) {
       begin();
@@ -342,6 +343,7 @@ class Trainer {
 }  // namespace
 
 TrainingResult train(const Config& config, const World& world) {
+  world.call_roll_in(config.run.dir / kRollCallName);
   return Trainer(fit_to_ranks(with_labels(config), world.size()), world).run();
 }
 
