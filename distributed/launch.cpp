@@ -22,12 +22,14 @@ std::optional<int> number_in(const char* variable) {
 
 void Launch::require_size(int connected) const {
   if (claims.empty() || std::ranges::count(claims, connected, &Claim::size) > 0) return;
-  throw InputError("{} is {}, and MPI connects {}: start the ranks with Open MPI's mpirun, or srun --mpi=pmix",
-                   claims.front().variable, claims.front().size, connected);
+  throw InputError(
+      "{} is {}, and MPI connects {}: start the ranks with Open MPI's mpirun, or srun --mpi=pmix",
+      claims.front().variable, claims.front().size, connected);
 }
 
 Launch find_launch() {
-  // A batch script has no SLURM_STEP_NUM_TASKS without srun. Users set the last pair themselves, and forget it.
+  // A batch script has no SLURM_STEP_NUM_TASKS without srun. Users set the last pair themselves, and forget
+  // it.
   constexpr std::array<std::pair<const char*, const char*>, 4> kVariables = {
       {{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
        {"PMI_RANK", "PMI_SIZE"},
@@ -46,7 +48,8 @@ Launch find_launch() {
     is_counted = is_counted || &variables != &kVariables.back();
   }
   // PMIx gives a rank, and no size.
-  if (const std::optional<int> rank = number_in("PMIX_RANK"); rank && (launch.rank || !is_counted)) launch.rank = rank;
+  if (const std::optional<int> rank = number_in("PMIX_RANK"); rank && (launch.rank || !is_counted))
+    launch.rank = rank;
   return launch;
 }
 

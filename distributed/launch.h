@@ -6,7 +6,8 @@
 
 namespace quaver {
 
-// What the environment says of this process's peers. Variables may be stale or missing, so MPI has the last word.
+// What the environment says of this process's peers. Variables may be stale or missing, so MPI has the last
+// word.
 struct Launch {
   struct Claim {
     std::string variable;

@@ -42,7 +42,8 @@ std::string ranks_are(std::span<const int> ranks) {
   if (ranks.empty()) return "another rank is";
   if (ranks.size() == 1) return fmt::format("rank {} is", ranks.front());
   if (ranks.size() > kMostNamed)
-    return fmt::format("ranks {} and {} more are", fmt::join(ranks.first(kMostNamed), ", "), ranks.size() - kMostNamed);
+    return fmt::format("ranks {} and {} more are", fmt::join(ranks.first(kMostNamed), ", "),
+                       ranks.size() - kMostNamed);
   return fmt::format("ranks {} and {} are", fmt::join(ranks.first(ranks.size() - 1), ", "), ranks.back());
 }
 
@@ -107,7 +108,9 @@ std::string RollCall::missing() const {
   std::vector<std::optional<Heartbeat>> heard(job_.hosts.size());
   for (int rank = 0; rank < std::ssize(heard); ++rank) heard[rank] = read_heartbeat(file_of(rank));
   const std::optional<Heartbeat> own = heard[rank_];
-  const auto silence_s = [&](int rank) { return std::chrono::duration<double>(own->time - heard[rank]->time).count(); };
+  const auto silence_s = [&](int rank) {
+    return std::chrono::duration<double>(own->time - heard[rank]->time).count();
+  };
   std::vector<int> silent;
   std::vector<int> slow;
   for (int rank = 0; own && rank < std::ssize(heard); ++rank) {

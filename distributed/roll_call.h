@@ -9,8 +9,9 @@
 
 namespace quaver {
 
-// Tells which ranks a wait is for. A rank that is blocked in a collective cannot send a message, so a thread of
-// each keeps rewriting a file, its heartbeat, in a folder that all ranks see. A failure to is not reported.
+// Tells which ranks a wait is for. A rank that is blocked in a collective cannot send a message, so a thread
+// of each keeps rewriting a file, its heartbeat, in a folder that all ranks see. A failure to is not
+// reported.
 class RollCall {
  public:
   struct Job {

@@ -70,9 +70,9 @@ void Watchdog::watch() {
     waited_s_ += kTick.count();
     if (waited_s_ > wait_.limit_s) {
       if (roll_call_) roll_call_->give_up();
-      give_up(fmt::format("waited {:g} s for {}: {}", wait_.limit_s, wait_.awaited,
-                          roll_call_ ? roll_call_->missing()
-                                     : "another rank is dead, frozen, or slower than run.timeout_s"));
+      give_up(fmt::format(
+          "waited {:g} s for {}: {}", wait_.limit_s, wait_.awaited,
+          roll_call_ ? roll_call_->missing() : "another rank is dead, frozen, or slower than run.timeout_s"));
     }
   }
 }

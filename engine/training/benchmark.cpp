@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "core/log.h"
+#include "distributed/stand_in.h"
 #include "engine/data/dataset.h"
 #include "engine/training/placement.h"
 #include "engine/training/slow_paths.h"
@@ -26,11 +27,16 @@ double flops_per_token(const Config& config, Learner& real, const Batch& batch) 
 
 }  // namespace
 
-BenchmarkResult run_benchmark(Config config, int64_t steps, bool profile, const World& world, bool own_data) {
+BenchmarkResult run_benchmark(Config config, const BenchmarkOptions& options, const World& world) {
+  const int64_t steps = options.steps;
   config = fit_to_ranks(std::move(config), world.size());
-  const std::unique_ptr<Dataset> data = own_data ? open_dataset(config) : random_dataset(config);
+  const std::unique_ptr<Dataset> data = options.own_data ? open_dataset(config) : random_dataset(config);
   const BatchLayout& layout = data->layout();
-  const auto [learner, plan] = place_learner(config, layout, Purpose::train, world);
+  constexpr int64_t kNcclBytes = 1 << 30;
+  const auto [learner, plan] =
+      place_learner(config, layout, Purpose::train,
+                    world.size() > 1 && options.links ? fullest_rank(config, layout, world.size()) : world,
+                    options.links ? connect_stand_ins(*options.links, kNcclBytes) : nullptr);
   learner->initialize();
   const int64_t warm_up = kWarmUpSteps + learner->measuring_updates();
 
@@ -63,21 +69,21 @@ BenchmarkResult run_benchmark(Config config, int64_t steps, bool profile, const 
   std::sort(seconds.begin(), seconds.end());
   const double median = (seconds[(seconds.size() - 1) / 2] + seconds[seconds.size() / 2]) / 2;
   // The steps of real data differ in size, so that no one of them is typical.
-  const double total =
-      own_data ? std::accumulate(seconds.begin(), seconds.end(), 0.0) : median * static_cast<double>(steps);
+  const double total = options.own_data ? std::accumulate(seconds.begin(), seconds.end(), 0.0)
+                                        : median * static_cast<double>(steps);
   const double tokens_per_s = static_cast<double>(tokens) / total;
 
   return {.device = learner->device().name(),
           .plan = plan,
           .seconds_per_step = median,
           .tokens_per_s = tokens_per_s,
-          .tflops = flops_per_token(config, *learner, data->training(0, samples)) * tokens_per_s / 1e12,
+          .tflops = flops_per_token(config, *learner, share_of(0)) * tokens_per_s / 1e12,
           .peak_bytes = learner->device().memory().used,
           .loss = state.loss,
           .skipped_steps = state.step - state.updates,
           .slow_paths =
               plan.gpu ? find_slow_paths(config, layout, plan.micro_batch, world) : std::vector<SlowPath>{},
-          .profile = profile ? learner->profile(share_of(state.step)) : std::vector<OpProfile>{}};
+          .profile = options.profile ? learner->profile(share_of(state.step)) : std::vector<OpProfile>{}};
 }
 
 }  // namespace quaver

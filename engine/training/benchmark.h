@@ -1,8 +1,18 @@
 #pragma once
 
+#include <optional>
+
+#include "distributed/link_model.h"
 #include "engine/training/memory_plan.h"
 
 namespace quaver {
+
+struct BenchmarkOptions {
+  int64_t steps = 10;
+  bool profile = false;
+  bool own_data = false;
+  std::optional<LinkModel> links;  // if the world is only projected: its collectives take what these say
+};
 
 struct BenchmarkResult {
   std::string device;
@@ -20,7 +30,6 @@ struct BenchmarkResult {
 // Times whole optimizer steps on fresh weights, after a warm-up: on random tokens, or with `own_data` on the
 // config's, whose padding does not count. Tokens and TFLOP/s are those of all ranks together, and the rest is
 // this rank's.
-BenchmarkResult run_benchmark(Config config, int64_t steps, bool profile, const World& world,
-                              bool own_data = false);
+BenchmarkResult run_benchmark(Config config, const BenchmarkOptions& options, const World& world);
 
 }  // namespace quaver

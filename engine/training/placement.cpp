@@ -99,12 +99,12 @@ Config fit_to_ranks(Config config, int ranks) {
 }
 
 PlacedLearner place_learner(const Config& config, const BatchLayout& layout, Purpose purpose,
-                            const World& world) {
+                            const World& world, const Connect& stand_ins) {
   const bool gpu = uses_gpu(config.run.device);
   if (world.sum(gpu ? 1 : 0, "the other ranks to open their data") % world.size() != 0)
     throw InputError("only some of the ranks have a usable GPU; run.device=cuda names the obstacle");
-  const int users =
-      gpu && world.size() > 1 ? choose_gpu(world, config.parallel.share_gpus) : world.local_size();
+  const int users = gpu && world.size() > 1 && !stand_ins ? choose_gpu(world, config.parallel.share_gpus)
+                                                          : world.local_size();
   std::unique_ptr<Device> device = open_device(
       config.run.device, {.deterministic = config.run.deterministic, .graphs = config.run.cuda_graph});
   MemoryLimit limit = memory_limit_of(*device, gpu);
@@ -117,8 +117,8 @@ PlacedLearner place_learner(const Config& config, const BatchLayout& layout, Pur
   const Connect connect = [gpu](const World& group, Device& own) {
     return gpu ? make_nccl_communicator(group, own) : make_mpi_communicator(group);
   };
-  auto learner =
-      std::make_unique<Learner>(config, layout, purpose, plan.micro_batch, std::move(device), world, connect);
+  auto learner = std::make_unique<Learner>(config, layout, purpose, plan.micro_batch, std::move(device),
+                                           world, stand_ins ? stand_ins : connect);
   name_unaligned_linears(learner->model().unaligned_linears());
   return {std::move(learner), plan};
 }

@@ -17,8 +17,8 @@ struct PlacedLearner {
 };
 
 // Opens the config's device, sizes the arena and builds the learner in it. Throws InputError, with the
-// settings that would fit, if the memory is not there.
+// settings that would fit, if the memory is not there. `stand_ins` connect a world that is only projected.
 PlacedLearner place_learner(const Config& config, const BatchLayout& layout, Purpose purpose,
-                            const World& world = {});
+                            const World& world = {}, const Connect& stand_ins = {});
 
 }  // namespace quaver

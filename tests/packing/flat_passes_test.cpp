@@ -256,7 +256,7 @@ TEST(FlatPasses, AreTheDefaultForExamplesAndDocumentsButNotForPackedText) {
 TEST(FlatPasses, AreTimedByTheirRealTokens) {
   const TempFolder folder;
   const Config config = small_config(on_examples(folder));
-  const BenchmarkResult result = run_benchmark(config, 1, false, {}, true);
+  const BenchmarkResult result = run_benchmark(config, {.steps = 1, .own_data = true}, {});
   const Batch timed = open_dataset(config)->training(2 * config.train.batch, config.train.batch);
   ASSERT_GT(timed.padding, timed.unpadded_tokens());
   EXPECT_NEAR(result.tokens_per_s * result.seconds_per_step, static_cast<double>(timed.unpadded_tokens()),
