@@ -21,6 +21,10 @@ bool is_one_of(const Op& op) {
 
 }  // namespace
 
+Device::Device(const DeviceOptions& options) : options_(options) {
+  if (options.portable) options_.card = options.card.portable();
+}
+
 void Device::reserve(int64_t bytes) {
   if (arena_) throw Error("the device's arena exists already");
   memory_ = acquire(bytes);
@@ -64,10 +68,11 @@ void Device::rejoin() {
 
 void Device::queue(const Op& op) {
   const Cost cost = std::visit([](const auto& concrete) { return concrete.check(); }, op);
+  check_on_card(op, options_.target());
   const Tensor scratch = cost.scratch > 0 ? allocate(DType::u8, 1, cost.scratch) : Tensor{};
   const auto label = [&] { return std::visit([](const auto& concrete) { return concrete.label(); }, op); };
   if (slow_paths_) {
-    const Choice choice = choose_any(op, {.deterministic = options_.deterministic});
+    const Choice choice = choose_any(op, options_.target());
     if (!choice.because.empty())
       note_slow_path({label(), std::string(name_of(choice.kernel)), choice.because});
   }

@@ -15,7 +15,11 @@ namespace quaver {
 struct DeviceOptions {
   bool deterministic = false;  // only kernels that repeat bit for bit, and none chosen by timing
   bool graphs = true;
-  bool cpu = false;  // it is the CPU, or a dry device that stands for it
+  bool cpu = false;       // it is the CPU, or a dry device that stands for it
+  bool portable = false;  // a Hopper keeps to what other cards have
+  Card card = kHopper;    // whose rules ops must keep. A GPU fills in its own.
+
+  Target target() const { return {card, deterministic}; }
 };
 
 struct MemoryUse {
@@ -35,7 +39,7 @@ struct OpProfile {
 // can go back to the arena as soon as the last op that uses it is queued.
 class Device {
  public:
-  explicit Device(const DeviceOptions& options = {}) : options_(options) {}
+  explicit Device(const DeviceOptions& options = {});
   virtual ~Device() = default;
 
   const DeviceOptions& options() const { return options_; }
@@ -48,7 +52,7 @@ class Device {
   Tensor allocate(DType dtype, int64_t rows, int64_t cols) { return arena_->allocate(dtype, rows, cols); }
   Tensor zeros(DType dtype, int64_t rows, int64_t cols);
 
-  // Checks the op by the rules that all devices share, then queues it.
+  // Checks the op by the rules that all devices share and by the card's, then queues it.
   void run(const Op& op);
 
   // Puts the ops of `work` on a second queue, where they run after all that is queued so far, and beside what
@@ -72,7 +76,7 @@ class Device {
   // Times each op that `work` runs. The slowest come first.
   std::vector<OpProfile> profile(const std::function<void()>& work);
 
-  // The ops of `work` that miss their fastest kernel on a Hopper, each once, and what was noted meanwhile.
+  // The ops of `work` that miss their fastest kernel on the card, each once, and what was noted meanwhile.
   std::vector<SlowPath> slow_paths(const std::function<void()>& work);
   // For a caller that runs two ops where it could have run them as one. Outside `slow_paths` it does nothing.
   void note_slow_path(const SlowPath& path);

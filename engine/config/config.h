@@ -15,6 +15,7 @@
 namespace quaver {
 
 enum class DeviceChoice : uint8_t { automatic, cuda, cpu };
+enum class KernelSet : uint8_t { automatic, portable };
 enum class OptimizerKind : uint8_t { adamw, muon };
 enum class OptimizerLevel : uint8_t { o0, o1, o2, o3 };
 enum class ChatFormat : uint8_t { automatic, chatml, llama3, llama2, plain };
@@ -28,6 +29,7 @@ struct RunConfig {
   std::filesystem::path dir;  // default: runs/<the config file's stem> under the working directory
   uint64_t seed = 1;
   DeviceChoice device = DeviceChoice::automatic;
+  KernelSet kernels = KernelSet::automatic;
   bool deterministic = false;
   double timeout_s = 600;
   double time_limit_s = 0;  // save and stop after this long; 0 is no limit
@@ -137,6 +139,7 @@ struct Config {
   OptimizerConfig optimizer;
   PrecisionConfig precision;
   Recipe fp8;
+  bool card_lacks_fp8 = false;  // and so fit_to_card has turned fp8.enabled off
   ParallelConfig parallel;
   std::set<std::string> given;  // the keys that a file or an override sets
 };

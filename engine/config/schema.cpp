@@ -22,7 +22,9 @@ void add_run(Schema& s, RunConfig& run) {
       .otherwise("`runs/NAME` in the working directory, for `NAME.yaml`");
   add(s, "run.seed", whole(run.seed), "Seeds the weights, the data order, masking and dropout.").fixed();
   add(s, "run.device", choice(run.device, {{"auto", automatic}, {"cuda", cuda}, {"cpu", cpu}}),
-      "`auto` takes the GPU if there is one.");
+      "`auto` takes the GPU, or the CPU on a machine that has none.");
+  add(s, "run.kernels", choice(run.kernels, {{"auto", KernelSet::automatic}, {"portable", KernelSet::portable}}),
+      "`portable` uses nothing that only a Hopper GPU has.");
   add(s, "run.deterministic", flag(run.deterministic), "Makes GPU runs repeat bit for bit.");
   add(s, "run.timeout_s", real(run.timeout_s, kPositive), "Seconds to wait for another rank.");
   add(s, "run.time_limit_s", real(run.time_limit_s, kNotNegative),

@@ -7,6 +7,7 @@
 #include "core/log.h"
 #include "distributed/stand_in.h"
 #include "engine/data/dataset.h"
+#include "engine/training/device_fit.h"
 #include "engine/training/placement.h"
 #include "engine/training/slow_paths.h"
 #include "kernels/devices/devices.h"
@@ -29,7 +30,7 @@ double flops_per_token(const Config& config, Learner& real, const Batch& batch) 
 
 BenchmarkResult run_benchmark(Config config, const BenchmarkOptions& options, const World& world) {
   const int64_t steps = options.steps;
-  config = fit_to_ranks(std::move(config), world.size());
+  config = fit_to_ranks(fit_to_device(std::move(config), world), world.size());
   const std::unique_ptr<Dataset> data = options.own_data ? open_dataset(config) : random_dataset(config);
   const BatchLayout& layout = data->layout();
   constexpr int64_t kNcclBytes = 1 << 30;
@@ -81,8 +82,9 @@ BenchmarkResult run_benchmark(Config config, const BenchmarkOptions& options, co
           .peak_bytes = learner->device().memory().used,
           .loss = state.loss,
           .skipped_steps = state.step - state.updates,
-          .slow_paths =
-              plan.gpu ? find_slow_paths(config, layout, plan.micro_batch, world) : std::vector<SlowPath>{},
+          .slow_paths = plan.gpu ? find_slow_paths(config, layout, plan.micro_batch, world,
+                                                   learner->device().options().card)
+                                 : std::vector<SlowPath>{},
           .profile = options.profile ? learner->profile(share_of(state.step)) : std::vector<OpProfile>{}};
 }
 

@@ -18,8 +18,7 @@ std::string flat_obstacle(const Config& config, const BatchLayout& layout, const
   if (layout.isolated && layer.attention_dropout > 0) return "data.isolate is set with attention dropout";
   if (options.cpu) return "";
   return packing_obstacle(config.precision.dtype, layer.head_dim,
-                          config.model.positions == Positions::relative,
-                          {.deterministic = options.deterministic});
+                          config.model.positions == Positions::relative, options.target());
 }
 
 // Whether full samples are faster flat too, because a few rows of filler let the fused GEMMs take them.
@@ -29,7 +28,7 @@ bool gains_by_filler(const Config& config, const BatchLayout& layout, int64_t mi
     return rows >= kFewestRowsToFill && rows % PassCutter::kTile != 0;
   };
   // A sampled softmax takes only whole micro-batches.
-  return !options.cpu && config.fp8.enabled && config.train.sampled_vocab == 0 &&
+  return !options.cpu && options.card.sm90() && config.fp8.enabled && config.train.sampled_vocab == 0 &&
          (misses_tile(micro_batch * layout.sequence) || misses_tile(micro_batch * layout.target_sequence));
 }
 

@@ -8,6 +8,7 @@
 #include "core/units.h"
 #include "distributed/policy.h"
 #include "engine/config/schedule.h"
+#include "engine/training/device_fit.h"
 #include "engine/training/snapshot.h"
 #include "kernels/devices/devices.h"
 
@@ -15,8 +16,6 @@ namespace quaver {
 namespace {
 
 constexpr int64_t kMebibyte = 1 << 20;
-// The CUDA context, loaded kernels, graphs and cuBLASLt's workspace, as measured on an H100.
-constexpr int64_t kGpuRuntimeBytes = 720 * kMebibyte;
 // An allowance for NCCL's kernels and buffers, which is not measured.
 constexpr int64_t kNcclBytes = 1024 * kMebibyte;
 constexpr int64_t kCpuRuntimeBytes = 64 * kMebibyte;
@@ -36,16 +35,15 @@ Traffic step_traffic(Learner& learner, int64_t passes) {
 
 MemoryPlan plan_at(const Config& config, const BatchLayout& layout, Purpose purpose, const MemoryLimit& limit,
                    const World& world, int64_t micro_batch) {
-  Learner learner(
-      config, layout, purpose, micro_batch,
-      make_dry_device({.deterministic = config.run.deterministic && limit.gpu, .cpu = !limit.gpu}),
-      world.projection());
+  Learner learner(config, layout, purpose, micro_batch,
+                  make_dry_device(device_options(config, limit.gpu, limit.card)), world.projection());
+  const Card& card = learner.device().options().card;
   const ParameterStore& parameters = learner.model().parameters();
   MemoryPlan plan{.parameters = parameters.element_count(),
                   .micro_batch = micro_batch,
                   .gpu = limit.gpu,
                   .gradient_bytes = parameters.gradient_bytes(),
-                  .runtime_bytes = limit.gpu ? kGpuRuntimeBytes : kCpuRuntimeBytes};
+                  .runtime_bytes = limit.gpu ? card.runtime_bytes() : kCpuRuntimeBytes};
   if (learner.optimizer()) {
     for (const Trained& trained : learner.optimizer()->trained())
       plan.optimizer_bytes += trained.state_bytes();
@@ -113,10 +111,17 @@ void rehearse(Learner& learner, Purpose purpose) {
 
 MemoryLimit memory_limit_of(const Device& device, bool gpu) {
   const MemoryUse memory = device.memory();
-  return {device.name(), memory.used + memory.available, gpu};
+  const Card& card = device.options().card;
+  // What a new device holds beyond the runtime's measured share is another program's, such as a desktop's.
+  const int64_t taken = gpu && !card.sm90() ? std::max<int64_t>(memory.used - kHopper.runtime_bytes(), 0) : 0;
+  return {device.name(), memory.used + memory.available - taken, gpu, card};
 }
 
-MemoryLimit h100_memory_limit() { return {"an 80 GB H100", 81'000 * kMebibyte, true}; }
+MemoryLimit memory_limit_of(const GpuModel& model) {
+  return {std::string(model.title), model.bytes(), true, model.card};
+}
+
+MemoryLimit h100_memory_limit() { return memory_limit_of(gpu_by_key("h100", "the GPU")); }
 
 MemoryPlan plan_memory(const Config& config, const BatchLayout& layout, Purpose purpose,
                        const MemoryLimit& limit, const World& world) {

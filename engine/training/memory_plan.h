@@ -4,6 +4,7 @@
 
 #include "engine/training/learner.h"
 #include "engine/training/parameter_report.h"
+#include "kernels/choice/gpu_models.h"
 
 namespace quaver {
 
@@ -32,6 +33,7 @@ struct MemoryLimit {
   std::string device;
   int64_t bytes = 0;
   bool gpu = false;
+  Card card = kHopper;
 };
 
 // Does everything that a real run does, so that the peak of a dry device's arena covers it.
@@ -39,6 +41,7 @@ void rehearse(Learner& learner, Purpose purpose);
 
 MemoryLimit memory_limit_of(const Device& device, bool gpu);
 // For planning where there is no GPU.
+MemoryLimit memory_limit_of(const GpuModel& model);
 MemoryLimit h100_memory_limit();
 
 // At the config's micro-batch, or if that is auto, the largest that fits (1 if none does).

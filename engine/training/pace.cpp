@@ -6,6 +6,7 @@
 
 #include "core/units.h"
 #include "engine/training/learner.h"
+#include "kernels/choice/gpu_models.h"
 #include "kernels/devices/devices.h"
 
 namespace quaver {
@@ -28,16 +29,8 @@ double flops_per_token(Config config, const BatchLayout& layout, const Batch& sa
 }
 
 std::optional<double> dense_peak(std::string_view device, bool fp8) {
-  // In BF16. FP8 has twice as much.
-  constexpr std::pair<std::string_view, double> kPeaks[] = {{"H100 PCIe", 756.5e12},
-                                                            {"H100 NVL", 835.5e12},
-                                                            {"H200 NVL", 835.5e12},
-                                                            {"H100", 989.5e12},
-                                                            {"H200", 989.5e12}};
-  for (const auto& [name, peak] : kPeaks) {
-    if (device.find(name) != std::string_view::npos) return fp8 ? 2 * peak : peak;
-  }
-  return std::nullopt;
+  const GpuModel* model = gpu_by_name(device);
+  return model != nullptr ? std::optional(model->peak_flops(fp8)) : std::nullopt;
 }
 
 void Pace::time_step(int64_t samples, int64_t tokens, StepMetrics& metrics) {

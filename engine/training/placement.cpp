@@ -6,20 +6,11 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "engine/training/device_fit.h"
 #include "kernels/devices/devices.h"
 
 namespace quaver {
 namespace {
-
-bool uses_gpu(DeviceChoice choice) {
-  if (choice == DeviceChoice::cpu) return false;
-  const std::optional<std::string> obstacle = cuda_unavailable();
-  if (!obstacle) return true;
-  if (choice == DeviceChoice::cuda) throw InputError("run.device is cuda, but {}", *obstacle);
-  static bool said = false;
-  if (!std::exchange(said, true)) log::info("Using the CPU: {}.", *obstacle);
-  return false;
-}
 
 void name_unaligned_linears(const std::vector<std::string>& names) {
   if (names.empty()) return;
@@ -49,8 +40,10 @@ MemoryPlan agreed_plan(Config config, const BatchLayout& layout, Purpose purpose
 
 }  // namespace
 
-std::unique_ptr<Device> open_device(DeviceChoice choice, const DeviceOptions& options) {
-  return uses_gpu(choice) ? make_cuda_device(options) : make_cpu_device();
+std::unique_ptr<Device> open_device(DeviceChoice choice, const DeviceOptions& options, int local_rank) {
+  if (uses_gpu(choice, local_rank)) return make_cuda_device(options);
+  const Card card = imitated_gpu() != nullptr ? imitated_gpu()->card : options.card;
+  return make_cpu_device(options.portable ? card.portable() : card);
 }
 
 Config fit_to_ranks(Config config, int ranks) {
@@ -98,15 +91,15 @@ Config fit_to_ranks(Config config, int ranks) {
   return config;
 }
 
-PlacedLearner place_learner(const Config& config, const BatchLayout& layout, Purpose purpose,
+PlacedLearner place_learner(const Config& given, const BatchLayout& layout, Purpose purpose,
                             const World& world, const Connect& stand_ins) {
-  const bool gpu = uses_gpu(config.run.device);
-  if (world.sum(gpu ? 1 : 0, "the other ranks to open their data") % world.size() != 0)
-    throw InputError("only some of the ranks have a usable GPU; run.device=cuda names the obstacle");
+  world.meet("the other ranks to open their data");
+  const Config config = fit_to_device(given, world);
+  const bool gpu = uses_gpu(config.run.device, world.local_rank());
   const int users = gpu && world.size() > 1 && !stand_ins ? choose_gpu(world, config.parallel.share_gpus)
                                                           : world.local_size();
-  std::unique_ptr<Device> device = open_device(
-      config.run.device, {.deterministic = config.run.deterministic, .graphs = config.run.cuda_graph});
+  std::unique_ptr<Device> device =
+      open_device(config.run.device, device_options(config, gpu), world.local_rank());
   MemoryLimit limit = memory_limit_of(*device, gpu);
   limit.bytes /= users;
   const MemoryPlan plan = agreed_plan(config, layout, purpose, limit, world);

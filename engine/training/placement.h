@@ -4,8 +4,9 @@
 
 namespace quaver {
 
-// The device that `choice` means here. Where auto finds no GPU it says so, once a process.
-std::unique_ptr<Device> open_device(DeviceChoice choice, const DeviceOptions& options = {});
+// The device that `choice` means here; see uses_gpu.
+std::unique_ptr<Device> open_device(DeviceChoice choice, const DeviceOptions& options = {},
+                                    int local_rank = 0);
 
 // The config as `ranks` ranks train it: a micro-batch is at most one rank's share of the batch. Throws
 // InputError, with the sizes that fit, if the ranks or the batch do not divide.
@@ -16,9 +17,10 @@ struct PlacedLearner {
   MemoryPlan plan;
 };
 
-// Opens the config's device, sizes the arena and builds the learner in it. Throws InputError, with the
-// settings that would fit, if the memory is not there. `stand_ins` connect a world that is only projected.
-PlacedLearner place_learner(const Config& config, const BatchLayout& layout, Purpose purpose,
+// Opens the config's device, sizes the arena and builds the learner in it, for the config as fit_to_device
+// gives it. Throws InputError, with the settings that would fit, if the memory is not there. `stand_ins`
+// connect a world that is only projected.
+PlacedLearner place_learner(const Config& given, const BatchLayout& layout, Purpose purpose,
                             const World& world = {}, const Connect& stand_ins = {});
 
 }  // namespace quaver

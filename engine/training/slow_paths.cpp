@@ -4,17 +4,24 @@
 
 #include <algorithm>
 
+#include "engine/training/device_fit.h"
 #include "engine/training/learner.h"
 #include "kernels/devices/devices.h"
 
 namespace quaver {
 
 std::vector<SlowPath> find_slow_paths(const Config& config, const BatchLayout& layout, int64_t micro_batch,
-                                      const World& world) {
+                                      const World& world, const Card& card) {
   Learner dry(config, layout, Purpose::train, micro_batch,
-              make_dry_device({.deterministic = config.run.deterministic}), world.projection());
+              make_dry_device(device_options(config, true, card)), world.projection());
   dry.skip_calibration();
-  return dry.device().slow_paths([&] { dry.train(blank_batch(layout, micro_batch)); });
+  Device& device = dry.device();
+  return device.slow_paths([&] {
+    if (device.options().card.held_back)
+      device.note_slow_path({"step", "portable", "run.kernels is portable, or the build has no sm_90a code"});
+    if (config.card_lacks_fp8) device.note_slow_path({"linear layers", "wide_gemm", "the card has no FP8"});
+    dry.train(blank_batch(layout, micro_batch));
+  });
 }
 
 std::vector<std::string> describe_slow_paths(const std::vector<SlowPath>& paths) {

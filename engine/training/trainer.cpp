@@ -18,6 +18,7 @@
 #include "engine/storage/frozen_files.h"
 #include "engine/storage/run_folder.h"
 #include "engine/tokenizers/own_template.h"
+#include "engine/training/device_fit.h"
 #include "engine/training/evaluation.h"
 #include "engine/training/origin.h"
 #include "engine/training/pace.h"
@@ -137,8 +138,8 @@ class Trainer {
   }
 
   void name_slow_paths() const {
-    for (const std::string& line :
-         describe_slow_paths(find_slow_paths(config_, data_->layout(), learner_.micro_batch(), world_)))
+    for (const std::string& line : describe_slow_paths(find_slow_paths(
+             config_, data_->layout(), learner_.micro_batch(), world_, learner_.device().options().card)))
       log::info("A slow path: {}", line);
   }
 
@@ -344,7 +345,7 @@ class Trainer {
 
 TrainingResult train(const Config& config, const World& world) {
   world.call_roll_in(config.run.dir / kRollCallName);
-  return Trainer(fit_to_ranks(with_labels(config), world.size()), world).run();
+  return Trainer(fit_to_ranks(fit_to_device(with_labels(config), world), world.size()), world).run();
 }
 
 }  // namespace quaver

@@ -19,7 +19,7 @@ bool cudnn_takes(const AttentionInputs& in) {
 }
 
 std::string head_obstacle(DType dtype, int64_t head_dim, bool biased, const Card& card) {
-  if (!card.sm90) return "the card is not a Hopper";
+  if (!card.sm90()) return "the card is not a Hopper";
   if (dtype != DType::bf16) return "precision.dtype is not bf16";
   if (head_dim != 64 && head_dim != 128) return fmt::format("heads are {} wide, and not 64 or 128", head_dim);
   return head_dim == 128 && biased ? "heads of width 128 have a relative bias" : "";

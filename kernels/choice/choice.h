@@ -24,6 +24,9 @@ Choice choose(const NormRotateGrad& op, const Target& target);
 
 Choice choose_any(const Op& op, const Target& target);
 
+// Throws Error if no kernel of the card can run the op.
+void check_on_card(const Op& op, const Target& target);
+
 // What keeps packed samples from the tensor cores, or nothing. Such samples are faster padded.
 std::string packing_obstacle(DType dtype, int64_t head_dim, bool biased, const Target& target);
 

@@ -10,7 +10,7 @@ constexpr int64_t kFusedTile = 256;
 bool is_packed_bf16(const Tensor& x) { return !x || (x.dtype == DType::bf16 && is_packed(x)); }
 
 std::string product_obstacle(const Gemm& op, const Card& card) {
-  if (!card.sm90) return "the card is not a Hopper";
+  if (!card.sm90()) return "the card is not a Hopper";
   if (op.b.layout != ScaleLayout::tensor) return "fp8.recipe is blockwise";
   if (!op.fast_accumulation) return "fast accumulation is off";
   if (op.bias) return "the head has a bias";
@@ -62,7 +62,7 @@ Choice choose(const GemmCrossEntropy& op, const Target& target) {
 // The two kernels store symmetric results differently, so every product of one iteration must get the same.
 // optim/muon.cpp sees to that, by taking FP32 for matrices whose sides are not both multiples of 8.
 Choice choose(const StackedGemm& op, const Target& target) {
-  if (!target.card.sm90) return {Kernel::plain_stacked_gemm, "the card is not a Hopper"};
+  if (!target.card.sm90()) return {Kernel::plain_stacked_gemm, "the card is not a Hopper"};
   if (op.out.dtype != DType::f16)
     return {Kernel::plain_stacked_gemm, "precision.dtype is fp32, or a matrix's side is no multiple of 8"};
   return {Kernel::sm90_stacked_gemm};

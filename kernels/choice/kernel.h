@@ -4,14 +4,9 @@
 #include <string_view>
 
 #include "core/portable.h"
+#include "kernels/choice/card.h"
 
 namespace quaver {
-
-// What the choice of kernels needs to know of a GPU.
-struct Card {
-  bool sm90 = false;  // it runs the kernels of kernels/cuda/sm90
-};
-constexpr Card kHopper{.sm90 = true};
 
 struct Target {
   Card card = kHopper;
@@ -24,10 +19,12 @@ enum class Kernel : uint8_t {
   sm90_attention,
   sm90_bounded_attention,  // with a range of keys for each query, and dropout
   cudnn_attention,
-  plain_attention,  // without the tensor cores
+  portable_attention,  // our own, with the tensor cores' instructions that every card has
+  plain_attention,     // without the tensor cores
   sm90_fused_gemm,
   gemm_then_rest,  // cuBLASLt, and then a pass of its own for what follows
   sm90_stacked_gemm,
+  cublas_stacked_gemm,
   plain_stacked_gemm,
   packed_norm,
   loose_norm,

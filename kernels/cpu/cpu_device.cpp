@@ -13,7 +13,7 @@
 namespace quaver::cpu {
 
 // Products are split among our own threads, in pieces that do not depend on their number.
-CpuDevice::CpuDevice() : Device({.cpu = true}) { openblas_set_num_threads(1); }
+CpuDevice::CpuDevice(const Card& card) : Device({.cpu = true, .card = card}) { openblas_set_num_threads(1); }
 
 std::string CpuDevice::name() const { return fmt::format("CPU ({} threads)", thread_count()); }
 

@@ -8,7 +8,7 @@ namespace quaver::cpu {
 // depend on the number of threads.
 class CpuDevice final : public Device {
  public:
-  CpuDevice();
+  explicit CpuDevice(const Card& card);
 
   std::string name() const override;
   MemoryUse memory() const override;

@@ -106,8 +106,7 @@ class CudaDevice final : public Device {
   std::shared_ptr<std::byte> acquire(int64_t bytes) override { return cuda::allocate(bytes); }
 
   void launch(const Op& op, const Tensor& scratch) override {
-    const Launch launch{
-        stream(), properties_.multiProcessorCount, {kHopper, options().deterministic}, scratch};
+    const Launch launch{stream(), properties_.multiProcessorCount, options().target(), scratch};
     std::visit(
         [&]<typename Concrete>(const Concrete& concrete) {
           if constexpr (std::is_same_v<Concrete, Collectives>) {
@@ -167,7 +166,7 @@ class CudaDevice final : public Device {
 
 }  // namespace
 
-std::optional<std::string> unavailable() {
+std::optional<std::string> unavailable(int /*local_rank*/) {
   int driver = 0;
   if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0) return "there is no NVIDIA driver";
   int count = 0;
@@ -180,8 +179,10 @@ std::optional<std::string> unavailable() {
   return fmt::format("the {} is not a Hopper GPU (H100 or H200)", gpu.name);
 }
 
+Card card_of(int /*local_rank*/) { return kHopper; }
+
 std::unique_ptr<Device> make_device(const DeviceOptions& options) {
-  if (const std::optional<std::string> obstacle = unavailable()) throw Error("{}", *obstacle);
+  if (const std::optional<std::string> obstacle = unavailable(0)) throw Error("{}", *obstacle);
   return std::make_unique<CudaDevice>(options);
 }
 

@@ -8,8 +8,9 @@ struct CUstream_st;
 
 namespace quaver::cuda {
 
-// Why no GPU can be used, or nothing if one can.
-std::optional<std::string> unavailable();
+// Why the GPU of this rank of the host cannot be used, or nothing if it can.
+std::optional<std::string> unavailable(int local_rank);
+Card card_of(int local_rank);
 
 // On the calling thread's current GPU.
 std::unique_ptr<Device> make_device(const DeviceOptions& options);

@@ -39,13 +39,15 @@ class DryDevice final : public Device {
 std::unique_ptr<Device> make_dry_device(const DeviceOptions& options) {
   return std::make_unique<DryDevice>(options);
 }
-std::unique_ptr<Device> make_cpu_device() { return std::make_unique<cpu::CpuDevice>(); }
+std::unique_ptr<Device> make_cpu_device(const Card& card) { return std::make_unique<cpu::CpuDevice>(card); }
 
 #ifdef QUAVER_HAS_CUDA
-std::optional<std::string> cuda_unavailable() { return cuda::unavailable(); }
+std::optional<std::string> cuda_unavailable(int local_rank) { return cuda::unavailable(local_rank); }
+Card card_of_gpu(int local_rank) { return cuda::card_of(local_rank); }
 std::unique_ptr<Device> make_cuda_device(const DeviceOptions& options) { return cuda::make_device(options); }
 #else
-std::optional<std::string> cuda_unavailable() { return "this build has no CUDA backend"; }
+std::optional<std::string> cuda_unavailable(int /*local_rank*/) { return "this build has no CUDA backend"; }
+Card card_of_gpu(int /*local_rank*/) { throw Error("this build has no CUDA backend"); }
 std::unique_ptr<Device> make_cuda_device(const DeviceOptions& /*options*/) {
   throw Error("this build has no CUDA backend");
 }

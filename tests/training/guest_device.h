@@ -11,7 +11,8 @@ class GuestDevice final : public Device {
   using Watcher = std::function<void(const Op&)>;
 
   explicit GuestDevice(Device& host, bool graphs = true, Watcher watcher = {})
-      : Device({.deterministic = host.options().deterministic, .graphs = graphs}),
+      : Device(
+            {.deterministic = host.options().deterministic, .graphs = graphs, .card = host.options().card}),
         host_(host),
         watcher_(std::move(watcher)) {}
 

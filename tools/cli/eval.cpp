@@ -35,7 +35,8 @@ void run_eval(const EvalArguments& arguments) {
 
   const ValidationLoss result = evaluate(*learner, *data);
   if (!world.leads()) return;
-  const std::string precision(config.fp8.enabled ? "fp8" : name_of(config.precision.dtype));
+  const std::string precision(learner->model().scales().recipe().enabled ? "fp8"
+                                                                         : name_of(config.precision.dtype));
   if (arguments.json) {
     JsonObject object = {{"val_loss", result.loss},
                          {"perplexity", std::exp(result.loss)},

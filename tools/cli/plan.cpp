@@ -6,6 +6,7 @@
 #include "core/units.h"
 #include "engine/data/dataset.h"
 #include "engine/data/tasks/labels.h"
+#include "engine/training/device_fit.h"
 #include "engine/training/placement.h"
 #include "engine/training/run_length.h"
 #include "kernels/devices/devices.h"
@@ -21,6 +22,7 @@ namespace {
 struct PlanArguments : ConfigArguments {
   int64_t ranks = 0;  // if not given, as many as share each layer
   int64_t show = 0;
+  std::optional<std::string> gpu;
 };
 
 constexpr std::array kPayloadNames = {"gradients", "weights", "statistics", "activations"};
@@ -65,7 +67,8 @@ void run_plan(const PlanArguments& arguments) {
   constexpr int64_t kMostRanks = 1 << 16;
   if (arguments.ranks > kMostRanks)
     throw InputError("--ranks is {}, and the most is {}", arguments.ranks, kMostRanks);
-  const Config given = with_labels(arguments.load());
+  const GpuModel& gpu = gpu_by_key(arguments.gpu.value_or("h100"), "--gpu");
+  const Config given = fit_to_card(with_labels(arguments.load()), gpu.card);
   const auto ranks = static_cast<int>(arguments.ranks > 0 ? arguments.ranks : given.parallel.tensor);
   Config config = fit_to_ranks(given, ranks);
   const bool has_data = !config.data.train.empty();
@@ -73,16 +76,17 @@ void run_plan(const PlanArguments& arguments) {
   if (has_data || config.train.tokens) settle_steps(config, *data);
   if (has_data) warn_of_pretraining_defaults(config, *data);
   const ShownSamples shown(config, *data, arguments.show);
-  const MemoryLimit limit = config.run.device == DeviceChoice::cpu
+  const MemoryLimit limit = config.run.device == DeviceChoice::cpu && !arguments.gpu
                                 ? memory_limit_of(*make_cpu_device(), false)
-                                : h100_memory_limit();
+                                : memory_limit_of(gpu);
   const World world = ranks > 1 ? fullest_rank(config, data->layout(), ranks) : World();
   const MemoryPlan plan = plan_memory(config, data->layout(), Purpose::train, limit, world);
   const bool fits = plan.peak_bytes() <= limit.bytes;
   if (!fits) log::warn("{}", explain_shortage(config, data->layout(), Purpose::train, limit, plan, world));
 
   const std::vector<SlowPath> slow_paths =
-      limit.gpu ? find_slow_paths(config, data->layout(), plan.micro_batch, world) : std::vector<SlowPath>{};
+      limit.gpu ? find_slow_paths(config, data->layout(), plan.micro_batch, world, limit.card)
+                : std::vector<SlowPath>{};
   const double epochs = has_data ? planned_epochs(config, *data) : 0;
   const bool knows_steps = has_data || !config.train.epochs;
   if (arguments.show > 0) log_account(*data, config, epochs);
@@ -119,6 +123,8 @@ void run_plan(const PlanArguments& arguments) {
               {"matrix_bytes", matrix_bytes_json(plan)},
               {"routes", routes_json(plan.report)},
               {"slow_paths", slow_paths_json(slow_paths)},
+              {"device", limit.device},
+              {"fp8", config.fp8.enabled},
               {"device_bytes", limit.bytes},
               {"fits", fits},
               {"steps", knows_steps ? JsonObject(config.train.steps) : JsonObject()},
@@ -133,6 +139,8 @@ void add_plan(CLI::App& program) {
   const auto arguments = std::make_shared<PlanArguments>();
   arguments->declare(command);
   command.option("--ranks", arguments->ranks, "Project memory and traffic for this many ranks", 1);
+  command.option("--gpu", arguments->gpu,
+                 fmt::format("Plan for one of {}; by default the first", gpu_keys()));
   command.option("--show", arguments->show, "Also print this many samples as the model sees them", 0);
   command.on_run([arguments] { run_plan(*arguments); });
 }
