@@ -57,6 +57,14 @@ TEST(SlowPaths, TheBenchmarksKeepTheirKernels) {
       {"internlm-7b", {usual, {}}},
       {"t5-base", {usual, {}}},
       {"bert-large", {"gemm_then_rest " + usual, {"gemm_then_rest: the head has a bias"}}},
+      {"qwen3-0.6b", {usual, {}}},
+      {"gemma3-1b",
+       {"cudnn_attention loose_norm packed_norm sm90_fused_gemm",
+        {"cudnn_attention: heads are 256 wide, and not 64 or 128",
+         "loose_norm: heads are 256 wide, and not 64 or 128"}}},
+      {"modernbert-base",
+       {"gemm_then_rest packed_norm sm90_attention sm90_bounded_attention sm90_fused_gemm",
+        {"gemm_then_rest: the MLP's width, 1152, is no multiple of 256", "gemm_then_rest: the head has a bias"}}},
       {"race", {usual + " sm90_stacked_gemm", {}}}};
   for (const auto& entry : std::filesystem::directory_iterator(source_path("configs/bench"))) {
     const std::string name = entry.path().stem();

@@ -130,7 +130,7 @@ def charts(records: list[Record], peers: Peers, rivals: Peers) -> dict[str, Figu
         figures["race"] = race_chart(runs, rivals)
     if runs := [run for run in timed if run["group"] == "workload"]:
         figures["speed"] = speed_chart(runs, peers)
-    if runs := [run for run in timed if run["group"] not in ("workload", "real")]:
+    if runs := [run for run in timed if run["group"] not in ("workload", "families", "real")]:
         figures["sweeps"] = sweeps_chart(runs)
     return figures
 

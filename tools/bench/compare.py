@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
 """Times Quaver and a PyTorch BF16 baseline, one after the other, and prints the table.
 
-    tools/bench/compare.py                                  every workload of configs/bench
+    tools/bench/compare.py                                  the workloads of configs/bench
     tools/bench/compare.py llama-1b --runs fp8,bf16,torch   Quaver without FP8 too
     tools/bench/compare.py real --text FOLDER               the real jobs: examples, LoRA, dropout and more
+    tools/bench/compare.py families                         newer families, beside their `transformers` models
     tools/bench/compare.py --runs fp8,train                 `quaver train` on Python sources, beside `bench`
     tools/bench/compare.py sequence micro-batch --runs fp8  the two sweeps of gpt2-124m, Quaver alone
 
@@ -28,14 +29,25 @@ from train_speed import time_training
 
 CONFIGS = ROOT / "configs/bench"
 # PyTorch keeps more for backward than Quaver does, so the configs' own micro-batches do not all fit.
-TORCH_MICRO_BATCH = {"gpt2-124m": 64, "gpt2-1.5b": 8, "llama-1b": 8, "bert-large": 64, "t5-base": 64}
+TORCH_MICRO_BATCH = {
+    "gpt2-124m": 64,
+    "gpt2-1.5b": 8,
+    "llama-1b": 8,
+    "bert-large": 64,
+    "t5-base": 64,
+    "qwen3-0.6b": 8,
+    "gemma3-1b": 8,
+    "modernbert-base": 64,
+}
+FAMILIES = ("qwen3-0.6b", "gemma3-1b", "modernbert-base")
 SWEEP_STEP, SWEEP_PASS = 131072, 65536  # tokens
+JOBS = ("workload", "families", "real")
 TEXT_CHARACTERS = 16_000_000
 
 
 @dataclass(frozen=True)
 class Case:
-    group: str  # "workload", "real", or its sweep
+    group: str  # one of JOBS, or its sweep
     config: Path
     settings: tuple[str, ...] = ()
     examples: bool = False  # it reads the text's examples, in place of random tokens
@@ -68,7 +80,11 @@ LLAMA_3_8B = (
 )
 
 CASES = {
-    **{path.stem: Case("workload", path) for path in sorted(CONFIGS.glob("*.yaml")) if path.stem != "race"},
+    **{
+        path.stem: Case("families" if path.stem in FAMILIES else "workload", path)
+        for path in sorted(CONFIGS.glob("*.yaml"))
+        if path.stem != "race"
+    },
     "examples": llama_case(batch=64, examples=True),
     "examples-lora": llama_case(*LORA, batch=64, examples=True),
     "llama-1b-lora": llama_case(*LORA, in_torch=True),
@@ -95,9 +111,27 @@ def run_quaver(case: Case, settings: list[str], args: argparse.Namespace) -> Rec
     result = run_json([args.quaver, "bench", case.config, *options], args.timeout)
     if "not enough memory" not in result.get("error", ""):
         return result
-    if case.group == "workload" and "train.micro_batch=auto" not in settings:
+    if case.group in ("workload", "families") and "train.micro_batch=auto" not in settings:
         return run_quaver(case, [*settings, "train.micro_batch=auto"], args)
     return {"does_not_fit": result["error"]}
+
+
+def run_torch(case: Case, settings: list[str], args: argparse.Namespace) -> Record:
+    script = Path(__file__).with_name("torch_bench.py")
+    options = ["--steps", str(args.steps), *set_options(settings)]
+    result = run_json([sys.executable, script, case.config, *options], args.timeout)
+    if case.group != "families" or "error" in result:
+        return result
+    if "does_not_fit" in result and result["micro_batch"] % 2 == 0:
+        return run_torch(case, [*settings, f"train.micro_batch={result['micro_batch'] // 2}"], args)
+    plan = run_json([args.quaver, "plan", case.config, "--json", *set_options(settings)], args.timeout)
+    if "error" in plan:
+        return plan
+    if plan["parameters"] != result["parameters"]:
+        return {
+            "error": f"the baseline has {result['parameters']} parameters, and Quaver {plan['parameters']}"
+        }
+    return result
 
 
 def run_training(case: Case, shape: Shape, settings: list[str], args: argparse.Namespace) -> Record:
@@ -120,12 +154,10 @@ def run(name: str, engine: str, args: argparse.Namespace) -> Record:
     shape = read_shape(case.config, settings)
     start = time.monotonic()
     if engine == "torch":
-        if case.group in ("workload", "real"):
+        if case.group in JOBS:
             most = TORCH_MICRO_BATCH.get(case.config.stem, 1)
             settings.append(f"train.micro_batch={math.gcd(most, shape.batch)}")
-        script = Path(__file__).with_name("torch_bench.py")
-        options = ["--steps", str(args.steps), *set_options(settings)]
-        result = run_json([sys.executable, script, case.config, *options], args.timeout)
+        result = run_torch(case, settings, args)
     elif engine == "train":
         result = run_training(case, shape, settings, args)
     else:
@@ -169,7 +201,7 @@ def main() -> int:
         chosen += [name for name in names if name not in chosen]
     if not args.text and any(CASES[name].examples for name in chosen):
         parser.error("the examples need --text")
-    args.steps = args.steps or (5 if any(CASES[name].group in ("workload", "real") for name in chosen) else 3)
+    args.steps = args.steps or (5 if any(CASES[name].group in JOBS for name in chosen) else 3)
 
     results = Results(args.out)
     for name in chosen:

@@ -6,6 +6,9 @@ from pathlib import Path
 
 import yaml
 
+# Their baselines are the models of `transformers`.
+TRANSFORMERS_FAMILIES = ("qwen3", "gemma3", "modernbert")
+
 
 @dataclass(frozen=True)
 class Shape:
@@ -24,6 +27,8 @@ class Shape:
     micro_batch: int
     target_sequence: int = 0
     predictions: int = 0
+    head_dim: int = 0
+    window: int = 0
     rope_theta: float = 10000
     dropout: float = 0
     attention_dropout: float = 0

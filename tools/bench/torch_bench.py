@@ -2,6 +2,7 @@
 """Times PyTorch BF16 training on a config of configs/bench, and prints what `quaver bench --json` does.
 
 Each layer and the loss are compiled, attention is cuDNN's, and AdamW is fused, with FP32 state and clipping.
+Qwen3, Gemma 3 and ModernBERT are the models of `transformers`.
 """
 
 import argparse
@@ -11,12 +12,13 @@ import resource
 import statistics
 import time
 from pathlib import Path
+from typing import Any
 
 import torch
 from records import Record
-from shapes import Shape, read_shape
+from shapes import TRANSFORMERS_FAMILIES, Shape, read_shape
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch_models import Layer, Loss, make_model
+from torch_models import make_model
 
 STATE_BYTES = 16  # a parameter's weight, gradient and two moments
 
@@ -28,13 +30,22 @@ def attention_backends(shape: Shape) -> list[SDPBackend]:
     return [*fused, SDPBackend.MATH]
 
 
+def baseline(shape: Shape) -> Any:
+    if shape.family not in TRANSFORMERS_FAMILIES:
+        return make_model(shape)
+    from transformers_models import TransformersModel  # the other baselines need only PyTorch
+
+    return TransformersModel(shape)
+
+
 def measure(shape: Shape, steps: int, gpu: bool) -> Record:
     device = torch.device("cuda" if gpu else "cpu")
     with device:
-        model = make_model(shape)
-    for module in model.modules():
-        if isinstance(module, Layer | Loss):
-            module.compile(dynamic=False)
+        model = baseline(shape)
+    # A part that fell back to eager code would flatter Quaver.
+    torch._dynamo.config.fail_on_recompile_limit_hit = True
+    for module in model.compiled_parts():
+        module.compile(dynamic=False, fullgraph=True)
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimizer = torch.optim.AdamW(parameters, lr=1e-4, betas=(0.9, 0.95), weight_decay=0.1, fused=True)
 
@@ -71,7 +82,7 @@ def measure(shape: Shape, steps: int, gpu: bool) -> Record:
 def benchmark(shape: Shape, steps: int) -> Record:
     gpu = torch.cuda.is_available()
     with torch.device("meta"):
-        count = sum(parameter.numel() for parameter in make_model(shape).parameters())
+        count = sum(parameter.numel() for parameter in baseline(shape).parameters())
     record = {
         "device": torch.cuda.get_device_name() if gpu else "CPU",
         "torch": torch.__version__,

@@ -1,6 +1,6 @@
 """The model families in plain PyTorch: FP32 weights and a BF16 residual stream, to run under autocast.
 
-A model's forward draws random tokens and returns the loss. Each Layer and Loss is meant to be compiled.
+A model's forward draws random tokens and returns the loss.
 """
 
 import math
@@ -135,6 +135,9 @@ class Model(nn.Module):
         nn.init.normal_(self.embedding.weight, std=0.02)
         self.layers = nn.ModuleList(Layer(shape) for _ in range(shape.layers))
         self.loss = Loss(shape, self.embedding)
+
+    def compiled_parts(self) -> list[nn.Module]:
+        return [module for module in self.modules() if isinstance(module, Layer | Loss)]
 
     def draw(self, *size: int) -> Tensor:
         return torch.randint(self.shape.vocab, size, device=self.embedding.weight.device)
