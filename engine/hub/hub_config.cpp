@@ -1,6 +1,7 @@
 #include "engine/hub/hub_config.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "engine/families/family.h"
 #include "engine/hub/hub_task.h"

@@ -1,6 +1,7 @@
 #include "engine/hub/stored_weights.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>

@@ -1,6 +1,7 @@
 #include "engine/storage/frozen_files.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <unistd.h>
 
 #include <algorithm>

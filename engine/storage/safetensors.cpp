@@ -1,6 +1,7 @@
 #include "engine/storage/safetensors.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <bit>

@@ -1,6 +1,7 @@
 #include "engine/training/export.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <cmath>
 #include <utility>

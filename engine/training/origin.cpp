@@ -1,6 +1,7 @@
 #include "engine/training/origin.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

@@ -1,6 +1,7 @@
 #include "engine/training/run_start.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

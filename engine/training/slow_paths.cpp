@@ -1,6 +1,7 @@
 #include "engine/training/slow_paths.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

@@ -1,4 +1,6 @@
 // `bench --simulate-ranks`, on the CPU.
+#include <fmt/ranges.h>
+
 #include "tests/cli/ranks.h"
 
 namespace quaver::test {

@@ -1,6 +1,7 @@
 #include "engine/training/slow_paths.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <set>
 
@@ -64,7 +65,8 @@ TEST(SlowPaths, TheBenchmarksKeepTheirKernels) {
          "loose_norm: heads are 256 wide, and not 64 or 128"}}},
       {"modernbert-base",
        {"gemm_then_rest packed_norm sm90_attention sm90_bounded_attention sm90_fused_gemm",
-        {"gemm_then_rest: the MLP's width, 1152, is no multiple of 256", "gemm_then_rest: the head has a bias"}}},
+        {"gemm_then_rest: the MLP's width, 1152, is no multiple of 256",
+         "gemm_then_rest: the head has a bias"}}},
       {"race", {usual + " sm90_stacked_gemm", {}}}};
   for (const auto& entry : std::filesystem::directory_iterator(source_path("configs/bench"))) {
     const std::string name = entry.path().stem();

@@ -1,6 +1,7 @@
 #include "tools/cli/plan_parameters.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <map>
 
