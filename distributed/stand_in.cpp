@@ -1,20 +1,20 @@
 #include "distributed/stand_in.h"
 
 #include <algorithm>
+#include <array>
 #include <chrono>
-#include <cmath>
 #include <cstring>
 #include <map>
 #include <thread>
 
 #include "core/convert.h"
 #include "core/random.h"
+#include "distributed/connections.h"
 #include "kernels/math/copies.h"
 #include "kernels/math/scaled.h"
 #ifdef QUAVER_HAS_CUDA
 #include "kernels/cuda/cuda_device.h"
 #include "kernels/cuda/links/paced_copies.h"
-#include "kernels/cuda/runtime.h"
 #endif
 
 namespace quaver {
@@ -35,13 +35,6 @@ std::vector<std::byte> noise_of(DType dtype) {
     std::memcpy(&bytes[packet_bytes(first)], &block, sizeof block);
   }
   return bytes;
-}
-
-std::shared_ptr<std::byte> allocate_outside_arena(Device& device, int64_t bytes) {
-#ifdef QUAVER_HAS_CUDA
-  if (!device.options().cpu) return cuda::allocate(bytes);
-#endif
-  return device.host_buffer(bytes);
 }
 
 // What stands for NCCL's buffers: noise of each type, and a sink for the bytes that leave.

@@ -1,30 +1,15 @@
 #include <cuda_bf16.h>  // older NCCL headers declare ncclBfloat16 only after it
-#include <dlfcn.h>
 #include <nccl.h>
-
-#include <algorithm>
-#include <cstdlib>
-#include <cstring>
 
 #include "core/error.h"
 #include "distributed/communicator.h"
+#include "distributed/cuda/nccl_library.h"
 #include "kernels/cuda/cuda_device.h"
-#include "kernels/cuda/runtime.h"
 
 namespace quaver {
 namespace {
 
 using Kind = Collective::Kind;
-
-// NCCL is loaded on first use, so that a single process neither needs it nor pays for it.
-void* nccl_symbol(const char* name) {
-  static void* const library = dlopen("libnccl.so.2", RTLD_NOW);
-  void* symbol = library != nullptr ? dlsym(library, name) : nullptr;
-  if (symbol == nullptr) throw Error("several ranks on GPUs need NCCL 2: {}", dlerror());
-  return symbol;
-}
-
-#define QUAVER_NCCL(name) reinterpret_cast<decltype(&(name))>(nccl_symbol(#name))
 
 struct Nccl {
   decltype(&ncclGetUniqueId) unique_id = QUAVER_NCCL(ncclGetUniqueId);
@@ -33,6 +18,7 @@ struct Nccl {
   decltype(&ncclCommAbort) abort = QUAVER_NCCL(ncclCommAbort);
   decltype(&ncclCommGetAsyncError) async_error = QUAVER_NCCL(ncclCommGetAsyncError);
   decltype(&ncclGetErrorString) error_text = QUAVER_NCCL(ncclGetErrorString);
+  decltype(&ncclGetLastError) last_error = QUAVER_NCCL(ncclGetLastError);
   decltype(&ncclGroupStart) group_start = QUAVER_NCCL(ncclGroupStart);
   decltype(&ncclGroupEnd) group_end = QUAVER_NCCL(ncclGroupEnd);
   decltype(&ncclAllReduce) all_reduce = QUAVER_NCCL(ncclAllReduce);
@@ -76,8 +62,11 @@ class NcclCommunicator final : public Communicator {
   }
 
  private:
+  // A status is only a class of errors.
   std::string describe(ncclResult_t status) const {
-    return fmt::format("NCCL failed: {}", nccl_.error_text(status));
+    const std::string_view cause = nccl_.last_error(handle_);
+    return fmt::format("NCCL failed for rank {}, on {}: {}{}{}", world().job_rank(rank()), host_name(),
+                       nccl_.error_text(status), cause.empty() ? "" : ": ", cause);
   }
   void check(ncclResult_t status) const {
     if (status != ncclSuccess) throw Error("{}", describe(status));
@@ -130,32 +119,6 @@ class NcclCommunicator final : public Communicator {
 };
 
 }  // namespace
-
-// GPUs are told apart by their ids, since a scheduler may show each rank one GPU of its own.
-int choose_gpu(const World& world, bool may_share) {
-  int visible = 0;
-  cuda::check(cudaGetDeviceCount(&visible), "cudaGetDeviceCount");
-  cudaDeviceProp gpu{};
-  cuda::check(cudaGetDeviceProperties(&gpu, world.local_rank() % visible), "cudaGetDeviceProperties");
-  const std::vector<cudaUUID_t> ids = world.gather(gpu.uuid, "the choice of GPUs");
-  const auto users = static_cast<int>(std::count_if(ids.begin(), ids.end(), [&](const cudaUUID_t& id) {
-    return std::memcmp(&id, &gpu.uuid, sizeof id) == 0;
-  }));
-  if (users > 1 && !may_share) {
-    throw InputError(
-        "{} ranks run on this host, and they see {} GPU{}: start fewer, or let them share with --set "
-        "parallel.share_gpus=true",
-        world.local_size(), visible, visible == 1 ? "" : "s");
-  }
-  if (world.sum(users, "the choice of GPUs") > world.size()) {
-    // NCCL refuses two ranks on one GPU unless it takes them for different hosts.
-    setenv("NCCL_HOSTID", fmt::format("quaver-{}", world.rank()).c_str(), 1);
-    setenv("NCCL_IB_DISABLE", "1", 0);
-    if (world.local_size() == world.size()) setenv("NCCL_SOCKET_IFNAME", "lo", 0);
-  }
-  cuda::check(cudaSetDevice(world.local_rank() % visible), "cudaSetDevice");
-  return users;
-}
 
 std::unique_ptr<Communicator> make_nccl_communicator(const World& world, Device& device) {
   return std::make_unique<NcclCommunicator>(world, device);

@@ -241,7 +241,22 @@ void check_lora(const ModelSpec& model, const Given& given) {
   }
 }
 
-// Why `ranks` ranks cannot share each layer and compute what one does; empty if they can.
+void check_split(const Config& config, const Given& given) {
+  const std::string obstacle =
+      config.parallel.tensor > 1 ? split_obstacle(config, config.parallel.tensor) : "";
+  if (obstacle.empty()) return;
+  std::vector<int64_t> fitting = {1};
+  for (int64_t ranks = 2; ranks <= config.model.layer.kv_heads; ++ranks) {
+    if (split_obstacle(config, ranks).empty()) fitting.push_back(ranks);
+  }
+  const int64_t most = fitting.back();
+  fitting.pop_back();
+  given.fail({"parallel.tensor"}, fmt::format("{}; use {}{}{}", obstacle, fmt::join(fitting, ", "),
+                                              fitting.empty() ? "" : " or ", most));
+}
+
+}  // namespace
+
 std::string split_obstacle(const Config& config, int64_t ranks) {
   const LayerSpec& layer = config.model.layer;
   if (layer.heads % ranks != 0) return fmt::format("{} does not divide the {} heads", ranks, layer.heads);
@@ -270,22 +285,6 @@ std::string split_obstacle(const Config& config, int64_t ranks) {
   }
   return {};
 }
-
-void check_split(const Config& config, const Given& given) {
-  const std::string obstacle =
-      config.parallel.tensor > 1 ? split_obstacle(config, config.parallel.tensor) : "";
-  if (obstacle.empty()) return;
-  std::vector<int64_t> fitting = {1};
-  for (int64_t ranks = 2; ranks <= config.model.layer.kv_heads; ++ranks) {
-    if (split_obstacle(config, ranks).empty()) fitting.push_back(ranks);
-  }
-  const int64_t most = fitting.back();
-  fitting.pop_back();
-  given.fail({"parallel.tensor"}, fmt::format("{}; use {}{}{}", obstacle, fmt::join(fitting, ", "),
-                                              fitting.empty() ? "" : " or ", most));
-}
-
-}  // namespace
 
 void check_combinations(const Config& config, const Given& given) {
   check_heads(config.model, given);

@@ -91,30 +91,40 @@ bool is_checkpoint(const fs::path& folder) {
   return fs::exists(folder / kManifestName, ignored);
 }
 
-Checkpoint open_checkpoint(const fs::path& folder, const Repair& repair) {
+bool is_intact_file(const fs::path& folder, const Manifest::File& file) {
+  try {
+    verify_file(folder / file.name, file);
+    return true;
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
+Checkpoint open_checkpoint(const fs::path& folder, const Repair& repair, const Vouch& vouch) {
   const fs::path path = folder / kManifestName;
   const MappedFile text(path);
   if (text.size() > kMaxManifestBytes) {
     throw InputError("{}: {} bytes are over the limit of {}", path.string(), text.size(), kMaxManifestBytes);
   }
   const Manifest manifest = parse_manifest(text.text(), path.string());
+  const std::set<std::string> intact = vouch ? vouch(folder, manifest) : std::set<std::string>();
   Checkpoint checkpoint{folder, manifest.step};
   for (const Manifest::File& file : manifest.files) {
-    if (!is_frozen_file(file.name)) verify_file(folder / file.name, file);
+    if (!is_frozen_file(file.name) && !intact.contains(file.name)) verify_file(folder / file.name, file);
     checkpoint.files.push_back(file.name);
   }
   for (const Manifest::File& file : manifest.files) {
-    if (is_frozen_file(file.name)) verify_or_repair(checkpoint, file, repair);
+    if (is_frozen_file(file.name) && !intact.contains(file.name)) verify_or_repair(checkpoint, file, repair);
   }
   return checkpoint;
 }
 
-std::optional<Checkpoint> newest_checkpoint(const fs::path& folder, const Repair& repair) {
+std::optional<Checkpoint> newest_checkpoint(const fs::path& folder, const Repair& repair, const Vouch& vouch) {
   const std::vector<StepFolder> candidates = list_step_folders(folder);
   if (candidates.empty()) return std::nullopt;
   for (const StepFolder& candidate : candidates) {
     try {
-      Checkpoint checkpoint = open_checkpoint(candidate.path, repair);
+      Checkpoint checkpoint = open_checkpoint(candidate.path, repair, vouch);
       if (checkpoint.step == candidate.step) return checkpoint;
       log::warn("skipping checkpoint {}: its manifest is that of step {}", candidate.path.string(),
                 checkpoint.step);

@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -46,13 +47,19 @@ bool is_checkpoint(const std::filesystem::path& folder);
 // why it cannot.
 using Repair = std::function<void(const Checkpoint&, const Manifest::File&)>;
 
+bool is_intact_file(const std::filesystem::path& folder, const Manifest::File& file);
+
+// Has the files of a checkpoint verified elsewhere, and gives the names of those that are intact. The others
+// are then verified here, which finds their damage.
+using Vouch = std::function<std::set<std::string>(const std::filesystem::path& folder, const Manifest&)>;
+
 // Throws InputError that names the damaged file.
-Checkpoint open_checkpoint(const std::filesystem::path& folder, const Repair& repair = {});
+Checkpoint open_checkpoint(const std::filesystem::path& folder, const Repair& repair = {}, const Vouch& vouch = {});
 
 // The newest intact checkpoint under `folder`, with a warning for each newer, damaged one. Empty if
 // there are none at all; an InputError if there are some and none is intact, or if a later version
 // of Quaver wrote the newest.
-std::optional<Checkpoint> newest_checkpoint(const std::filesystem::path& folder, const Repair& repair = {});
+std::optional<Checkpoint> newest_checkpoint(const std::filesystem::path& folder, const Repair& repair = {}, const Vouch& vouch = {});
 
 // Writes checkpoints under one folder, atomically and in the background, and keeps the newest `keep`
 // intact ones (all, if it is 0), and the best if `keeps_best`. No other writer may use the folder, which the
@@ -66,6 +73,9 @@ class CheckpointWriter {
   // For use before step 1. Throws DiskFullError if one checkpoint of `bytes` does not fit on the disk,
   // and warns if the disk will fill up during the `saves` to come. The first takes `once_bytes` more.
   void check_room(int64_t bytes, int64_t saves, int64_t once_bytes = 0);
+
+  // Spares it verifying this one again when it chooses which to keep.
+  void trust(const Checkpoint& checkpoint);
 
   // Points RUN/best at the best checkpoint up to `step`, as each save does, and gives its step.
   std::optional<int64_t> link_best(int64_t step);

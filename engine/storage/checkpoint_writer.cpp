@@ -280,6 +280,11 @@ void CheckpointWriter::check_room(int64_t bytes, int64_t saves, int64_t once_byt
   }
 }
 
+void CheckpointWriter::trust(const Checkpoint& checkpoint) {
+  wait();
+  state_->known_intact.insert(checkpoint.folder);
+}
+
 std::optional<int64_t> CheckpointWriter::link_best(int64_t step) {
   wait();
   const std::optional<StepFolder> best = state_->find_and_link_best(step);

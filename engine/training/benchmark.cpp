@@ -5,7 +5,6 @@
 #include <numeric>
 
 #include "core/log.h"
-#include "distributed/stand_in.h"
 #include "engine/data/dataset.h"
 #include "engine/training/device_fit.h"
 #include "engine/training/placement.h"
@@ -33,11 +32,7 @@ BenchmarkResult run_benchmark(Config config, const BenchmarkOptions& options, co
   config = fit_to_ranks(fit_to_device(std::move(config), world), world.size());
   const std::unique_ptr<Dataset> data = options.own_data ? open_dataset(config) : random_dataset(config);
   const BatchLayout& layout = data->layout();
-  constexpr int64_t kNcclBytes = 1 << 30;
-  const auto [learner, plan] =
-      place_learner(config, layout, Purpose::train,
-                    world.size() > 1 && options.links ? fullest_rank(config, layout, world.size()) : world,
-                    options.links ? connect_stand_ins(*options.links, kNcclBytes) : nullptr);
+  const auto [learner, plan] = place_learner(config, layout, Purpose::train, options.links ? fullest_rank(config, layout, world.size()) : world, options.links);
   learner->initialize();
   const int64_t warm_up = kWarmUpSteps + learner->measuring_updates();
 

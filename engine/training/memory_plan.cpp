@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/units.h"
+#include "distributed/connections.h"
 #include "distributed/policy.h"
 #include "engine/config/schedule.h"
 #include "engine/training/device_fit.h"
@@ -16,8 +17,6 @@ namespace quaver {
 namespace {
 
 constexpr int64_t kMebibyte = 1 << 20;
-// An allowance for NCCL's kernels and buffers, which is not measured.
-constexpr int64_t kNcclBytes = 1024 * kMebibyte;
 constexpr int64_t kCpuRuntimeBytes = 64 * kMebibyte;
 // Past this a larger micro-batch is no faster.
 constexpr int64_t kMostAutoTokens = 1 << 18;
@@ -33,17 +32,56 @@ Traffic step_traffic(Learner& learner, int64_t passes) {
   return step;
 }
 
-MemoryPlan plan_at(const Config& config, const BatchLayout& layout, Purpose purpose, const MemoryLimit& limit,
-                   const World& world, int64_t micro_batch) {
-  Learner learner(config, layout, purpose, micro_batch,
-                  make_dry_device(device_options(config, limit.gpu, limit.card)), world.projection());
-  const Card& card = learner.device().options().card;
+// A learner on the dry device, which on several ranks also notes their communicators.
+class DryRun {
+ public:
+  DryRun(const Config& config, const BatchLayout& layout, Purpose purpose, const MemoryLimit& limit, const World& world,
+         int64_t micro_batch)
+      : purpose_(purpose), limit_(limit) {
+    const DeviceOptions options = device_options(config, limit.gpu, limit.card);
+    auto recorder = world.size() > 1 ? std::make_unique<ScheduleRecorder>(options) : nullptr;
+    recorder_ = recorder.get();
+    learner_.emplace(config, layout, purpose, micro_batch, recorder ? std::move(recorder) : make_dry_device(options),
+                     world.projection(), recorder_ != nullptr ? recorder_->connect() : nullptr);
+    resident_bytes_ = learner_->device().arena().in_use();
+  }
+
+  Learner& learner() { return *learner_; }
+  int64_t resident_bytes() const { return resident_bytes_; }
+  int64_t nccl_bytes() const {
+    return limit_.gpu && recorder_ != nullptr ? limit_.nccl_bytes.value_or(planned_nccl_bytes(recorder_->schedule())) : 0;
+  }
+  int64_t runtime_bytes() {
+    return nccl_bytes() + (limit_.gpu ? learner_->device().options().card.runtime_bytes() : kCpuRuntimeBytes);
+  }
+  // Rehearses, unless the state alone is too large.
+  bool stays_within(int64_t bytes) {
+    if (resident_bytes_ > bytes) return false;
+    rehearse(*learner_, purpose_);
+    return learner_->device().arena().peak() + runtime_bytes() <= bytes;
+  }
+
+ private:
+  Purpose purpose_;
+  const MemoryLimit& limit_;
+  ScheduleRecorder* recorder_ = nullptr;
+  std::optional<Learner> learner_;
+  int64_t resident_bytes_ = 0;
+};
+
+// Nothing if it takes more than `most_bytes`.
+std::optional<MemoryPlan> plan_at(const Config& config, const BatchLayout& layout, Purpose purpose, const MemoryLimit& limit,
+                   const World& world, int64_t micro_batch, int64_t most_bytes = INT64_MAX) {
+  DryRun run(config, layout, purpose, limit, world, micro_batch);
+  if (!run.stays_within(most_bytes)) return {};
+  Learner& learner = run.learner();
   const ParameterStore& parameters = learner.model().parameters();
   MemoryPlan plan{.parameters = parameters.element_count(),
                   .micro_batch = micro_batch,
                   .gpu = limit.gpu,
                   .gradient_bytes = parameters.gradient_bytes(),
-                  .runtime_bytes = limit.gpu ? card.runtime_bytes() : kCpuRuntimeBytes};
+                  .runtime_bytes = run.runtime_bytes(),
+.nccl_bytes = run.nccl_bytes()};
   if (learner.optimizer()) {
     for (const Trained& trained : learner.optimizer()->trained())
       plan.optimizer_bytes += trained.state_bytes();
@@ -56,12 +94,8 @@ MemoryPlan plan_at(const Config& config, const BatchLayout& layout, Purpose purp
     plan.checkpoint_bytes = snapshot_bytes(learner);
     plan.report = report_parameters(parameters, *learner.optimizer());
   }
-  if (limit.gpu && world.size() > 1) plan.runtime_bytes += kNcclBytes;
-  const Arena& arena = learner.device().arena();
-  const int64_t resident = arena.in_use();
-  plan.weight_bytes = resident - plan.gradient_bytes - plan.optimizer_bytes;
-  rehearse(learner, purpose);
-  plan.activation_bytes = arena.peak() - resident;
+  plan.weight_bytes = run.resident_bytes() - plan.gradient_bytes - plan.optimizer_bytes;
+  plan.activation_bytes = learner.device().arena().peak() - run.resident_bytes();
   if (learner.optimizer() && world.size() > 1) {
     plan.sent_bytes = step_traffic(learner, config.train.batch / learner.mesh().data.size() / micro_batch);
     Learner whole(config, layout, purpose, 1, make_dry_device());
@@ -79,10 +113,9 @@ MemoryPlan largest_fitting_plan(const Config& config, const BatchLayout& layout,
   const int64_t most = std::min(share, kMostAutoTokens / layout.sequence);
   for (int64_t size = most; size > 1; --size) {
     if (share % size != 0) continue;
-    MemoryPlan plan = plan_at(config, layout, purpose, limit, world, size);
-    if (plan.peak_bytes() <= budget) return plan;
+    if (std::optional<MemoryPlan> plan = plan_at(config, layout, purpose, limit, world, size, budget)) return *plan;
   }
-  return plan_at(config, layout, purpose, limit, world, 1);
+  return *plan_at(config, layout, purpose, limit, world, 1);
 }
 
 }  // namespace
@@ -126,8 +159,13 @@ MemoryLimit h100_memory_limit() { return memory_limit_of(gpu_by_key("h100", "the
 MemoryPlan plan_memory(const Config& config, const BatchLayout& layout, Purpose purpose,
                        const MemoryLimit& limit, const World& world) {
   if (config.train.micro_batch)
-    return plan_at(config, layout, purpose, limit, world, *config.train.micro_batch);
+    return *plan_at(config, layout, purpose, limit, world, *config.train.micro_batch);
   return largest_fitting_plan(config, layout, purpose, limit, world);
+}
+
+bool fits_in_memory(const Config& config, const BatchLayout& layout, Purpose purpose, const MemoryLimit& limit,
+                    const World& world) {
+  return DryRun(config, layout, purpose, limit, world, config.train.micro_batch.value_or(1)).stays_within(limit.bytes);
 }
 
 World fullest_rank(const Config& config, const BatchLayout& layout, int ranks) {
@@ -142,35 +180,6 @@ std::string describe_parts(const MemoryPlan& plan) {
                      format_bytes(plan.weight_bytes), format_bytes(plan.gradient_bytes),
                      format_bytes(plan.optimizer_bytes), format_bytes(plan.activation_bytes),
                      format_bytes(plan.runtime_bytes));
-}
-
-std::string explain_shortage(const Config& config, const BatchLayout& layout, Purpose purpose,
-                             const MemoryLimit& limit, const MemoryPlan& plan, const World& world) {
-  const std::string shortage = fmt::format("at micro-batch {} this needs {} ({}), and {} has {}",
-                                           plan.micro_batch, format_bytes(plan.peak_bytes()),
-                                           describe_parts(plan), limit.device, format_bytes(limit.bytes));
-  Config smaller = config;
-  std::string settings;
-  const auto advice = [&]() -> std::string {
-    const MemoryPlan best = largest_fitting_plan(smaller, layout, purpose, limit, world);
-    if (best.peak_bytes() > limit.bytes) return {};
-    return fmt::format("{}. It would fit in {} with --set train.micro_batch={}{}", shortage,
-                       format_bytes(best.peak_bytes()), best.micro_batch, settings);
-  };
-  if (std::string text = advice(); !text.empty()) return text;
-  smaller.train.recompute = Recompute::full;
-  settings = " --set train.recompute=full";
-  if (std::exchange(smaller.train.recompute_layers, std::nullopt))
-    settings += " --set train.recompute_layers=all";
-  if (std::string text = advice(); !text.empty()) return text;
-  if (purpose == Purpose::train && smaller.optimizer.level < OptimizerLevel::o2) {
-    smaller.optimizer.level = OptimizerLevel::o2;
-    settings += " --set optimizer.level=O2";
-    if (std::string text = advice(); !text.empty()) return text;
-  }
-  return shortage +
-         ". Even train.micro_batch=1 with train.recompute=full does not fit: make the model smaller, " +
-         "or freeze part of it with model.freeze";
 }
 
 }  // namespace quaver

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "engine/training/learner.h"
@@ -20,6 +21,7 @@ struct MemoryPlan {
   int64_t optimizer_bytes = 0;
   int64_t activation_bytes = 0;  // the rest of the arena at its fullest
   int64_t runtime_bytes = 0;     // outside the arena: the driver, libraries and their workspaces
+  int64_t nccl_bytes = 0;        // of those
   int64_t checkpoint_bytes = 0;
   Traffic sent_bytes{};    // in one step
   ParameterReport report;  // for training only
@@ -34,6 +36,7 @@ struct MemoryLimit {
   int64_t bytes = 0;
   bool gpu = false;
   Card card = kHopper;
+  std::optional<int64_t> nccl_bytes;  // what it has taken, once the ranks are connected
 };
 
 // Does everything that a real run does, so that the peak of a dry device's arena covers it.
@@ -48,13 +51,14 @@ MemoryLimit h100_memory_limit();
 MemoryPlan plan_memory(const Config& config, const BatchLayout& layout, Purpose purpose,
                        const MemoryLimit& limit, const World& world = {});
 
+// At the config's micro-batch. It is quicker than a plan.
+bool fits_in_memory(const Config& config, const BatchLayout& layout, Purpose purpose, const MemoryLimit& limit,
+                    const World& world);
+
 // The rank of `ranks` that owns the most parameters, as a world to plan for.
 World fullest_rank(const Config& config, const BatchLayout& layout, int ranks);
 
 // "weights 1.2 GiB, gradients ..."
 std::string describe_parts(const MemoryPlan& plan);
-// Why a plan does not fit, and the settings that would.
-std::string explain_shortage(const Config& config, const BatchLayout& layout, Purpose purpose,
-                             const MemoryLimit& limit, const MemoryPlan& plan, const World& world = {});
 
 }  // namespace quaver

@@ -7,7 +7,11 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "distributed/connections.h"
+#include "distributed/stand_in.h"
 #include "engine/training/device_fit.h"
+#include "engine/training/layout_advice.h"
+#include "engine/training/rank_schedules.h"
 #include "kernels/devices/devices.h"
 
 namespace quaver {
@@ -30,11 +34,24 @@ std::string divisors_of(int64_t number, int64_t factor = 1) {
   return fmt::format("{}{}{}", fmt::join(smaller, ", "), smaller.empty() ? "" : " or ", number * factor);
 }
 
+constexpr const char* kMemoryPlans = "the memory plans";
+
+Connect connect_groups(const Config& config, const BatchLayout& layout, Purpose purpose, const World& world, Device& device,
+                       const std::optional<LinkModel>& simulated) {
+  const bool gpu = !device.options().cpu;
+  const Schedule schedule = record_schedule(config, layout, purpose, 1, device.options(), world);
+  const Connect real = [gpu](const World& group, Device& own) {
+    return gpu ? make_nccl_communicator(group, own) : make_mpi_communicator(group);
+  };
+  return connect_ahead(schedule, world, device,
+                       simulated ? connect_stand_ins(*simulated, gpu ? planned_nccl_bytes(schedule) : 0) : real);
+}
+
 // Ranks hold different parameters, and all must take the micro-batch of the fullest.
 MemoryPlan agreed_plan(Config config, const BatchLayout& layout, Purpose purpose, const MemoryLimit& limit,
                        const World& world) {
   const MemoryPlan own = plan_memory(config, layout, purpose, limit, world);
-  config.train.micro_batch = std::ranges::min(world.gather(own.micro_batch, "the memory plans"));
+  config.train.micro_batch = std::ranges::min(world.gather(own.micro_batch, kMemoryPlans));
   return config.train.micro_batch == own.micro_batch ? own
                                                      : plan_memory(config, layout, purpose, limit, world);
 }
@@ -93,26 +110,31 @@ Config fit_to_ranks(Config config, int ranks) {
 }
 
 PlacedLearner place_learner(const Config& given, const BatchLayout& layout, Purpose purpose,
-                            const World& world, const Connect& stand_ins) {
+                            const World& world, const std::optional<LinkModel>& simulated) {
   world.meet("the other ranks to open their data");
   const Config config = fit_to_device(given, world);
   const bool gpu = uses_gpu(config.run.device, world.local_rank());
-  const int users = gpu && world.size() > 1 && !stand_ins ? choose_gpu(world, config.parallel.share_gpus)
+  const int users = gpu && world.size() > 1 && !simulated ? choose_gpu(world, config.parallel.share_gpus)
                                                           : world.local_size();
   std::unique_ptr<Device> device =
       open_device(config.run.device, device_options(config, gpu), world.local_rank());
   MemoryLimit limit = memory_limit_of(*device, gpu);
   limit.bytes /= users;
+  Connect connect;
+  if (world.size() > 1) {
+    const int64_t used_before = device->memory().used;
+    world.meet(kMemoryPlans);
+    connect = connect_groups(config, layout, purpose, world, *device, simulated);
+    world.meet(kMemoryPlans);
+    limit.nccl_bytes = std::max<int64_t>(device->memory().used - used_before, 0) / users;
+  }
   const MemoryPlan plan = agreed_plan(config, layout, purpose, limit, world);
   if (plan.peak_bytes() > limit.bytes) {
     throw InputError("not enough memory: {}", explain_shortage(config, layout, purpose, limit, plan, world));
   }
   device->reserve(plan.arena_bytes());
-  const Connect connect = [gpu](const World& group, Device& own) {
-    return gpu ? make_nccl_communicator(group, own) : make_mpi_communicator(group);
-  };
   auto learner = std::make_unique<Learner>(config, layout, purpose, plan.micro_batch, std::move(device),
-                                           world, stand_ins ? stand_ins : connect);
+                                           world, connect);
   name_unaligned_linears(learner->model().unaligned_linears());
   return {std::move(learner), plan};
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "distributed/link_model.h"
 #include "engine/training/memory_plan.h"
 
 namespace quaver {
@@ -18,9 +19,9 @@ struct PlacedLearner {
 };
 
 // Opens the config's device, sizes the arena and builds the learner in it, for the config as fit_to_device
-// gives it. Throws InputError, with the settings that would fit, if the memory is not there. `stand_ins`
-// connect a world that is only projected.
+// gives it. Throws InputError, with the settings that would fit, if the memory is not there. A world that
+// is only projected needs `simulated` links.
 PlacedLearner place_learner(const Config& given, const BatchLayout& layout, Purpose purpose,
-                            const World& world = {}, const Connect& stand_ins = {});
+                            const World& world = {}, const std::optional<LinkModel>& simulated = {});
 
 }  // namespace quaver

@@ -12,6 +12,7 @@
 #include "engine/config/schedule.h"
 #include "engine/training/data_fingerprints.h"
 #include "engine/training/run_length.h"
+#include "engine/training/verification.h"
 
 namespace quaver {
 namespace {
@@ -97,9 +98,9 @@ void report_changes(const RunStart& start, const Config& saved, const Config& no
   }
 }
 
-RunStart start_on_first_rank(Config& config, const Dataset& data, const RunFolder& folder) {
+RunStart start_on_first_rank(Config& config, const Dataset& data, std::optional<Checkpoint> newest) {
   Progress fresh = fingerprint_data(config, data.account());
-  RunStart start{newest_checkpoint(folder.checkpoints(), restore_frozen_file)};
+  RunStart start{std::move(newest)};
   if (!start.checkpoint) {
     settle_steps(config, data);
     warn_of_pretraining_defaults(config, data);
@@ -124,7 +125,9 @@ int64_t last_step_of(const Config& config) {
 
 RunStart start_run(Config& config, const Dataset& data, const RunFolder* folder, const World& world) {
   constexpr const char* kAwaited = "the first rank to find the checkpoint";
-  RunStart start = folder != nullptr ? start_on_first_rank(config, data, *folder) : RunStart{};
+  std::optional<Checkpoint> newest =
+      find_checkpoint_together(world, folder != nullptr ? folder->checkpoints() : "", restore_frozen_file);
+  RunStart start = folder != nullptr ? start_on_first_rank(config, data, std::move(newest)) : RunStart{};
   set_steps(config, world.gather(config.train.steps, kAwaited).front());
   start.progress = parse_progress(world.broadcast(format_progress(start.progress), kAwaited), kProgressFile);
   Checkpoint checkpoint = start.checkpoint.value_or(Checkpoint{});

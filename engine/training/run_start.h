@@ -20,7 +20,7 @@ int64_t last_step_of(const Config& config);
 
 // Finds where the run in `folder` goes on, settles the config's steps, and logs what has changed since the
 // checkpoint. Throws InputError if the config does not fit it, or is another experiment and leaves no step to
-// take. Only the first rank has the folder, and it verifies the checkpoint for all.
+// take. Only the first rank has the folder.
 RunStart start_run(Config& config, const Dataset& data, const RunFolder* folder, const World& world);
 
 }  // namespace quaver

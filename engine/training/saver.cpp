@@ -23,6 +23,10 @@ void Saver::check_room(int64_t saves, int64_t shared_bytes, bool are_written) {
 
 std::filesystem::path Saver::folder_of(int64_t step) const { return folder_ / fmt::format("step-{}", step); }
 
+void Saver::trust(const Checkpoint& checkpoint) {
+  if (writer_) writer_->trust(checkpoint);
+}
+
 std::optional<int64_t> Saver::link_best(int64_t step) {
   return writer_ ? writer_->link_best(step) : std::nullopt;
 }

@@ -17,6 +17,7 @@ class Saver {
   // See CheckpointWriter.
   // `shared_bytes` of a checkpoint are written once a run, and `are_written` if that is past.
   void check_room(int64_t saves, int64_t shared_bytes, bool are_written);
+  void trust(const Checkpoint& checkpoint);
   std::optional<int64_t> link_best(int64_t step);
   // Waits for the previous save, which releases its memory, and then takes this rank's share and starts.
   void save(const std::function<Snapshot()>& take_share);

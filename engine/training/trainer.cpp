@@ -110,7 +110,10 @@ class Trainer {
               plan.micro_batch, format_bytes(plan.peak_bytes()));
     origin_.load(learner_, progress_.samples,
                  progress_.samples + samples_between(config_, start_.step(), config_.train.steps));
-    if (start_.checkpoint) last_checkpoint_ = start_.checkpoint->folder;
+    if (start_.checkpoint) {
+      last_checkpoint_ = start_.checkpoint->folder;
+      saver_.trust(*start_.checkpoint);
+    }
     note(learner_.state());
   }
 

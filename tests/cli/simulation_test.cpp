@@ -1,4 +1,4 @@
-// `bench --simulate-ranks`, on the CPU.
+// Ranks that do not exist: `bench --simulate-ranks` on the CPU, and `plan --ranks`.
 #include <fmt/ranges.h>
 
 #include "tests/cli/ranks.h"
@@ -51,6 +51,19 @@ TEST_F(Simulations, RefuseWhatTheyCannotMean) {
   expect_failure(execute(Words{"RANK=0", "WORLD_SIZE=2"} + simulation(2)), 2, {"without a launcher"});
   expect_failure(execute(command("bench", {}) + Words{"--simulate-bandwidth", "0.5"}), 2,
                  {"needs --simulate-ranks"});
+}
+
+TEST_F(Simulations, APlanChecksTheScheduleAndRecommendsALayout) {
+  const auto plan = [&](int ranks) {
+    return result_of(command("plan", {"train.batch=1024", "parallel.zero=3"}) + Words{"--ranks", std::to_string(ranks), "--gpu", "h100"});
+  };
+  const Json eight = plan(8);
+  EXPECT_EQ(eight["schedule"]["ranks"].get<int>(), 8);
+  EXPECT_GT(eight["schedule"]["ops"].get<int>(), 10);
+  EXPECT_GT(eight["nccl_bytes"].get<int64_t>(), 1'000'000'000);
+  EXPECT_EQ(eight["recommended"]["settings"].dump(), R"(["train.micro_batch=128","parallel.zero=1"])");
+  EXPECT_TRUE(plan(1024)["schedule"].is_null());
+  EXPECT_TRUE(plan(1)["recommended"].is_null());
 }
 
 }  // namespace

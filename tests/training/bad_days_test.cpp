@@ -5,7 +5,7 @@
 
 #include "engine/storage/safetensors.h"
 #include "engine/training/export.h"
-#include "engine/training/memory_plan.h"
+#include "engine/training/layout_advice.h"
 #include "engine/training/trainer.h"
 #include "tests/support/support.h"
 #include "tests/training/tolerances.h"

@@ -13,6 +13,7 @@
 #include "tools/cli/command.h"
 #include "tools/cli/output.h"
 #include "tools/cli/plan_parameters.h"
+#include "tools/cli/plan_ranks.h"
 #include "tools/cli/plan_samples.h"
 #include "tools/cli/slow_path_output.h"
 
@@ -59,14 +60,13 @@ void print_table(const MemoryPlan& plan, const MemoryLimit& limit) {
   fmt::print("  gradients   {}\n", format_bytes(plan.gradient_bytes));
   fmt::print("  optimizer   {}\n", format_bytes(plan.optimizer_bytes));
   fmt::print("  activations {}\n", format_bytes(plan.activation_bytes));
-  fmt::print("  runtime     {}\n", format_bytes(plan.runtime_bytes));
+  fmt::print("  runtime     {}{}\n", format_bytes(plan.runtime_bytes), plan.nccl_bytes > 0 ? fmt::format(", with {} allowed for NCCL", format_bytes(plan.nccl_bytes)) : "");
   fmt::print("checkpoint    {}\n", format_bytes(plan.checkpoint_bytes));
 }
 
 void run_plan(const PlanArguments& arguments) {
-  constexpr int64_t kMostRanks = 1 << 16;
-  if (arguments.ranks > kMostRanks)
-    throw InputError("--ranks is {}, and the most is {}", arguments.ranks, kMostRanks);
+  if (arguments.ranks > kMostProjectedRanks)
+    throw InputError("--ranks is {}, and the most is {}", arguments.ranks, kMostProjectedRanks);
   const GpuModel& gpu = gpu_by_key(arguments.gpu.value_or("h100"), "--gpu");
   const Config given = fit_to_card(with_labels(arguments.load()), gpu.card);
   const auto ranks = static_cast<int>(arguments.ranks > 0 ? arguments.ranks : given.parallel.tensor);
@@ -87,6 +87,7 @@ void run_plan(const PlanArguments& arguments) {
   const std::vector<SlowPath> slow_paths =
       limit.gpu ? find_slow_paths(config, data->layout(), plan.micro_batch, world, limit.card)
                 : std::vector<SlowPath>{};
+  const RankFindings findings(config, data->layout(), limit, plan, world);
   const double epochs = has_data ? planned_epochs(config, *data) : 0;
   const bool knows_steps = has_data || !config.train.epochs;
   if (arguments.show > 0) log_account(*data, config, epochs);
@@ -98,6 +99,7 @@ void run_plan(const PlanArguments& arguments) {
     }
     print_table(plan, limit);
     if (ranks > 1) print_traffic(plan.sent_bytes);
+    findings.print();
     if (knows_steps) fmt::print("steps         {}\n", config.train.steps);
     if (has_data) fmt::print("epochs        {:.3g}\n", epochs);
     if (limit.gpu) print_slow_paths(slow_paths);
@@ -115,11 +117,14 @@ void run_plan(const PlanArguments& arguments) {
                 {"optimizer", plan.optimizer_bytes},
                 {"activations", plan.activation_bytes},
                 {"runtime", plan.runtime_bytes}}},
+              {"nccl_bytes", plan.nccl_bytes},
               {"checkpoint_bytes", plan.checkpoint_bytes},
               {"ranks", ranks},
               {"projection", ranks > 1},
               {"wire_bytes", total(plan.sent_bytes)},
               {"wire_parts", to_json(plan.sent_bytes)},
+              {"schedule", findings.schedule_json()},
+{"recommended", findings.layout_json()},
               {"matrix_bytes", matrix_bytes_json(plan)},
               {"routes", routes_json(plan.report)},
               {"slow_paths", slow_paths_json(slow_paths)},
@@ -138,7 +143,7 @@ void add_plan(CLI::App& program) {
   Command command(program, "plan", "Check a config and its data, and show the memory it needs; uses no GPU");
   const auto arguments = std::make_shared<PlanArguments>();
   arguments->declare(command);
-  command.option("--ranks", arguments->ranks, "Project memory and traffic for this many ranks", 1);
+  command.option("--ranks", arguments->ranks, "Project memory and traffic for this many ranks, check their collectives, and recommend a layout", 1);
   command.option("--gpu", arguments->gpu,
                  fmt::format("Plan for one of {}; by default the first", gpu_keys()));
   command.option("--show", arguments->show, "Also print this many samples as the model sees them", 0);
