@@ -23,6 +23,12 @@ add_compile_options(
   "$<$<COMPILE_LANGUAGE:CUDA>:-std=c++20;--expt-relaxed-constexpr>"
   "$<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<BOOL:${QUAVER_WERROR}>>:-Werror=all-warnings>")
 
+set(QUAVER_GPUS auto CACHE STRING "The GPUs to build for: auto, all, or compute capabilities such as 80,89")
+include(${CMAKE_CURRENT_LIST_DIR}/gpu_targets.cmake)
+quaver_gpu_targets("${QUAVER_GPUS}")
+list(JOIN gpu_machine_code "," gpu_machine_code)
+message(STATUS "Building for GPUs of compute capability ${gpu_machine_code}")
+
 find_path(CUDNN_INCLUDE_DIR cudnn.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ENV CUDNN_PATH PATH_SUFFIXES include)
 find_library(CUDNN_LIBRARY NAMES cudnn libcudnn.so.9
              HINTS ${CUDAToolkit_LIBRARY_DIR} ENV CUDNN_PATH PATH_SUFFIXES lib lib64)

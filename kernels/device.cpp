@@ -68,8 +68,9 @@ void Device::rejoin() {
 
 void Device::queue(const Op& op) {
   const Cost cost = std::visit([](const auto& concrete) { return concrete.check(); }, op);
-  check_on_card(op, options_.target());
-  const Tensor scratch = cost.scratch > 0 ? allocate(DType::u8, 1, cost.scratch) : Tensor{};
+  const int64_t more = check_on_card(op, options_.target());
+  const int64_t bytes = more > 0 ? round_up(cost.scratch, Arena::kAlignment) + more : cost.scratch;
+  const Tensor scratch = bytes > 0 ? allocate(DType::u8, 1, bytes) : Tensor{};
   const auto label = [&] { return std::visit([](const auto& concrete) { return concrete.label(); }, op); };
   if (slow_paths_) {
     const Choice choice = choose_any(op, options_.target());

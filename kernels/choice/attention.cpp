@@ -18,11 +18,47 @@ bool cudnn_takes(const AttentionInputs& in) {
          (!(in.bias || masked) || in.keys() % 8 == 0);
 }
 
-std::string head_obstacle(DType dtype, int64_t head_dim, bool biased, const Card& card) {
-  if (!card.sm90()) return "the card is not a Hopper";
+std::string head_obstacle(DType dtype, int64_t head_dim, bool biased) {
   if (dtype != DType::bf16) return "precision.dtype is not bf16";
   if (head_dim != 64 && head_dim != 128) return fmt::format("heads are {} wide, and not 64 or 128", head_dim);
   return head_dim == 128 && biased ? "heads of width 128 have a relative bias" : "";
+}
+
+std::string portable_head_obstacle(DType dtype, int64_t head_dim, bool biased) {
+  if (dtype != DType::bf16) return "precision.dtype is not bf16";
+  if (head_dim % 8 != 0) return fmt::format("heads are {} wide, which is no multiple of 8", head_dim);
+  return biased ? "attention has a relative bias" : "";
+}
+
+std::string portable_obstacle(const AttentionInputs& in) {
+  if (in.hidden_keys) return "the attention mask is arbitrary";
+  std::string heads = portable_head_obstacle(in.q.dtype, in.head_dim(), bool{in.bias});
+  if (!heads.empty()) return heads;
+  return is_packed(in.q) && is_packed(in.k) && is_packed(in.v) ? "" : "a tensor is not aligned";
+}
+
+constexpr const char* kUnordered = "run.deterministic is set";
+
+// What cuDNN lacks on a card that is no Hopper: the stricter of what its frontend and Transformer Engine allow.
+std::string cudnn_obstacle(const AttentionInputs& in, const Target& target) {
+  const int capability = target.card.capability;
+  // Most masks reach it as a bias.
+  const bool biased = in.bias || in.segments || in.hidden_keys || in.window > 0;
+  const bool drops = in.dropout.active();
+  if (in.head_dim() > 128) return fmt::format("heads are {} wide, which is above 128", in.head_dim());
+  if (target.deterministic && (capability / 10 != 10 || biased || drops)) return kUnordered;
+  if (capability >= 100 && biased && drops) return "attention has dropout, and a bias or a mask";
+  if ((capability == 89 || capability >= 120) && in.queries() == 1) return "the keys come from a cache";
+  return cudnn_takes(in) ? "" : "cuDNN does not take this type, mask or length";
+}
+
+// It reads nothing but what both passes share, so they agree: each kernel draws dropout in its own way.
+Choice choose_without_hopper(const AttentionInputs& in, const Target& target) {
+  std::string because = in.packing ? "" : cudnn_obstacle(in, target);
+  if (!in.packing && because.empty()) return {Kernel::cudnn_attention};
+  const std::string obstacle = portable_obstacle(in);
+  if (obstacle.empty()) return {Kernel::portable_attention, std::move(because)};
+  return {Kernel::plain_attention, because.empty() ? obstacle : fmt::format("{}, and {}", because, obstacle)};
 }
 
 // With such masks cuDNN is slow or of no use, and both passes must agree on dropout.
@@ -33,9 +69,10 @@ bool is_irregular(const AttentionInputs& in) {
 // `tile` is the length that the kernel for regular samples needs multiples of.
 Choice choose_pass(const AttentionInputs& in, const Target& target, int64_t tile,
                    std::initializer_list<Tensor> others, const char* pass_obstacle) {
+  if (!target.card.sm90()) return choose_without_hopper(in, target);
   const bool regular = !is_irregular(in) && in.queries() % tile == 0 && in.keys() % tile == 0;
   const auto obstacle = [&]() -> std::string {
-    std::string heads = head_obstacle(in.q.dtype, in.head_dim(), bool{in.bias}, target.card);
+    std::string heads = head_obstacle(in.q.dtype, in.head_dim(), bool{in.bias});
     if (!heads.empty()) return heads;
     if (in.hidden_keys) return "the attention mask is arbitrary";
     if (in.scale <= 0 || !is_packed(in.q) || !is_packed(in.k) || !is_packed(in.v) ||
@@ -48,8 +85,6 @@ Choice choose_pass(const AttentionInputs& in, const Target& target, int64_t tile
   if (obstacle.empty()) return {regular ? Kernel::sm90_attention : Kernel::sm90_bounded_attention};
   return {cudnn_takes(in) ? Kernel::cudnn_attention : Kernel::plain_attention, obstacle};
 }
-
-constexpr const char* kUnordered = "run.deterministic is set";
 
 }  // namespace
 
@@ -71,7 +106,12 @@ Choice choose(const AttentionGrad& op, const Target& target) {
 Choice choose(const AttentionGradCast& op, const Target& target) { return choose(op.grad, target); }
 
 std::string packing_obstacle(DType dtype, int64_t head_dim, bool biased, const Target& target) {
-  return target.deterministic ? kUnordered : head_obstacle(dtype, head_dim, biased, target.card);
+  if (!target.card.sm90()) return portable_head_obstacle(dtype, head_dim, biased);
+  return target.deterministic ? kUnordered : head_obstacle(dtype, head_dim, biased);
+}
+
+Kernel attention_without_cudnn(const AttentionInputs& in) {
+  return portable_obstacle(in).empty() ? Kernel::portable_attention : Kernel::plain_attention;
 }
 
 }  // namespace quaver

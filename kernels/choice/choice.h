@@ -24,8 +24,27 @@ Choice choose(const NormRotateGrad& op, const Target& target);
 
 Choice choose_any(const Op& op, const Target& target);
 
-// Throws Error if no kernel of the card can run the op.
-void check_on_card(const Op& op, const Target& target);
+// Throws Error if no kernel of the card can run the op. Gives the bytes that it needs there after its scratch.
+int64_t check_on_card(const Op& op, const Target& target);
+
+// Where cuDNN has refused what it was chosen for.
+Kernel attention_without_cudnn(const AttentionInputs& in);
+
+// A block of a norm's kernel spans the width, and gathers a strip of rows in shared memory to transpose them.
+struct NormTiling {
+  static constexpr int kRun = 8;              // columns to a thread
+  static constexpr int kStaticBytes = 2 << 10;  // of shared memory, for the rows' sums
+
+  int threads = 0;
+  int strip_rows = 0;
+  int shared_bytes = 0;           // besides those
+  bool transposes_apart = false;  // no strip fits, so a pass of its own writes the transposed form
+
+  // In words. The 4 extra ones put the two halves of a column in different banks.
+  QUAVER_SHARED static int pitch(int threads) { return threads * kRun + 4; }
+};
+// `fills_card` if strips of 32 rows would give most multiprocessors a block.
+NormTiling tile_norm(int64_t width, const CastOut& out, const Card& card, bool fills_card);
 
 // What keeps packed samples from the tensor cores, or nothing. Such samples are faster padded.
 std::string packing_obstacle(DType dtype, int64_t head_dim, bool biased, const Target& target);

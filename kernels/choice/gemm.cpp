@@ -9,8 +9,7 @@ constexpr int64_t kFusedTile = 256;
 
 bool is_packed_bf16(const Tensor& x) { return !x || (x.dtype == DType::bf16 && is_packed(x)); }
 
-std::string product_obstacle(const Gemm& op, const Card& card) {
-  if (!card.sm90()) return "the card is not a Hopper";
+std::string product_obstacle(const Gemm& op) {
   if (op.b.layout != ScaleLayout::tensor) return "fp8.recipe is blockwise";
   if (!op.fast_accumulation) return "fast accumulation is off";
   if (op.bias) return "the head has a bias";
@@ -19,9 +18,8 @@ std::string product_obstacle(const Gemm& op, const Card& card) {
 }
 
 template <typename Activating>
-std::string activation_obstacle(const Gemm& gemm, const Activating& op, const CastOut& out,
-                                const Card& card) {
-  std::string product = product_obstacle(gemm, card);
+std::string activation_obstacle(const Gemm& gemm, const Activating& op, const CastOut& out) {
+  std::string product = product_obstacle(gemm);
   if (!product.empty()) return product;
   if (!out.has_fp8()) return "its result is measured before it is cast, or not read in FP8";
   if (out.wide) return "its result is also read in 16 bits";
@@ -36,9 +34,9 @@ std::string activation_obstacle(const Gemm& gemm, const Activating& op, const Ca
   return is_packed_bf16(op.x) && is_packed_bf16(op.bias) ? "" : "a tensor is not aligned";
 }
 
-Choice fused_unless(const Gemm& gemm, std::string obstacle, bool input_fits = true) {
-  // No kernel is faster at the precision that was asked for.
-  if (gemm.b.data.dtype != DType::e4m3) return {Kernel::gemm_then_rest};
+Choice fused_unless(const Card& card, const Gemm& gemm, std::string obstacle, bool input_fits = true) {
+  // No kernel is faster on this card, or at the precision that was asked for.
+  if (!card.sm90() || gemm.b.data.dtype != DType::e4m3) return {Kernel::gemm_then_rest};
   if (obstacle.empty() && !input_fits) obstacle = "its input is not E4M3";
   const Kernel kernel = obstacle.empty() ? Kernel::sm90_fused_gemm : Kernel::gemm_then_rest;
   return {kernel, std::move(obstacle)};
@@ -47,25 +45,24 @@ Choice fused_unless(const Gemm& gemm, std::string obstacle, bool input_fits = tr
 }  // namespace
 
 Choice choose(const GemmActivate& op, const Target& target) {
-  return fused_unless(op.gemm, activation_obstacle(op.gemm, op.activate, op.activate.y, target.card),
+  return fused_unless(target.card, op.gemm, activation_obstacle(op.gemm, op.activate, op.activate.y),
                       op.gemm.a.data.dtype == DType::e4m3);
 }
 
 Choice choose(const GemmActivateGrad& op, const Target& target) {
-  return fused_unless(op.gemm, activation_obstacle(op.gemm, op.activate, op.activate.dx, target.card));
+  return fused_unless(target.card, op.gemm, activation_obstacle(op.gemm, op.activate, op.activate.dx));
 }
 
 Choice choose(const GemmCrossEntropy& op, const Target& target) {
-  return fused_unless(op.gemm, product_obstacle(op.gemm, target.card), op.gemm.a.data.dtype == DType::e4m3);
+  return fused_unless(target.card, op.gemm, product_obstacle(op.gemm), op.gemm.a.data.dtype == DType::e4m3);
 }
 
-// The two kernels store symmetric results differently, so every product of one iteration must get the same.
+// The kernels store symmetric results differently, so every product of one iteration must get the same.
 // optim/muon.cpp sees to that, by taking FP32 for matrices whose sides are not both multiples of 8.
 Choice choose(const StackedGemm& op, const Target& target) {
-  if (!target.card.sm90()) return {Kernel::plain_stacked_gemm, "the card is not a Hopper"};
   if (op.out.dtype != DType::f16)
     return {Kernel::plain_stacked_gemm, "precision.dtype is fp32, or a matrix's side is no multiple of 8"};
-  return {Kernel::sm90_stacked_gemm};
+  return {target.card.sm90() ? Kernel::sm90_stacked_gemm : Kernel::cublas_stacked_gemm};
 }
 
 }  // namespace quaver

@@ -1,5 +1,6 @@
 #include "kernels/cuda/cuda_device.h"
 
+#include <algorithm>
 #include <cstring>
 #include <type_traits>
 
@@ -7,16 +8,30 @@
 #include "kernels/cuda/attention/attention_dispatch.h"
 #include "kernels/cuda/gemm/gemm_dispatch.h"
 #include "kernels/cuda/ops.h"
+#include "kernels/cuda/survey.h"
 
 namespace quaver::cuda {
 namespace {
 
-// Of the first visible GPU. The others of a host are taken to be the same.
-cudaDeviceProp properties() {
-  cudaDeviceProp result{};
-  check(cudaGetDeviceProperties(&result, 0), "cudaGetDeviceProperties");
-  return result;
-}
+// The calling thread's current GPU, within the limits of any card that it imitates.
+struct OwnGpu : FoundGpu {
+  Card card;
+
+  OwnGpu() {
+    int index = 0;
+    const GpuSurvey found = survey();
+    if (!found.gpus.empty()) check(cudaGetDevice(&index), "cudaGetDevice");
+    const GpuModel* imitated = imitated_gpu();
+    if (const std::optional<std::string> obstacle = survey_obstacle(found, index, imitated))
+      throw Error("{}", *obstacle);
+    static_cast<FoundGpu&>(*this) = found.gpus[index];
+    card = rules_of(*this, *found.code, imitated);
+    if (imitated == nullptr) return;
+    name = fmt::format("{} as {}", name, imitated->title);
+    multiprocessors = std::min(multiprocessors, imitated->multiprocessors);
+    bytes = std::min(bytes, imitated->bytes());
+  }
+};
 
 // An urgent stream's small kernels need not wait for all blocks of a GEMM to start.
 std::shared_ptr<CUstream_st> new_stream(bool urgent = false) {
@@ -35,9 +50,9 @@ void order(cudaStream_t earlier, cudaStream_t later) {
 
 class CudaDevice final : public Device {
  public:
-  explicit CudaDevice(const DeviceOptions& options)
+  CudaDevice(const DeviceOptions& options, OwnGpu gpu)
       : Device(options),
-        properties_(properties()),
+        gpu_(std::move(gpu)),
         stream_(new_stream()),
         side_stream_(new_stream(true)),
         staging_(CudaDevice::host_buffer(kStagingBytes)),
@@ -48,7 +63,7 @@ class CudaDevice final : public Device {
     cudaStreamSynchronize(stream_.get());
   }
 
-  std::string name() const override { return properties_.name; }
+  std::string name() const override { return gpu_.name; }
   // Where ops go now.
   cudaStream_t stream() const { return (is_aside() ? side_stream_ : stream_).get(); }
 
@@ -56,7 +71,9 @@ class CudaDevice final : public Device {
     std::size_t free = 0;
     std::size_t total = 0;
     check(cudaMemGetInfo(&free, &total), "cudaMemGetInfo");
-    return {.used = static_cast<int64_t>(total - free), .available = static_cast<int64_t>(free)};
+    const auto used = static_cast<int64_t>(total - free);
+    return {.used = used,
+            .available = imitated_gpu() != nullptr ? gpu_.bytes - used : static_cast<int64_t>(free)};
   }
 
   // Small uploads go through pinned memory, so that the host can queue a whole step without waiting.
@@ -106,7 +123,7 @@ class CudaDevice final : public Device {
   std::shared_ptr<std::byte> acquire(int64_t bytes) override { return cuda::allocate(bytes); }
 
   void launch(const Op& op, const Tensor& scratch) override {
-    const Launch launch{stream(), properties_.multiProcessorCount, options().target(), scratch};
+    const Launch launch{stream(), gpu_.multiprocessors, options().target(), scratch};
     std::visit(
         [&]<typename Concrete>(const Concrete& concrete) {
           if constexpr (std::is_same_v<Concrete, Collectives>) {
@@ -154,7 +171,7 @@ class CudaDevice final : public Device {
     return {executable, cudaGraphExecDestroy};
   }
 
-  cudaDeviceProp properties_;
+  OwnGpu gpu_;
   std::shared_ptr<CUstream_st> stream_;
   std::shared_ptr<CUstream_st> side_stream_;
   std::shared_ptr<std::byte> staging_;
@@ -166,24 +183,11 @@ class CudaDevice final : public Device {
 
 }  // namespace
 
-std::optional<std::string> unavailable(int /*local_rank*/) {
-  int driver = 0;
-  if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0) return "there is no NVIDIA driver";
-  int count = 0;
-  if (const cudaError_t status = cudaGetDeviceCount(&count)) {
-    cudaGetLastError();
-    return fmt::format("no GPU is usable ({})", cudaGetErrorString(status));
-  }
-  const cudaDeviceProp gpu = properties();
-  if (gpu.major == 9) return std::nullopt;
-  return fmt::format("the {} is not a Hopper GPU (H100 or H200)", gpu.name);
-}
-
-Card card_of(int /*local_rank*/) { return kHopper; }
-
 std::unique_ptr<Device> make_device(const DeviceOptions& options) {
-  if (const std::optional<std::string> obstacle = unavailable(0)) throw Error("{}", *obstacle);
-  return std::make_unique<CudaDevice>(options);
+  OwnGpu gpu;
+  DeviceOptions own = options;
+  own.card = gpu.card;
+  return std::make_unique<CudaDevice>(own, std::move(gpu));
 }
 
 cudaStream_t stream_of(Device& device) { return dynamic_cast<CudaDevice&>(device).stream(); }

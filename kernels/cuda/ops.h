@@ -53,6 +53,13 @@ void run_and_cast(const Launch& launch, const NormRotateGrad& op, const CastOut&
 // Of any shape, without the tensor cores. It writes all of a symmetric result.
 void run_plain_gemms(const Launch& launch, const StackedGemm& op);
 
+// Turns whole products into the op's results: it adds the diagonal, and mirrors a symmetric one's lower half.
+void finish_stacked_gemms(const Launch& launch, const StackedGemm& op);
+
+// On the tensor cores of any card, for what attention_without_cudnn gives it. It draws FactoredDraws.
+void run_portable_attention(const Launch& launch, const Attention& op);
+void run_portable_attention(const Launch& launch, const AttentionGrad& op);
+
 // Attention of any type, width and mask, without the tensor cores: for what cuDNN does not take.
 void run_plain_attention(const Launch& launch, const Attention& op);
 void run_plain_attention(const Launch& launch, const AttentionGrad& op);

@@ -39,17 +39,26 @@ void finish_columns(const Launch& launch, const AttentionGradCast& op, int64_t c
 
 }  // namespace
 
+template <typename Pass>
+void AttentionDispatch::run_on_any_card(const Launch& launch, Kernel kernel, const Pass& op) {
+  if (kernel == Kernel::cudnn_attention) {
+    if (cudnn_.run(launch, op)) return;
+    kernel = attention_without_cudnn(op.in);
+  }
+  kernel == Kernel::portable_attention ? run_portable_attention(launch, op) : run_plain_attention(launch, op);
+}
+
 void AttentionDispatch::run(const Launch& launch, const Attention& op) {
   const Kernel kernel = choose(op, launch.target).kernel;
   if (is_own(kernel)) return fast::run(launch, kernel, op);
-  kernel == Kernel::cudnn_attention ? cudnn_.run(launch, op) : run_plain_attention(launch, op);
+  run_on_any_card(launch, kernel, op);
   if (op.out.slot) cuda::run(launch, op.cast());
 }
 
 void AttentionDispatch::run(const Launch& launch, const AttentionGrad& op) {
   const Kernel kernel = choose(op, launch.target).kernel;
   if (is_own(kernel)) return fast::run(launch, kernel, op);
-  kernel == Kernel::cudnn_attention ? cudnn_.run(launch, op) : run_plain_attention(launch, op);
+  run_on_any_card(launch, kernel, op);
 }
 
 void AttentionDispatch::run(const Launch& launch, const AttentionGradCast& op) {

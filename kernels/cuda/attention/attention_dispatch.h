@@ -15,6 +15,9 @@ class AttentionDispatch {
   void run(const Launch& launch, const AttentionGradCast& op);
 
  private:
+  template <typename Pass>
+  void run_on_any_card(const Launch& launch, Kernel kernel, const Pass& op);
+
   CudnnAttention cudnn_;
 };
 

@@ -5,6 +5,9 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "core/log.h"
+#include "core/units.h"
+#include "kernels/choice/choice.h"
 #include "kernels/cuda/ops.h"
 
 namespace quaver::cuda {
@@ -173,13 +176,19 @@ struct CudnnAttention::Plan {
 CudnnAttention::CudnnAttention(cudaStream_t stream) : stream_(stream) {}
 CudnnAttention::~CudnnAttention() = default;
 
-void CudnnAttention::run(const Launch& launch, const Attention& op) {
-  execute(launch, {.in = op.in, .out = op.out.wide, .stats = op.stats});
+bool CudnnAttention::run(const Launch& launch, const Attention& op) {
+  const AttentionGrad pass{.in = op.in, .out = op.out.wide, .stats = op.stats};
+  Plan* plan = plan_for(pass);
+  if (plan == nullptr) return false;
+  execute(launch, pass, *plan);
   if (op.in.hidden_keys || (op.in.window > 0 && op.in.key_lengths))
     clear_blind_queries(launch, op.in, op.stats, op.out.wide);
+  return true;
 }
 
-void CudnnAttention::run(const Launch& launch, const AttentionGrad& op) {
+bool CudnnAttention::run(const Launch& launch, const AttentionGrad& op) {
+  Plan* plan = refused_inputs_.contains(signature_of({.in = op.in})) ? nullptr : plan_for(op);
+  if (plan == nullptr) return false;
   if (op.in.key_lengths) {
     // The library does not promise to write the gradients of hidden keys.
     for (const Tensor& x : {op.dk, op.dv}) {
@@ -188,10 +197,11 @@ void CudnnAttention::run(const Launch& launch, const AttentionGrad& op) {
             "cudaMemset2DAsync");
     }
   }
-  execute(launch, op);
+  execute(launch, op, *plan);
+  return true;
 }
 
-void CudnnAttention::execute(const Launch& launch, const AttentionGrad& op) {
+CudnnAttention::Plan* CudnnAttention::plan_for(const AttentionGrad& op) {
   if (!handle_) {
     cudnnHandle_t handle = nullptr;
     if (const cudnnStatus_t status = cudnnCreate(&handle))
@@ -199,16 +209,30 @@ void CudnnAttention::execute(const Launch& launch, const AttentionGrad& op) {
     handle_ = {handle, cudnnDestroy};
     cudnnSetStream(handle, stream_);
   }
-  std::unique_ptr<Plan>& plan = plans_[signature_of(op)];
-  if (!plan) {
-    auto fresh = std::make_unique<Plan>();
-    GraphBuilder builder(fresh->graph, op);
-    op.dout ? builder.backward() : builder.forward();
-    check_graph(fresh->graph.build(handle_.get(), {fe::HeurMode_t::A}), "planning attention");
-    check_graph(fresh->graph.get_workspace_size(fresh->workspace_bytes), "sizing attention");
-    plan = std::move(fresh);
+  const std::vector<int64_t> signature = signature_of(op);
+  if (const auto known = plans_.find(signature); known != plans_.end()) return known->second.get();
+  auto plan = std::make_unique<Plan>();
+  GraphBuilder builder(plan->graph, op);
+  op.dout ? builder.backward() : builder.forward();
+  if (fe::error_t status = plan->graph.build(handle_.get(), {fe::HeurMode_t::A}); status.is_bad()) {
+    const std::string label = op.dout ? op.label() : Attention{op.in}.label();
+    if (op.dout && op.in.dropout.active()) {
+      throw InputError(
+          "cuDNN refuses {} ({}), and no other kernel draws the dropout of its forward pass: use "
+          "model.attention_dropout=0",
+          label, status.get_message());
+    }
+    log::warn("cuDNN refuses {} ({}), so the slower {} runs it", label, status.get_message(),
+              name_of(attention_without_cudnn(op.in)));
+    if (!op.dout) refused_inputs_.insert(signature_of({.in = op.in}));
+    plan.reset();
+  } else {
+    check_graph(plan->graph.get_workspace_size(plan->workspace_bytes), "sizing attention");
   }
+  return (plans_[signature] = std::move(plan)).get();
+}
 
+void CudnnAttention::execute(const Launch& launch, const AttentionGrad& op, Plan& plan) {
   const AttentionInputs& in = op.in;
   Tensor scratch = launch.scratch;
   const CudnnExtras extras = take_extras(scratch, in);
@@ -231,7 +255,7 @@ void CudnnAttention::execute(const Launch& launch, const AttentionGrad& op) {
       {kDv, op.dv.data},
       {kDbias, dbias.data}};
   std::erase_if(pointers, [](const auto& entry) { return entry.second == nullptr; });
-  check_graph(plan->graph.execute(handle_.get(), pointers, workspace(scratch, plan->workspace_bytes)),
+  check_graph(plan.graph.execute(handle_.get(), pointers, workspace(scratch, plan.workspace_bytes)),
               "attention");
   if (dbias) add_diagonals(launch, dbias, op.dbias);
 }
@@ -239,8 +263,14 @@ void CudnnAttention::execute(const Launch& launch, const AttentionGrad& op) {
 std::byte* CudnnAttention::workspace(const Tensor& scratch, int64_t bytes) {
   if (bytes <= scratch.bytes()) return scratch.data;
   auto spare = spare_workspaces_.lower_bound(bytes);
-  if (spare == spare_workspaces_.end()) spare = spare_workspaces_.emplace(bytes, allocate(bytes)).first;
-  return spare->second.get();
+  if (spare != spare_workspaces_.end()) return spare->second.get();
+  // Less than this is within the runtime's reserve.
+  constexpr int64_t kNoticedBytes = 32 << 20;
+  if (bytes > kNoticedBytes) {
+    log::warn("cuDNN's attention takes {} of memory that the plan does not count; if that is too much, lower "
+              "train.micro_batch", format_bytes(bytes));
+  }
+  return spare_workspaces_.emplace(bytes, allocate(bytes)).first->second.get();
 }
 
 }  // namespace quaver::cuda

@@ -1,12 +1,22 @@
 #pragma once
 
+#include <type_traits>
+
 #include "kernels/cuda/common/reduce.cuh"
+#include "kernels/math/fp8_words.h"
 #include "kernels/ops/common.h"
 
 // The device side of a CastOut.
 namespace quaver::cuda {
 
 // Four FP8 codes, the first in the lowest byte.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 890
+// Out of line: such a card has FP8 only as the optimizer's storage, and unrolled copies would dwarf the kernels.
+template <bool kE5m2>
+__device__ __noinline__ uint32_t encode_four(float a, float b, float c, float d) {
+  return encode_word<std::conditional_t<kE5m2, E5M2, E4M3>>(a, b, c, d);
+}
+#else
 template <bool kE5m2>
 __device__ uint32_t encode_four(float a, float b, float c, float d) {
   uint32_t word;
@@ -23,6 +33,7 @@ __device__ uint32_t encode_four(float a, float b, float c, float d) {
   }
   return word;
 }
+#endif
 
 template <bool kE5m2>
 __device__ uint2 encode_run(const Values& v) {

@@ -42,22 +42,37 @@ uint32_t alignment_of(const Tensor& tensor) {
   return static_cast<uint32_t>(bits & (~bits + 1));
 }
 
-// cuBLAS is column-major, so it sees each of our matrices transposed.
-std::shared_ptr<cublasLtMatrixLayoutOpaque_t> layout_of(const Tensor& tensor) {
-  cublasLtMatrixLayout_t layout = nullptr;
-  check_blas(
-      cublasLtMatrixLayoutCreate(&layout, type_of(tensor.dtype), tensor.cols, tensor.rows, tensor.stride),
-      "cublasLtMatrixLayoutCreate");
-  return {layout, cublasLtMatrixLayoutDestroy};
+// cuBLAS is column-major, so it sees each of our matrices transposed. `count` of them lie one below the other.
+std::shared_ptr<cublasLtMatrixLayoutOpaque_t> layout_of(const Tensor& tensor, int32_t count) {
+  cublasLtMatrixLayout_t raw = nullptr;
+  check_blas(cublasLtMatrixLayoutCreate(&raw, type_of(tensor.dtype), tensor.cols, tensor.rows, tensor.stride),
+             "cublasLtMatrixLayoutCreate");
+  std::shared_ptr<cublasLtMatrixLayoutOpaque_t> layout(raw, cublasLtMatrixLayoutDestroy);
+  if (count == 1) return layout;
+  const auto set = [&](cublasLtMatrixLayoutAttribute_t attribute, auto value) {
+    check_blas(cublasLtMatrixLayoutSetAttribute(raw, attribute, &value, sizeof value),
+               "cublasLtMatrixLayoutSetAttribute");
+  };
+  set(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, count);
+  set(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, int64_t{tensor.rows * tensor.stride});
+  return layout;
 }
+
+// What makes a Gemm the first of a StackedGemm's.
+struct Stack {
+  int32_t count = 1;
+  float alpha = 1;
+  float beta = 0;
+  Tensor addend;
+};
 
 }  // namespace
 
 // It computes out^T = b a^T, so the library's A is our b.
 class CublasGemm::Plan {
  public:
-  Plan(const CublasGemm& owner, const Launch& launch, const Gemm& op)
-      : owner_(owner), a_(layout_of(op.b.data)), b_(layout_of(op.a.data)), out_(layout_of(op.out)) {
+  Plan(const CublasGemm& owner, const Launch& launch, const Gemm& op, const Stack& stack = {})
+      : owner_(owner), a_(layout_of(op.b.data, stack.count)), b_(layout_of(op.a.data, stack.count)), out_(layout_of(op.out, stack.count)) {
     cublasLtMatmulDesc_t raw = nullptr;
     check_blas(cublasLtMatmulDescCreate(&raw, CUBLAS_COMPUTE_32F, CUDA_R_32F), "cublasLtMatmulDescCreate");
     description_ = {raw, cublasLtMatmulDescDestroy};
@@ -70,12 +85,12 @@ class CublasGemm::Plan {
       set(CUBLASLT_MATMUL_DESC_B_SCALE_MODE, mode_of(op.a.layout));
     }
     point_at(op);
-    algorithm_ = choose(launch, op);
+    algorithm_ = stack.count > 1 || stack.addend ? suggestions(op, stack.addend).front().algo : choose(launch, op);
   }
 
-  void run(const Launch& launch, const Gemm& op) {
+  void run(const Launch& launch, const Gemm& op, const Stack& stack = {}) {
     point_at(op);
-    check_blas(multiply(launch, op, algorithm_, op.out.data), op.label().c_str());
+    check_blas(multiply(launch, op, algorithm_, op.out.data, stack), op.label().c_str());
   }
 
  private:
@@ -93,15 +108,15 @@ class CublasGemm::Plan {
   }
 
   cublasStatus_t multiply(const Launch& launch, const Gemm& op, const cublasLtMatmulAlgo_t& algorithm,
-                          void* out) {
-    const float alpha = 1;
-    const float beta = op.accumulate ? 1 : 0;
-    return cublasLtMatmul(owner_.handle_.get(), description_.get(), &alpha, op.b.data.data, a_.get(),
-                          op.a.data.data, b_.get(), &beta, out, out_.get(), out, out_.get(), &algorithm,
+                          void* out, const Stack& stack = {}) {
+    const float beta = op.accumulate ? 1 : stack.addend ? stack.beta : 0;
+    const void* addend = stack.addend ? stack.addend.data : out;
+    return cublasLtMatmul(owner_.handle_.get(), description_.get(), &stack.alpha, op.b.data.data, a_.get(),
+                          op.a.data.data, b_.get(), &beta, addend, out_.get(), out, out_.get(), &algorithm,
                           owner_.workspace_.get(), kWorkspaceBytes, launch.stream);
   }
 
-  std::vector<cublasLtMatmulHeuristicResult_t> suggestions(const Gemm& op) const {
+  std::vector<cublasLtMatmulHeuristicResult_t> suggestions(const Gemm& op, const Tensor& addend = {}) const {
     cublasLtMatmulPreferenceOpaque_t preference;
     check_blas(cublasLtMatmulPreferenceInit(&preference), "cublasLtMatmulPreferenceInit");
     const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
@@ -113,7 +128,7 @@ class CublasGemm::Plan {
     prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(op.b.data));
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(op.a.data));
-    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(op.out));
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(addend ? addend : op.out));
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(op.out));
     std::vector<cublasLtMatmulHeuristicResult_t> found(kCandidates);
     int count = 0;
@@ -195,6 +210,20 @@ void CublasGemm::run(const Launch& launch, const Gemm& op) {
   std::unique_ptr<Plan>& plan = plans_[signature_of(op)];
   if (!plan) plan = std::make_unique<Plan>(*this, launch, op);
   plan->run(launch, op);
+}
+
+void CublasGemm::run(const Launch& launch, const StackedGemm& op) {
+  const auto top_of = [&](const Tensor& all) { return all.row_range(0, all.rows / op.count); };
+  const Gemm first{.a = {top_of(op.a.data), op.a.stacking == Stacking::transposed},
+                   .b = {top_of(op.b.data), op.b.stacking == Stacking::transposed},
+                   .out = top_of(op.out)};
+  const Stack stack{static_cast<int32_t>(op.count), op.alpha, op.beta, op.addend};
+  std::vector<int64_t> signature = signature_of(first);
+  signature.insert(signature.end(), {op.count, op.addend ? alignment_of(op.addend) : 0});
+  std::unique_ptr<Plan>& plan = plans_[signature];
+  if (!plan) plan = std::make_unique<Plan>(*this, launch, first, stack);
+  plan->run(launch, first, stack);
+  finish_stacked_gemms(launch, op);
 }
 
 }  // namespace quaver::cuda

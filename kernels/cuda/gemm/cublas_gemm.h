@@ -6,6 +6,7 @@
 
 #include "kernels/cuda/runtime.h"
 #include "kernels/ops/gemm.h"
+#include "kernels/ops/muon.h"
 
 struct cublasLtContext;
 
@@ -18,6 +19,8 @@ class CublasGemm {
   ~CublasGemm();
 
   void run(const Launch& launch, const Gemm& op);
+  // It writes all of a symmetric result.
+  void run(const Launch& launch, const StackedGemm& op);
   // For trials of an FP8 GEMM with per-tensor scales: it takes as long, and leaves its sum as it is.
   Gemm adding_zeros(Gemm op) const;
 

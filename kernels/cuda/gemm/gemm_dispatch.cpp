@@ -52,8 +52,9 @@ void GemmDispatch::run(const Launch& launch, const GemmActivateGrad& op) { dispa
 void GemmDispatch::run(const Launch& launch, const GemmCrossEntropy& op) { dispatch(launch, op); }
 
 void GemmDispatch::run(const Launch& launch, const StackedGemm& op) {
-  choose(op, launch.target).kernel == Kernel::sm90_stacked_gemm ? stacked::run(launch, op)
-                                                                : run_plain_gemms(launch, op);
+  const Kernel kernel = choose(op, launch.target).kernel;
+  if (kernel == Kernel::sm90_stacked_gemm) return stacked::run(launch, op);
+  kernel == Kernel::cublas_stacked_gemm ? cublas_.run(launch, op) : run_plain_gemms(launch, op);
 }
 
 }  // namespace quaver::cuda

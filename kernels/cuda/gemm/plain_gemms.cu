@@ -65,7 +65,37 @@ __global__ void plain_gemms_kernel(const __grid_constant__ PlainGemms op) {
   }
 }
 
+// A block takes a tile on or below the diagonal, and so reads nothing that another writes.
+__global__ void finish_kernel(View out, int rows, bool symmetric, float diagonal) {
+  __shared__ float tile[kSide][kSide + 1];
+  if (blockIdx.x > blockIdx.y) return;
+  const int64_t top = int64_t{blockIdx.z} * rows;
+  const int first_row = blockIdx.y * kSide;
+  const int first_col = blockIdx.x * kSide;
+  for (int i = threadIdx.y; i < kSide; i += blockDim.y) {
+    const int row = first_row + i;
+    const int col = first_col + threadIdx.x;
+    if (row >= rows || col >= out.cols) continue;
+    tile[i][threadIdx.x] = out.get(top + row, col);
+    if (row == col) out.set(top + row, col, tile[i][threadIdx.x] + diagonal);
+  }
+  __syncthreads();
+  for (int i = threadIdx.y; symmetric && i < kSide; i += blockDim.y) {
+    const int row = first_col + i;
+    const int col = first_row + threadIdx.x;
+    if (row < col && col < rows) out.set(top + row, col, tile[threadIdx.x][i]);
+  }
+}
+
 }  // namespace
+
+void finish_stacked_gemms(const Launch& launch, const StackedGemm& op) {
+  if (!op.symmetric && op.diagonal == 0) return;
+  const int64_t rows = op.out.rows / op.count;
+  const dim3 grid(blocks_for(op.out.cols, kSide), blocks_for(rows, kSide), static_cast<unsigned>(op.count));
+  finish_kernel<<<grid, dim3(kSide, kSide / kRowsEach), 0, launch.stream>>>(op.out, static_cast<int>(rows),
+                                                                            op.symmetric, op.diagonal);
+}
 
 void run_plain_gemms(const Launch& launch, const StackedGemm& op) {
   const auto input = [](const StackedInput& side, int64_t height) {

@@ -53,11 +53,13 @@ __global__ void embed_kernel(const __grid_constant__ Tables in, View out, int ro
 
 __device__ void add_atomically(const View& table, int row, int col, Values& v) {
   float* target = table.at<float>(row, col);
+#if __CUDA_ARCH__ >= 900
   if (table.packed) {
     atomicAdd(reinterpret_cast<float4*>(target), float4{v[0], v[1], v[2], v[3]});
     atomicAdd(reinterpret_cast<float4*>(target) + 1, float4{v[4], v[5], v[6], v[7]});
     return;
   }
+#endif
 #pragma unroll
   for (int i = 0; i < kRun; ++i) {
     if (col + i < table.cols) atomicAdd(target + i, v[i]);

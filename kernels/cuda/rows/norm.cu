@@ -10,9 +10,7 @@
 namespace quaver::cuda {
 namespace {
 
-// 32 rows make a whole 32-byte sector of each transposed column. The widest rows have room
-// for only 16, and a short matrix needs the blocks.
-constexpr int kStripRows = 32;
+static_assert(NormTiling::kRun == kRun);
 constexpr int kPackedThreads = kWidestPackedNorm / kRun;
 
 template <typename Access>
@@ -38,6 +36,7 @@ class RowSums {
   __device__ void operator()(float (&values)[kCount]) {
     constexpr int kLanes = kWarp / kCount;  // that end up with the same value
     __shared__ float buffers[2][kWarp * kCount];
+    static_assert(sizeof buffers <= NormTiling::kStaticBytes);
     float* buffer = buffers[turn_ ^= 1];
     const int lane = threadIdx.x % kWarp;
     scatter_sums<kLanes>(values);
@@ -61,16 +60,13 @@ class RowSums {
 
 // A strip's FP8 codes on their way to the transposed form: a word for each band and column.
 struct StripStage {
-  // The 4 extra words put the two halves of a column in different banks.
-  __host__ __device__ static int pitch(int threads) { return threads * kRun + 4; }
-
   __device__ static uint32_t* words() {
     extern __shared__ __align__(16) uint32_t strip_words[];
     return strip_words;
   }
 
   __device__ static void put(int band, const uint2 (&codes)[kBand]) {
-    auto* target = reinterpret_cast<uint4*>(words() + band * pitch(blockDim.x) + threadIdx.x * kRun);
+    auto* target = reinterpret_cast<uint4*>(words() + band * NormTiling::pitch(blockDim.x) + threadIdx.x * kRun);
     target[0] = transpose_bytes(codes[0].x, codes[1].x, codes[2].x, codes[3].x);
     target[1] = transpose_bytes(codes[0].y, codes[1].y, codes[2].y, codes[3].y);
   }
@@ -79,7 +75,7 @@ struct StripStage {
     __syncthreads();
     const int pieces = shape.strip_rows / 16;
     const int piece = threadIdx.x % pieces;
-    const int step = pitch(blockDim.x);
+    const int step = NormTiling::pitch(blockDim.x);
     const uint32_t* source = words() + piece * 4 * step;
     if (top + piece * 16 < columns.cols) {
 #pragma unroll 4
@@ -310,16 +306,16 @@ __global__ void __launch_bounds__(kMostThreads<Access>, 1)
   }
 }
 
-struct Geometry {
+struct Geometry : NormTiling {
   Shape shape;
-  int threads;
   int strips;
-  int shared_bytes;
+  int most_shared_bytes;
+  CastOut written;  // by the norm's own kernel
 
-  Geometry(const Launch& launch, const NormSettings& norm, const Tensor& x, const CastOut& out) {
-    threads = static_cast<int>(round_up(ceil_div(x.cols, kRun), kWarp));
-    const bool fills_gpu = ceil_div(x.rows, kStripRows) >= launch.multiprocessors * 3 / 4;
-    const int strip_rows = threads <= kPackedThreads && fills_gpu ? kStripRows : kStripRows / 2;
+  Geometry(const Launch& launch, const NormSettings& norm, const Tensor& x, const CastOut& out)
+      : NormTiling(tile_norm(x.cols, out, launch.target.card, ceil_div(x.rows, 32) >= launch.multiprocessors * 3 / 4)),
+        most_shared_bytes(std::min<int>(160 << 10, launch.target.card.shared_bytes() - kStaticBytes)),
+        written(out) {
     shape = {static_cast<int>(x.rows),
              static_cast<int>(x.cols),
              strip_rows,
@@ -330,14 +326,21 @@ struct Geometry {
              norm.branch_dropout.mask(),
              norm.output_dropout.mask()};
     strips = static_cast<int>(ceil_div(x.rows, strip_rows));
-    shared_bytes = out.columns ? strip_rows * StripStage::pitch(threads) : 0;
+    if (!transposes_apart) return;
+    written.columns = {};
+    if (out.rows) return;
+    written.rows = {launch.scratch.data + launch.scratch.cols - x.size(), out.columns.dtype, x.rows, x.cols, x.cols};
+  }
+
+  void finish(const Launch& launch, const CastOut& out) const {
+    if (transposes_apart) run(launch, Transpose{written.rows, out.columns});
   }
 
   // Calls `launch` with the kernel that `pick(access, has_dropout)` gives for these views.
   template <typename Pick, typename LaunchKernel>
   void with_kernel(Kernel choice, std::initializer_list<View> views, Pick pick, LaunchKernel launch) const {
     const auto prepare = [&](auto* kernel) {
-      check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, 160 << 10),
+      check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most_shared_bytes),
             "cudaFuncSetAttribute");
       launch(kernel);
     };
@@ -358,13 +361,14 @@ void run(const Launch& launch, const AddNorm& op) {
   const Tensor& x = op.branch ? op.branch : op.stream;
   const Geometry geometry(launch, op.norm, x, op.y);
   const ForwardArgs args{geometry.shape,        op.stream, op.branch, op.bias, op.norm.gamma, op.beta, op.sum,
-                         op.stats.as<float2>(), Sink(op.y)};
+                         op.stats.as<float2>(), Sink(geometry.written)};
   geometry.with_kernel(
       choose(op, launch.target).kernel, {x, op.stream, op.bias, op.norm.gamma, op.beta, op.sum, op.y.wide},
       []<typename Access>(Access, auto dropout) { return add_norm_kernel<Access, dropout.value>; },
       [&](auto* kernel) {
         kernel<<<geometry.strips, geometry.threads, geometry.shared_bytes, launch.stream>>>(args);
       });
+  geometry.finish(launch, op.y);
 }
 
 void run(const Launch& launch, const AddNormGrad& op) {
@@ -378,7 +382,7 @@ void run(const Launch& launch, const AddNormGrad& op) {
                           dsum,
                           op.dresidual && op.residual_is_y,
                           op.stats.as<float2>(),
-                          Sink(op.dbranch),
+                          Sink(geometry.written),
                           launch.scratch.as<float>(),
                           {bool{op.dgamma}, bool{op.dbeta}, bool{op.dbranch.column_sums}}};
   geometry.with_kernel(
@@ -400,6 +404,7 @@ void run(const Launch& launch, const AddNormGrad& op) {
                           geometry.shape.cols,
                           {op.dgamma.as<float>(), op.dbeta.as<float>(), op.dbranch.column_sums.as<float>()}});
       });
+  geometry.finish(launch, op.dbranch);
 }
 
 }  // namespace quaver::cuda
