@@ -18,6 +18,14 @@ void TensorGroup::sum(const Tensor& partial) const {
   communicator_.run(device_, Payload::activations, {{Kind::all_reduce, partial}});
 }
 
+void TensorGroup::scatter_sum(const Tensor& partial) const {
+  communicator_.run(device_, Payload::activations, {{Kind::reduce_scatter, partial}});
+}
+
+void TensorGroup::gather(const Tensor& runs) const {
+  communicator_.run(device_, Payload::activations, {{Kind::all_gather, runs}});
+}
+
 void TensorGroup::share_amax(const Tensor& slot) const {
   const Tensor amax = slot.col_range(offsetof(ScaleSlot, amax), sizeof(float));
   communicator_.run(device_, Payload::statistics,

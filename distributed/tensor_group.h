@@ -17,6 +17,8 @@ class TensorGroup final : public Peers {
   int index() const override { return communicator_.world().rank(); }
   int count() const override { return communicator_.world().size(); }
   void sum(const Tensor& partial) const override;
+  void scatter_sum(const Tensor& partial) const override;
+  void gather(const Tensor& runs) const override;
   void share_amax(const Tensor& slot) const override;
 
   // Call it before the gradients are measured. It leaves the loss, and the gradients that are not split, on

@@ -39,6 +39,15 @@ Operand Operand::over(Device& device, const Tensor& values, DType dtype, Forms f
   return {device, std::move(wide), values.rows, values.cols, forms, plan};
 }
 
+Operand Operand::of_codes(Device& device, const GemmInput& rows, Forms forms) {
+  const CastPlan plan{.dtype = rows.data.dtype, .slot = rows.scales};
+  Operand operand(device, {}, rows.data.rows, rows.data.cols, {.columns = forms.columns}, plan);
+  if (forms.columns) device.run(Transpose{rows.data, operand.fp8_columns_.data});
+  if (forms.rows) operand.fp8_rows_ = rows;
+  operand.finished_ = true;
+  return operand;
+}
+
 CastOut Operand::fp8_target() const {
   return {.rows = fp8_rows_.data,
           .columns = fp8_columns_.data,

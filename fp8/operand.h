@@ -41,11 +41,15 @@ class Operand {
                        const CastPlan& plan);
   // Of values that exist. They serve as the wide form if their type is `dtype`. Call `fill_from`.
   static Operand over(Device& device, const Tensor& values, DType dtype, Forms forms, const CastPlan& plan);
+  // Of FP8 rows under one scale, which are written already. It transposes them if `forms` asks for that.
+  static Operand of_codes(Device& device, const GemmInput& rows, Forms forms);
 
   // The producer adds each column's sum to `sums`, if present.
   void sum_columns_into(Tensor sums) { column_sums_ = std::move(sums); }
   // Gives the producer `wide` to write instead of the operand's own wide form.
   void share_wide(Tensor wide) { wide_ = std::move(wide); }
+  // And likewise for the FP8 rows.
+  void share_rows(Tensor codes) { fp8_rows_.data = std::move(codes); }
 
   CastOut target() const;
   // Does what is left once the producer has written `target()`. Later calls do nothing.

@@ -159,9 +159,10 @@ Residual AttentionBlock::forward(const Step& step, Residual in, const AttentionC
                                  Saved& saved) const {
   const Tensor stream = input_.normalize(step, std::exchange(in, {}), saved.input);
   attend(step, context, saved);
+  LayerNormLinear::release(step, saved.input);
   Tensor branch = out_.forward_without_bias(step, saved.out_operand);
   if (step.recompute == Recompute::full) saved = {.input = {.norm = saved.input.norm}};
-  return {stream, std::move(branch), &out_, branch_dropout_.in(step)};
+  return {stream, std::move(branch), &out_, branch_dropout_.on_stream(step)};
 }
 
 ResidualGrad AttentionBlock::backward(const Step& step, ResidualGrad grad, const AttentionContext& context,

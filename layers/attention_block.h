@@ -19,7 +19,7 @@ struct AttentionContext {
   Tensor angles;  // rotary embedding; see Rotate. A norm of queries and keys needs some.
   Tensor memory;  // cross attention: the encoder's output [B * K, D]
   Sequences memory_sequences;
-  Tensor dmemory;  // added to by backward; its rows are rounded up to 16, as block scales need
+  Tensor dmemory;  // backward adds this rank's term; its rows are rounded up to 16, as block scales need
   KeyCache* cache = nullptr;
 };
 
@@ -47,8 +47,6 @@ class AttentionBlock {
   Residual forward(const Step& step, Residual in, const AttentionContext& context, Saved& saved) const;
   ResidualGrad backward(const Step& step, ResidualGrad grad, const AttentionContext& context,
                         Saved saved) const;
-  // Call it once, on any cross attention, when all have added to the memory's gradient.
-  void complete(const Tensor& dmemory) const { memory_->complete(dmemory); }
 
  private:
   struct Qkv {

@@ -36,6 +36,11 @@ class Builder {
   Parameter& declare(ParameterSpec spec);
   uint32_t new_dropout_site() { return shared_->dropout_sites++; }
   OwnHeads own_heads(int64_t heads, int64_t kv_heads) const;
+  const Peers* peers() const { return shared_->peers; }  // null unless the layers are split
+  // How a table or a head with a row for each token is split. Each rank needs a row.
+  Axis vocab_split(int64_t vocab) const {
+    return peers() != nullptr && vocab >= peers()->count() ? Axis::outputs : Axis::none;
+  }
 
   // For the linear layer `name`, whose weight is declared: how it runs, and then its GEMMs.
   std::shared_ptr<const LinearForm> form_for(const std::string& name, Parameter& weight);

@@ -42,9 +42,10 @@ void LayerNormMLP::expand(const Step& step, Saved& saved) const {
 Residual LayerNormMLP::forward(const Step& step, Residual in, Saved& saved) const {
   const Tensor stream = up_.normalize(step, std::exchange(in, {}), saved.up);
   expand(step, saved);
+  LayerNormLinear::release(step, saved.up);
   Tensor branch = down_.forward_without_bias(step, saved.hidden);
   if (step.recompute != Recompute::none) saved = {.up = {.norm = saved.up.norm}};
-  return {stream, std::move(branch), &down_, branch_dropout_.in(step)};
+  return {stream, std::move(branch), &down_, branch_dropout_.on_stream(step)};
 }
 
 ResidualGrad LayerNormMLP::backward(const Step& step, ResidualGrad grad, Saved saved) const {

@@ -28,6 +28,7 @@ ParameterSpec bias_spec(const LinearSpec& spec) {
           .parts = with_suffix(spec.outputs, ".bias", true),
           .role = Role::vector,
           .splits_by = spec.split == Axis::outputs ? Axis::outputs : Axis::none,
+          .partial_gradient = spec.split == Axis::inputs,  // the next norm adds it, to its own rows
           .multiple = spec.output_multiple,
           .saved_whole = spec.saved_whole};
 }
@@ -79,6 +80,20 @@ Operand Linear::output_grad_from(const Step& step, const Tensor& dy) const {
   return grad;
 }
 
+OperandRows Linear::new_input_rows(const Step& step, int64_t tokens, bool also_wide, Forms forms) const {
+  if (!step.stream.share) return OperandRows(new_input(step, tokens, also_wide));
+  return {step.device, step.dtype, step.stream.share,      weight_->own_cols(),
+          forms,       also_wide,  gemms_.input_plan(step)};
+}
+
+OperandRows Linear::new_output_grad_rows(const Step& step, int64_t tokens) const {
+  if (!step.stream.share) return OperandRows(new_output_grad(step, tokens));
+  OperandRows dy(step.device, step.dtype, step.stream.share, outputs(), gemms_.grad_forms(), false,
+                 gemms_.grad_plan(step));
+  dy.sum_columns_into(grad_of(bias_));
+  return dy;
+}
+
 template <typename NextOp>
 void Linear::run_apart(const Step& step, GemmRole role, const NextOp& op) const {
   if (gemms_.in_fp8(role)) {
@@ -105,13 +120,14 @@ Tensor Linear::forward(const Step& step, Operand& x, const Then<Activate>& next)
   return y;
 }
 
-void Linear::forward(const Step& step, Operand& x, const Then<CrossEntropy>& next) const {
+Tensor Linear::forward(const Step& step, Operand& x, const Then<CrossEntropy>& next) const {
   const bool fused = fuses(kFprop);
   const Gemm gemm = fused ? form_->fprop(step, gemms_, x, bias()) : Gemm{};
-  const Tensor y = fused ? LinearGemms::unpadded(gemm, x) : forward(step, x);
+  Tensor y = fused ? LinearGemms::unpadded(gemm, x) : forward(step, x);
   CrossEntropy loss = next();
   loss.logits = y;
   fused ? step.run(GemmCrossEntropy{gemm, loss}) : run_apart(step, kFprop, loss);
+  return y;
 }
 
 Tensor Linear::backward(const Step& step, Operand dy, Operand x, const InputGradTarget& dx, bool more) const {

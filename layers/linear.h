@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "fp8/operand_rows.h"
 #include "layers/builder.h"
 #include "layers/linear_form.h"
 
@@ -40,22 +41,26 @@ class Linear {
   // Its producer also sums the bias gradient.
   Operand new_output_grad(const Step& step, int64_t tokens) const;
   Operand output_grad_from(const Step& step, const Tensor& dy) const;
+  // The same, for a producer that writes this rank's `tokens` rows of the stream. If those are all, the input
+  // has the forms that the step needs, and else only `forms`.
+  OperandRows new_input_rows(const Step& step, int64_t tokens, bool also_wide, Forms forms) const;
+  OperandRows new_output_grad_rows(const Step& step, int64_t tokens) const;
+  Forms forward_forms() const { return gemms_.fprop_forms(); }
+  Forms backward_forms() const { return gemms_.wgrad_forms(); }
 
   // All leave in `x` only what `backward` needs. A bias in the GEMM's epilogue costs a fifth of its
   // speed, so a caller whose next op can add `bias()` uses the second.
   Tensor forward(const Step& step, Operand& x) const;
   Tensor forward_without_bias(const Step& step, Operand& x) const;
-  // The activation adds the bias. Returns what it read.
+  // Both return what the next op read. The activation adds the bias.
   Tensor forward(const Step& step, Operand& x, const Then<Activate>& next) const;
-  void forward(const Step& step, Operand& x, const Then<CrossEntropy>& next) const;
+  Tensor forward(const Step& step, Operand& x, const Then<CrossEntropy>& next) const;
 
   // Adds to the gradients and returns dx. The weight's gradient is then ready, unless this pass has `more`
   // calls.
   Tensor backward(const Step& step, Operand dy, Operand x, const InputGradTarget& dx = {},
                   bool more = false) const;
   void backward(const Step& step, Operand dy, Operand x, const Then<ActivateGrad>& next) const;
-  // Call it on a tensor to which `backward` has added. One call serves all layers of the same spec.
-  void complete(const Tensor& sum) const { form_->complete(sum); }
 
   // The same layer over another weight of its width, which has the same forms.
   Linear over(Parameter& weight) const;

@@ -24,8 +24,6 @@ class LinearForm {
   virtual void wgrad(const Step& step, const LinearGemms& gemms, Operand& dy, Operand& x) const {
     gemms.wgrad(step, dy, x);
   }
-  // Finishes a tensor to which `backward` has added.
-  virtual void complete(const Tensor& /*sum*/) const {}
 
   // Why the result of fprop or dgrad is not yet y or dx, so that the next op cannot join that GEMM. Empty if
   // it is.

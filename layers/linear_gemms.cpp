@@ -1,5 +1,6 @@
 #include "layers/linear_gemms.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace quaver {
@@ -36,8 +37,10 @@ Forms LinearGemms::wgrad_forms() const {
   return (weight_->trainable ? column_forms(fp8_[kWgrad]) : Forms{}) | extra_;
 }
 
+Forms LinearGemms::fprop_forms() const { return row_forms(fp8_[kFprop]) | Forms{.wide = extra_.wide}; }
+
 Forms LinearGemms::input_forms(const Step& step) const {
-  return row_forms(fp8_[kFprop]) | (step.training() ? wgrad_forms() : Forms{.wide = extra_.wide});
+  return step.training() ? fprop_forms() | wgrad_forms() : fprop_forms();
 }
 
 Forms LinearGemms::grad_forms() const { return row_forms(fp8_[kDgrad]) | wgrad_forms(); }
@@ -52,8 +55,11 @@ Gemm LinearGemms::product(GemmRole role, const GemmInput& a, const GemmInput& b,
                           bool accumulate) const {
   // A fast sum drops what lies 14 bits below its total, as most terms of the head's long dgrad do.
   constexpr int64_t kLongestFastSum = 24576;
+  // Those of a rank's piece of the vocabulary are as small.
+  const int64_t terms =
+      weight_->role == Role::matrix ? a.reduced() : std::max(a.reduced(), weight_->outputs());
   const bool fast = fp8_[role] && a.layout == ScaleLayout::tensor && fast_accumulation_[role] &&
-                    (role != kDgrad || a.reduced() <= kLongestFastSum);
+                    (role != kDgrad || terms <= kLongestFastSum);
   return {.a = a, .b = b, .out = std::move(out), .accumulate = accumulate, .fast_accumulation = fast};
 }
 

@@ -8,7 +8,8 @@
 
 namespace quaver {
 
-// Where a linear layer's dx goes. With no `into`, to a new tensor.
+// Where a linear layer's dx goes. With no `into`, to a new tensor. With one, a layer that is split by its
+// outputs leaves only this rank's term there, of all rows.
 struct InputGradTarget {
   Tensor into;  // its rows are rounded up to 16, as block scales need
   bool add = false;
@@ -26,6 +27,9 @@ class LinearGemms {
   CastPlan measured_weight_plan() const { return scales_->frozen_weight_plan(); }
 
   bool in_fp8(GemmRole role) const { return fp8_[role]; }
+  // Of x: what the forward pass reads, what the backward pass reads, and what a step needs.
+  Forms fprop_forms() const;
+  Forms wgrad_forms() const;
   Forms input_forms(const Step& step) const;
   Forms grad_forms() const;
   CastPlan input_plan(const Step& step) const { return plan(input_scale_, Axis::inputs, step); }
@@ -43,7 +47,6 @@ class LinearGemms {
   void wgrad(const Step& step, Operand& dy, Operand& x) const;
 
  private:
-  Forms wgrad_forms() const;
   // For an operand that is a piece if the weight is split along `axis`.
   CastPlan plan(ScaleTable::Id id, Axis axis, const Step& step) const;
   Gemm product(GemmRole role, const GemmInput& a, const GemmInput& b, Tensor out, bool accumulate) const;

@@ -8,7 +8,8 @@ NormSpec norm_spec(const std::string& name, const LayerSpec& layer, bool present
           .kind = present ? layer.norm : NormKind::none,
           .eps = layer.norm_eps,
           .bias = layer.norm_bias,
-          .offset = layer.norm_offset};
+          .offset = layer.norm_offset,
+          .partial_gradient = true};
 }
 
 Parameter& declare_norm_weight(Builder& builder, const NormSpec& spec) {
@@ -24,8 +25,12 @@ Norm::Norm(Builder& builder, const NormSpec& spec)
   if (spec.kind == NormKind::none) return;
   gamma_ = &declare_norm_weight(builder, spec);
   const std::string bias = spec.name + ".bias";
-  if (spec.bias)
-    beta_ = &builder.declare({.name = bias, .parts = {{bias, spec.width}}, .role = Role::vector});
+  if (spec.bias) {
+    beta_ = &builder.declare({.name = bias,
+                              .parts = {{bias, spec.width}},
+                              .role = Role::vector,
+                              .partial_gradient = spec.partial_gradient});
+  }
 }
 
 NormSettings Norm::settings(const Step& step, const Saved& saved) const {
@@ -33,7 +38,7 @@ NormSettings Norm::settings(const Step& step, const Saved& saved) const {
           .eps = spec_.eps,
           .gamma = values_of(gamma_),
           .branch_dropout = saved.branch_dropout,
-          .output_dropout = output_dropout_.in(step),
+          .output_dropout = output_dropout_.on_stream(step),
           .output_scale = spec_.output_scale,
           .gamma_offset = spec_.offset && gamma_ != nullptr ? 1.0F : 0.0F};
 }
@@ -68,12 +73,13 @@ void Norm::repeat(const Step& step, const CastOut& y, const Saved& saved) {
 
 ResidualGrad Norm::backward(const Step& step, const Tensor& dy, const Tensor& dresidual, const Saved& saved) {
   ResidualGrad grad{.stream = step.new_tensor(dy.rows, dy.cols)};
+  OperandRows branch;
   if (saved.source != nullptr) {
-    grad.branch = saved.source->new_output_grad(step, dy.rows);
+    branch = saved.source->new_output_grad_rows(step, dy.rows);
   } else if (saved.had_branch) {
-    grad.branch = Operand::empty(step.device, step.dtype, dy.rows, dy.cols, {.wide = true}, {});
+    branch = OperandRows(Operand::empty(step.device, step.dtype, dy.rows, dy.cols, {.wide = true}, {}));
   }
-  if (grad.branch.wide() && !saved.branch_dropout.active()) grad.branch.share_wide(grad.stream);
+  if (!saved.branch_dropout.active()) branch.offer_wide(grad.stream);
   step.run(AddNormGrad{.norm = saved.norm->settings(step, saved),
                        .dy = dy,
                        .dresidual = dresidual,
@@ -81,9 +87,10 @@ ResidualGrad Norm::backward(const Step& step, const Tensor& dy, const Tensor& dr
                        .sum = saved.sum,
                        .stats = saved.stats,
                        .dsum = grad.stream,
-                       .dbranch = grad.branch.target(),
+                       .dbranch = branch.target(),
                        .dgamma = grad_of(saved.norm->gamma_),
                        .dbeta = grad_of(saved.norm->beta_)});
+  grad.branch = branch.gather(step.device);
   return grad;
 }
 

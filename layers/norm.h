@@ -20,7 +20,8 @@ struct Residual {
 
 struct ResidualGrad {
   Tensor stream;
-  Operand branch;  // in the forms that the source wants; wide if there is no source
+  // All rows, in the forms that the source wants. If there is no source, wide and with the stream's rows.
+  Operand branch;
 };
 
 struct NormSpec {
@@ -35,7 +36,7 @@ struct NormSpec {
   float output_scale = 1;
 };
 
-// A norm that is not `present` only settles.
+// For a norm on the stream. One that is not `present` only settles.
 NormSpec norm_spec(const std::string& name, const LayerSpec& layer, bool present = true);
 
 Parameter& declare_norm_weight(Builder& builder, const NormSpec& spec);

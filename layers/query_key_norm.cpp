@@ -1,5 +1,7 @@
 #include "layers/query_key_norm.h"
 
+#include <fmt/format.h>
+
 namespace quaver {
 
 QueryKeyNorm::QueryKeyNorm(Builder& builder, const std::string& name, const LayerSpec& spec,
@@ -56,7 +58,11 @@ void QueryKeyNorm::forward(const Step& step, const Tensor& x, const Rotate& rota
   const bool is_shared = heads_.others != nullptr;
   for (const int which : {0, 1}) {
     const Tensor all = widened(step, own_columns(x, which));
-    if (is_shared) heads_.others->sum(all);
+    if (is_shared) {
+      step.device.note_slow_path({fmt::format("sum {}x{}", all.rows, all.cols), "whole_sum",
+                                  "the norm of queries and keys spans the heads of all ranks"});
+      heads_.others->sum(all);
+    }
     const Tensor y = is_shared ? step.new_tensor(all.rows, all.cols) : own_columns(rotate.x, which);
     whole_[which]->forward(step, {.stream = all}, false, {.wide = y}, saved[which]);
     if (is_shared) step.run(Cast{own_share(y), {.wide = own_columns(rotate.x, which)}});

@@ -9,7 +9,7 @@ namespace quaver {
 
 // Another form, on one piece of a weight. If that is split by outputs, y and dy are pieces, and dx is summed
 // over the peers. If it is split by inputs, x and dx are pieces and y is summed, so its bias must be left to
-// the next op.
+// the next op. Of either sum it returns only this rank's rows of the stream.
 class SplitForm final : public LinearForm {
  public:
   SplitForm(std::shared_ptr<const LinearForm> piece, const Split& split)
@@ -24,7 +24,6 @@ class SplitForm final : public LinearForm {
   void wgrad(const Step& step, const LinearGemms& gemms, Operand& dy, Operand& x) const override {
     piece_->wgrad(step, gemms, dy, x);
   }
-  void complete(const Tensor& sum) const override;
 
   std::string_view obstacle(GemmRole role) const override;
   Forms extra_forms() const override { return piece_->extra_forms(); }

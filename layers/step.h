@@ -2,11 +2,19 @@
 
 #include <utility>
 
+#include "fp8/row_share.h"
 #include "fp8/scale_table.h"
 #include "layers/layer_spec.h"
 #include "layers/sequences.h"
 
 namespace quaver {
+
+// The rows of the residual stream that this rank holds, if its peers hold the others.
+struct StreamRows {
+  RowShare share;
+  Tensor samples;  // int32: each row's sample
+  Tensor places;   // and its place in that
+};
 
 // What a pass over one micro-batch needs.
 struct Step {
@@ -19,6 +27,7 @@ struct Step {
   Tensor batch;                          // the MicroBatchState
   Tensor state;                          // the StepState
   Tensor candidates;  // int32: if present, the head scores only these ids, and targets are places among them
+  StreamRows stream;  // each stack sets its own
 
   // The same pass, on other rows.
   Step over(Sequences rows) const {
@@ -44,6 +53,15 @@ struct DropoutSite {
     const Dropout dropout{rate, path_rate, site,        rows.length, step.batch,
                           0,    first_col, rows.owners, rows.places};
     return step.training() && dropout.active() ? dropout : Dropout{};
+  }
+  // For one with this rank's rows of the stream.
+  Dropout on_stream(const Step& step) const {
+    Dropout dropout = in(step);
+    if (dropout.active() && step.stream.share) {
+      dropout.samples = step.stream.samples;
+      dropout.positions = step.stream.places;
+    }
+    return dropout;
   }
 };
 

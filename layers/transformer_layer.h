@@ -31,8 +31,6 @@ class TransformerLayer {
 
   Residual forward(const Step& step, Residual in, const LayerContext& context, Saved& saved) const;
   ResidualGrad backward(const Step& step, ResidualGrad grad, const LayerContext& context, Saved saved) const;
-  // See AttentionBlock.
-  void complete(const Tensor& dmemory) const { cross_->complete(dmemory); }
 
  private:
   AttentionBlock self_;

@@ -12,14 +12,15 @@ int64_t Parameter::own_element_count() const {
 
 Piece Parameter::piece_of(const Part& part) const {
   const Split& split = placement.split;
-  const int64_t height = part.size / split.count(Axis::outputs);
+  const auto start = [&](int64_t index) { return piece_start(part.size, split.count(Axis::outputs), index); };
+  const int64_t top = start(split.index(Axis::outputs));
   const int64_t width = cols / split.count(Axis::inputs);
-  return {split.index(Axis::outputs) * height, height, split.index(Axis::inputs) * width, width};
+  return {top, start(split.index(Axis::outputs) + 1) - top, split.index(Axis::inputs) * width, width};
 }
 
 Part Parameter::own_part(Part part) const {
   part.first /= placement.split.count(Axis::outputs);
-  part.size /= placement.split.count(Axis::outputs);
+  part.size = piece_of(part).rows;
   return part;
 }
 

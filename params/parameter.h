@@ -70,7 +70,9 @@ struct Parameter : ParameterSpec, Stored {
 
  private:
   void require_acquired() const;
-  int64_t own_outputs() const { return round_up(outputs() / placement.split.count(Axis::outputs), multiple); }
+  int64_t own_outputs() const {
+    return round_up(ceil_div(outputs(), placement.split.count(Axis::outputs)), multiple);
+  }
 };
 
 // The wide form or the gradient of a parameter that may not exist.

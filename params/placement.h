@@ -6,7 +6,8 @@
 namespace quaver {
 
 // Tensor parallelism: each part of a split parameter is cut into equal pieces, and each of the peers holds
-// one piece of every part.
+// one piece of every part. The outputs of a parameter with one part need not divide: its pieces then differ
+// by a row, and padding gives their buffers one shape.
 class Split {
  public:
   Split() = default;

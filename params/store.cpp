@@ -37,7 +37,7 @@ Parameter& ParameterStore::declare(ParameterSpec spec, const Peers* peers) {
   int64_t size = 0;
   std::size_t frozen_parts = 0;
   for (Part& part : spec.parts) {
-    require_equal_pieces(part.name, part.size, split.count(Axis::outputs));
+    if (spec.parts.size() > 1) require_equal_pieces(part.name, part.size, split.count(Axis::outputs));
     part.first = std::exchange(size, size + part.size);
     frozen_parts += is_frozen(spec.name) || is_frozen(part.name) ? 1 : 0;
   }

@@ -42,22 +42,26 @@ void run(const CrossEntropy& op) {
   auto* losses = op.losses.as<float>();
   produce(op.dlogits, op.logits.rows, [&](int64_t row) {
     const int32_t target = op.targets.as<int32_t>()[row];
-    losses[2 * row] = losses[2 * row + 1] = 0;
+    if (!op.is_piece) losses[2 * row] = losses[2 * row + 1] = 0;
     if (target < 0) return Row(op.logits.cols);
-    if (target >= op.vocab) throw Error("cross_entropy: target {} in a vocabulary of {}", target, op.vocab);
+    if (target >= op.vocab + (op.is_piece ? 1 : 0))
+      throw Error("cross_entropy: target {} in a vocabulary of {}", target, op.vocab);
 
     Row values = read_row(op.logits, row);
     values.resize(op.vocab);
-    const float target_logit = values[target];
-    const float largest = *std::max_element(values.begin(), values.end());
-    for (float& value : values) value = exponential(value - largest);
-    const auto sum = static_cast<float>(std::accumulate(values.begin(), values.end(), 0.0));
-    losses[2 * row] = largest + std::log(sum);
-    losses[2 * row + 1] = losses[2 * row] - target_logit;
+    const float target_logit = op.is_piece ? 0 : values[target];
+    const float shift = op.is_piece ? losses[2 * row] : *std::max_element(values.begin(), values.end());
+    for (float& value : values) value = exponential(value - shift);
+    float sum = 1;
+    if (!op.is_piece) {
+      sum = static_cast<float>(std::accumulate(values.begin(), values.end(), 0.0));
+      losses[2 * row] = shift + std::log(sum);
+      losses[2 * row + 1] = losses[2 * row] - target_logit;
+    }
 
     const float weight = op.weights ? common * op.weights.as<float>()[row] : common;
     for (float& value : values) value *= weight / sum;
-    values[target] -= weight;
+    if (target < op.vocab) values[target] -= weight;
     values.resize(op.logits.cols);
     return values;
   });

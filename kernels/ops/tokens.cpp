@@ -53,6 +53,7 @@ std::string CrossEntropy::label() const {
 
 Cost GemmCrossEntropy::check() const {
   Checker("gemm_cross_entropy").require(loss.logits.data == gemm.out.data, "the logits must be the product");
+  Checker("gemm_cross_entropy").require(!loss.is_piece, "a piece's losses come after its product");
   // A fused kernel leaves a maximum and a sum for every 128 columns of a row.
   const Cost partial_sums{.scratch = gemm.out.rows * ceil_div(gemm.out.cols, 128) * 2 * size_of(DType::f32)};
   return gemm.check() + loss.check() + partial_sums;

@@ -45,6 +45,9 @@ struct CrossEntropy {
   Tensor state;           // the StepState
   Tensor weights;         // [N] FP32, optional: a further factor for each row of dlogits
   bool adds_loss = true;  // if false, state.loss_sum stays as it is
+  // If so, the logits are a piece of a wider vocabulary, and `losses` is an input that covers all of that. A
+  // target of `vocab` lies in another piece.
+  bool is_piece = false;
 
   Cost check() const;
   std::string label() const;

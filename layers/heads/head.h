@@ -21,6 +21,8 @@ class Head {
 
   // Adds the summed loss to the step's state. While training, it returns hidden's gradient.
   virtual Tensor loss(const Step& step, Tensor hidden, const HeadInputs& inputs) const = 0;
+  // Whether that gradient is only this rank's term of a sum over its peers.
+  virtual bool returns_term() const { return false; }
   // The scores for targets [first, first + count).
   virtual Tensor logits(const Step& step, Tensor hidden, const HeadInputs& inputs, int64_t first,
                         int64_t count) const = 0;

@@ -8,7 +8,10 @@ HeadTransform::HeadTransform(Builder& builder, const LayerSpec& layer, const Tra
     : dense_(builder,
              plain_linear(spec.dense, layer.hidden, layer.hidden, layer.matrix_std(layer.hidden), spec.bias)),
       activation_(spec.activation) {
-  if (!spec.norm.empty()) norm_.emplace(builder, norm_spec(spec.norm, layer));
+  if (spec.norm.empty()) return;
+  NormSpec norm = norm_spec(spec.norm, layer);
+  norm.partial_gradient = false;  // every rank has all of a head's rows
+  norm_.emplace(builder, norm);
 }
 
 Tensor HeadTransform::forward(const Step& step, const Tensor& x, Saved& saved) const {

@@ -1,5 +1,7 @@
 #include "layers/heads/pooling_head.h"
 
+#include <fmt/format.h>
+
 #include <utility>
 
 #include "layers/heads/picked_rows.h"
@@ -42,6 +44,11 @@ Tensor PoolingHead::loss(const Step& step, Tensor hidden, const HeadInputs& inpu
   Tensor y = features(step, std::exchange(hidden, {}), inputs, saved);
   Tensor grad = projection_.loss(step, std::exchange(y, {}), {inputs.targets});
   if (!step.training()) return {};
+  if (const Peers* peers = projection_.peers()) {
+    step.device.note_slow_path({fmt::format("sum {}x{}", grad.rows, grad.cols), "whole_sum",
+                                "every rank computes the head's transform"});
+    peers->sum(grad);
+  }
   if (transform_) grad = transform_->backward(step, std::exchange(grad, {}), std::move(saved));
   return pool_grad(step, grad, inputs, tokens);
 }

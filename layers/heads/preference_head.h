@@ -12,6 +12,7 @@ class PreferenceHead final : public Head {
       : tokens_(builder, projection, chunk), beta_(beta) {}
 
   Tensor loss(const Step& step, Tensor hidden, const HeadInputs& inputs) const override;
+  bool returns_term() const override { return tokens_.returns_term(); }
   // Its scores are TokenHead::losses.
   Tensor logits(const Step& step, Tensor hidden, const HeadInputs& inputs, int64_t first,
                 int64_t count) const override;

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "layers/heads/picked_rows.h"
+#include "layers/split_table.h"
 
 namespace quaver {
 namespace {
@@ -48,12 +49,39 @@ Tensor TokenHead::loss(const Step& step, Tensor hidden, const HeadInputs& inputs
   return dhidden.row_range(0, hidden.rows);
 }
 
+// A piece's losses are the log of its softmax's denominator, and that less the target's logit. These two
+// numbers are all that travels of a token.
+void TokenHead::score(const Step& step, Operand& x, const Then<CrossEntropy>& next) const {
+  if (peers() == nullptr) {
+    projection_.forward(step, x, next);
+    return;
+  }
+  CrossEntropy loss = next();
+  const int64_t rows = x.rows();
+  const PlaceIds places = place_among_own(step, projection_.weight(), loss.targets);
+  const Tensor pieces = step.device.allocate(DType::f32, peers()->count() * rows, 2);
+  loss.logits = projection_.forward(step, x, [&] {
+    return CrossEntropy{.vocab = places.piece.count,
+                        .targets = places.or_any,
+                        .losses = pieces.row_range(peers()->index() * rows, rows),
+                        .batch = step.batch,
+                        .state = step.state,
+                        .adds_loss = false};
+  });
+  peers()->gather(pieces);
+  step.run(MergeLosses{pieces, loss.targets, loss.vocab, loss.losses});
+  loss.vocab = places.piece.count;
+  loss.targets = places.or_end;
+  loss.is_piece = true;
+  if (loss.dlogits || loss.adds_loss) step.run(loss);
+}
+
 void TokenHead::chunk_loss(const Step& step, const Tensor& hidden, const HeadInputs& inputs,
                            const Tensor& dhidden, bool more) const {
   Operand x = projection_.input_from(step, hidden);
   Operand dlogits;
   if (step.training()) dlogits = projection_.new_output_grad(step, hidden.rows);
-  projection_.forward(step, x, [&] {
+  score(step, x, [&] {
     return CrossEntropy{.vocab = vocab_,
                         .targets = inputs.targets,
                         .losses = step.device.allocate(DType::f32, hidden.rows, 2),
@@ -71,7 +99,7 @@ Tensor TokenHead::losses(const Step& step, const Tensor& hidden, const Tensor& t
   for (int64_t first = 0; first < hidden.rows; first += chunk_) {
     const int64_t count = std::min(chunk_, hidden.rows - first);
     Operand x = projection_.input_from(step, hidden.row_range(first, count));
-    projection_.forward(step, x, [&] {
+    score(step, x, [&] {
       return CrossEntropy{.vocab = vocab_,
                           .targets = targets.row_range(first, count),
                           .losses = all.row_range(first, count),
@@ -86,7 +114,18 @@ Tensor TokenHead::losses(const Step& step, const Tensor& hidden, const Tensor& t
 Tensor TokenHead::logits(const Step& step, Tensor hidden, const HeadInputs& /*inputs*/, int64_t first,
                          int64_t count) const {
   Operand x = projection_.input_from(step, hidden.row_range(first, count));
-  return projection_.forward(step, x).col_range(0, vocab_);
+  const Tensor own = projection_.forward(step, x);
+  if (peers() == nullptr) return own.col_range(0, vocab_);
+  const int64_t ranks = peers()->count();
+  const Tensor pieces = RowShare(peers(), ranks * count).gather(step.device, own);
+  Tensor all = step.new_tensor(count, vocab_);
+  for (int64_t rank = 0; rank < ranks; ++rank) {
+    const int64_t start = piece_start(vocab_, ranks, rank);
+    const int64_t width = piece_start(vocab_, ranks, rank + 1) - start;
+    step.run(Cast{pieces.row_range(rank * count, count).col_range(0, width),
+                  {.wide = all.col_range(start, width)}});
+  }
+  return all;
 }
 
 }  // namespace quaver

@@ -20,7 +20,8 @@ std::optional<TransformSpec> transform_of(const ModelSpec& spec) {
 std::unique_ptr<Head> make_head(Builder& builder, const ModelSpec& spec, Parameter& tokens, int64_t chunk) {
   const LayerSpec& layer = spec.layer;
   const float deviation = spec.zero_head ? 0 : layer.matrix_std(layer.hidden);
-  LinearSpec projection = plain_linear("head", layer.hidden, spec.vocab, deviation, spec.head_bias);
+  LinearSpec projection = plain_linear("head", layer.hidden, spec.vocab, deviation, spec.head_bias,
+                                       builder.vocab_split(spec.vocab));
   if (spec.tied) projection.tied_weight = &tokens;
   if (spec.has_labels()) {
     projection = plain_linear("head.classifier", layer.hidden, std::max<int64_t>(std::ssize(spec.labels), 2),
@@ -63,7 +64,7 @@ Model::Model(const ModelSpec& spec, const BatchLayout& layout, const Recipe& rec
   const LayerSpec& layer = spec.layer;
   const bool rescaled = spec.tied && spec.shrinks_tied_output;
   Parameter& tokens = add_table(builder, "embedding.tokens.weight", spec.vocab, layer.hidden,
-                                spec.token_std(), kVocabMultiple);
+                                spec.token_std(), kVocabMultiple, builder.vocab_split(spec.vocab));
   const StackSpec first{.layers = spec.layers, .sequence = layout.sequence, .mask = layer.mask};
   if (spec.decoder_layers == 0) {
     stack_.emplace(builder, spec, first, tokens);
@@ -132,9 +133,11 @@ void Model::run(const Step& step, const DeviceBatch& batch) const {
   const int64_t tokens = batch.tokens.rows;
   const Tensor dmemory =
       encoder_ ? step.device.zeros(step.dtype, round_up(tokens, kFp8Multiple), grad.cols) : Tensor{};
-  stack_->backward(step, std::move(grad), saved.stack_inputs, std::move(saved.stack), dmemory);
+  stack_->backward(step, std::move(grad), head_->returns_term(), saved.stack_inputs, std::move(saved.stack),
+                   dmemory);
   if (!encoder_) return;
-  encoder_->backward(step, dmemory.row_range(0, tokens), saved.encoder_inputs, std::move(saved.encoder));
+  encoder_->backward(step, dmemory.row_range(0, tokens), true, saved.encoder_inputs,
+                     std::move(saved.encoder));
 }
 
 Tensor Model::logits(const Step& step, const DeviceBatch& batch, int64_t first, int64_t count) const {

@@ -13,7 +13,7 @@ namespace quaver {
 class Model {
  public:
   // Declares parameters and scales, and touches no device. `head_chunk` is TokenHead's. With `peers`, it
-  // holds this rank's piece of each attention block and MLP, and all of the rest.
+  // holds this rank's piece of each attention block and MLP and of the vocabulary, and all of the rest.
   Model(const ModelSpec& spec, const BatchLayout& layout, const Recipe& recipe, int64_t head_chunk = 0,
         const Peers* peers = nullptr);
   Model(const Model&) = delete;

@@ -8,6 +8,7 @@
 #include "core/convert.h"
 #include "core/error.h"
 #include "layers/models/positions.h"
+#include "layers/split_table.h"
 
 namespace quaver {
 
@@ -24,6 +25,15 @@ Tensor scaled(const Step& step, const Tensor& x, float factor) {
   return y;
 }
 
+StreamRows stream_rows(const Step& step, const RowShare& share) {
+  const Sequences& rows = step.sequences;
+  if (rows.flat()) return {share, share.entries_of(rows.owners), share.entries_of(rows.places)};
+  const auto list = [&] { return step.device.allocate(DType::i32, share.count(), 1); };
+  const NumberRows numbers{share.first(), rows.length, list(), list()};
+  step.run(numbers);
+  return {share, numbers.samples, numbers.places};
+}
+
 }  // namespace
 
 Parameter& add_table(Builder& builder, const std::string& name, int64_t rows, int64_t cols, float deviation,
@@ -38,6 +48,7 @@ Parameter& add_table(Builder& builder, const std::string& name, int64_t rows, in
 
 Stack::Stack(Builder& builder, const ModelSpec& model, const StackSpec& spec, Parameter& token_table)
     : spec_(spec),
+      peers_(builder.peers()),
       tokens_(&token_table),
       position_offset_(model.position_offset),
       window_(model.window),
@@ -126,16 +137,43 @@ Step Stack::own_step(const Step& step, const StackInputs& inputs) const {
   const bool hides_padding =
       extends(inputs.cache) || spec_.mask == MaskType::padding || spec_.mask == MaskType::arbitrary;
   if (!hides_padding) sequences.lengths = {};
-  return step.over(std::move(sequences));
+  Step own = step.over(std::move(sequences));
+  if (peers_ != nullptr) own.stream = stream_rows(own, {peers_, inputs.tokens.rows});
+  return own;
 }
 
 Residual Stack::embed(const Step& step, const StackInputs& inputs) const {
-  Tensor embedded = step.new_tensor(inputs.tokens.rows, tokens_->cols);
-  step.run(Embed{lookups(inputs, values_of), embedded});
+  const RowShare& share = step.stream.share;
+  std::array<Lookup, 3> sources = lookups(inputs, values_of);
+  if (share) {
+    for (Lookup& source : sources) source.ids = share.entries_of(source.ids);
+    if (!sources[1].ids) sources[1].ids = step.stream.places;
+    if (tokens_->placement.split) {
+      // One term of each row is not zero, so the sum is exact.
+      sources[0] = {.table = share.rows_of_sum(step.device, look_up_own(step, *tokens_, inputs.tokens)),
+                    .period = share.count()};
+    } else {
+      step.device.note_slow_path({"embed", "whole_vocabulary", "parallel.tensor is above model.vocab"});
+    }
+  }
+  Tensor embedded = step.new_tensor(share ? share.count() : inputs.tokens.rows, tokens_->cols);
+  step.run(Embed{std::move(sources), embedded});
   if (embedding_scale_ != 1) embedded = scaled(step, embedded, embedding_scale_);
-  const Dropout dropout = embedding_dropout_.in(step);
+  const Dropout dropout = embedding_dropout_.on_stream(step);
   if (dropout.active()) return {.branch = embedded, .dropout = dropout};
   return {.stream = embedded, .closing_norm = embedding_norm_ ? &*embedding_norm_ : nullptr};
+}
+
+void Stack::embed_grad(const Step& step, const StackInputs& inputs, Tensor dembedded) const {
+  if (embedding_scale_ != 1) dembedded = scaled(step, dembedded, embedding_scale_);
+  std::array<Lookup, 3> grads = lookups(inputs, grad_of);
+  if (std::ranges::none_of(grads, [](const Lookup& grad) { return static_cast<bool>(grad.table); })) return;
+  dembedded = step.stream.share.gather(step.device, dembedded);
+  const Tensor piece = tokens_->placement.split ? std::exchange(grads[0].table, {}) : Tensor{};
+  for (const Lookup& grad : grads) {
+    if (grad.table) step.run(EmbedGrad{dembedded, grad});
+  }
+  if (piece) add_to_own(step, *tokens_, inputs.tokens, dembedded, piece);
 }
 
 AttentionContext Stack::self_context(const Step& step, const StackInputs& inputs) const {
@@ -178,16 +216,19 @@ Tensor Stack::forward(const Step& pass, const StackInputs& inputs, Saved& saved)
   }
   Tensor hidden = step.new_tensor(residual.tokens(), tokens_->cols);
   last_norm_->forward(step, residual, false, {.wide = hidden}, saved.last_norm);
-  return hidden;
+  residual = {};
+  return step.stream.share.gather(step.device, hidden);
 }
 
-void Stack::backward(const Step& pass, Tensor dhidden, const StackInputs& inputs, Saved saved,
+void Stack::backward(const Step& pass, Tensor dhidden, bool is_term, const StackInputs& inputs, Saved saved,
                      const Tensor& dmemory) const {
   const Step step = own_step(pass, inputs);
   AttentionContext& self = saved.context.self;
   if (grad_of(relative_bias_)) self.dbias = step.device.zeros(DType::f32, self.bias.rows, self.bias.cols);
   saved.context.cross.dmemory = dmemory;
 
+  const RowShare& share = step.stream.share;
+  dhidden = is_term ? share.rows_of_sum(step.device, dhidden) : share.rows_of_gradient(step.device, dhidden);
   ResidualGrad grad =
       Norm::backward(step, std::exchange(dhidden, {}), {}, std::exchange(saved.last_norm, {}));
   while (!saved.layers.empty()) {
@@ -200,12 +241,7 @@ void Stack::backward(const Step& pass, Tensor dhidden, const StackInputs& inputs
   }
 
   if (self.dbias) step.run(RelativeBiasGrad{self.dbias, buckets_, relative_bias_->grad});
-  Tensor dembedded = grad.branch.wide() ? grad.branch.wide() : grad.stream;
-  if (embedding_scale_ != 1) dembedded = scaled(step, dembedded, embedding_scale_);
-  for (const Lookup& lookup : lookups(inputs, grad_of)) {
-    if (lookup.table) step.run(EmbedGrad{dembedded, lookup});
-  }
-  if (dmemory) layers_.front().complete(dmemory);
+  embed_grad(step, inputs, grad.branch.wide() ? grad.branch.wide() : grad.stream);
 }
 
 }  // namespace quaver

@@ -25,7 +25,8 @@ struct StackInputs {
   KeyCache* cache = nullptr;
 };
 
-// Embeddings, position encoding, layers and the last norm: from token ids to hidden states.
+// Embeddings, position encoding, layers and the last norm: from token ids to hidden states. Peers each hold
+// a share of the rows in between, and all get all hidden states.
 class Stack {
  public:
   struct Saved {
@@ -42,8 +43,9 @@ class Stack {
   void allocate(Device& device, const ModelSpec& model);
 
   Tensor forward(const Step& pass, const StackInputs& inputs, Saved& saved) const;
-  // `dmemory` receives the gradient of a decoder's memory.
-  void backward(const Step& pass, Tensor dhidden, const StackInputs& inputs, Saved saved,
+  // `dhidden` is the same on all peers, unless it `is_term`: this rank's, of a sum over them. `dmemory`
+  // receives such a term of the gradient of a decoder's memory.
+  void backward(const Step& pass, Tensor dhidden, bool is_term, const StackInputs& inputs, Saved saved,
                 const Tensor& dmemory = {}) const;
 
  private:
@@ -51,11 +53,13 @@ class Stack {
   // The pass over its own rows, whose padding only some masks hide.
   Step own_step(const Step& step, const StackInputs& inputs) const;
   Residual embed(const Step& step, const StackInputs& inputs) const;
+  void embed_grad(const Step& step, const StackInputs& inputs, Tensor dembedded) const;
   AttentionContext self_context(const Step& step, const StackInputs& inputs) const;
   // With what is that layer's own.
   LayerContext context_at(std::size_t index, LayerContext shared) const;
 
   StackSpec spec_;
+  const Peers* peers_;
   Parameter* tokens_;
   int64_t position_offset_;
   int64_t window_;

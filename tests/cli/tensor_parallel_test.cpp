@@ -161,6 +161,19 @@ TEST_F(SplitRanks, ACheckpointResumesOnAnyLayout) {
   expect_close_runs("parts", "whole", 1e-4);
 }
 
+// Its ranks held the whole token table.
+TEST_F(SplitRanks, ResumeTheCommittedCheckpointOfTwoRanks) {
+  const std::filesystem::path fixture = source_path("tests/training/fixtures/format_2");
+  std::filesystem::create_directories(at("run/checkpoints"));
+  std::filesystem::copy(fixture / "step-10", at("run/checkpoints/step-10"));
+  result_of(mpirun(2) + Words{quaver_path(), "train", (fixture / "step-10/config.yaml").string(), "--json",
+                              "--set", "run.dir=run", "--set", "data.cache=cache", "--set",
+                              "parallel.tensor=2"});
+  const std::vector<double> losses = figures("run", "loss");
+  ASSERT_EQ(losses.size(), 3);
+  EXPECT_NEAR(losses.back(), std::stod(read_file(fixture / "loss_at_step_13.txt")), 2e-5);
+}
+
 TEST_F(SplitRanks, AResumeOnTheSameLayoutIsExact) {
   const Words settings = splittable() + Words{"optimizer.level=O2", "train.steps=5", "parallel.tensor=2"};
   train_on(2, "run", settings + Words{"train.stop_at=2"});
@@ -228,6 +241,15 @@ TEST_F(SplitRanks, LayoutsThatDoNotFitAreRefused) {
                  {"4 does not divide the 2 heads; use 1 or 2"});
 }
 
+TEST_F(SplitRanks, EachHoldsAShareOfTheActivationsAndOfTheVocabulary) {
+  const Words model = {"model.layers=32",   "model.hidden=256", "model.heads=4",      "model.ffn=256",
+                       "model.vocab=50257", "model.tied=false", "data.sequence=2048", "train.head_chunk=256"};
+  const Json one = result_of(command("plan", model))["parts"];
+  const Json split = result_of(command("plan", model + Words{"parallel.tensor=4"}))["parts"];
+  for (const char* part : {"weights", "gradients", "optimizer", "activations"})
+    EXPECT_LT(split[part].get<double>() / one[part].get<double>(), 0.27) << part;
+}
+
 TEST_F(SplitRanks, PlanAndBenchCountTheWholeModelAndOneRanksPiece) {
   const Words model = {"model.layers=16", "model.hidden=256", "model.heads=4", "model.ffn=1024"};
   const Json one = result_of(command("plan", model));
@@ -237,8 +259,12 @@ TEST_F(SplitRanks, PlanAndBenchCountTheWholeModelAndOneRanksPiece) {
     EXPECT_EQ(split[key].get<int64_t>(), one[key].get<int64_t>()) << key;
   for (const char* part : {"weights", "gradients", "optimizer"})
     EXPECT_NEAR(split["parts"][part].get<double>() / one["parts"][part].get<double>(), 0.25, 0.01) << part;
-  // Four sums a layer of BF16 [batch * sequence, hidden], each sent 2 * 3/4 times around a ring.
-  EXPECT_EQ(split["wire_parts"]["activations"].get<int>(), 16 * 4 * (2 * 4 * 32 * 256) * 3 / 2);
+  // Each rank sends 3/4 of a matrix [batch * sequence, hidden]. A layer has four sums of it in BF16, and six
+  // gathers in FP8. Each end of the stack has a sum and a gather in BF16, and each token's loss takes two
+  // FP32 numbers from each rank.
+  constexpr int kTokens = 4 * 32;
+  EXPECT_EQ(split["wire_parts"]["activations"].get<int>(),
+            ((16 * (4 * 2 + 6) + 4 * 2) * kTokens * 256 + 4 * kTokens * 8) * 3 / 4);
 
   const Words steps = {"--steps", "1"};
   const Words settings = splittable() + in_fp32();

@@ -14,6 +14,8 @@ class PlaceAmong final : public Peers {
   int index() const override { return index_; }
   int count() const override { return count_; }
   void sum(const Tensor& /*partial*/) const override { FAIL(); }
+  void scatter_sum(const Tensor& /*partial*/) const override { FAIL(); }
+  void gather(const Tensor& /*runs*/) const override { FAIL(); }
   void share_amax(const Tensor& /*slot*/) const override { FAIL(); }
 
  private:
@@ -47,6 +49,11 @@ TEST(Pieces, OfEverySplitTileTheWholeParts) {
   const std::vector<Part> parts = {{"q", 12, 1}, {"k", 6, 1}, {"v", 6, 1}};
   for (const ParameterSpec& spec : std::vector<ParameterSpec>{
            {.name = "by rows", .parts = parts, .cols = 6, .splits_by = Axis::outputs, .multiple = 16},
+           {.name = "uneven",
+           .parts = {{"tokens", 17, 1}},
+           .cols = 6,
+           .splits_by = Axis::outputs,
+           .multiple = 8},
            {.name = "by columns", .parts = parts, .cols = 6, .splits_by = Axis::inputs},
            {.name = "bias",
            .parts = parts,

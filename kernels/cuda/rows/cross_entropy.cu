@@ -129,6 +129,7 @@ void sum_and_differentiate(const Launch& launch, const CrossEntropy& op) {
 }  // namespace
 
 void run(const Launch& launch, const CrossEntropy& op) {
+  if (op.is_piece) return sum_and_differentiate(launch, op);
   const auto threads =
       static_cast<unsigned>(std::min<int64_t>(round_up(ceil_div(op.vocab, 4 * kRun), kWarp), 256));
   with_access({op.logits}, [&]<typename Access>(Access) {
