@@ -1,72 +1,67 @@
 #include "distributed/gradient_buckets.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "params/replacer.h"
 
 namespace quaver {
 namespace {
 
-using Kind = Collective::Kind;
+// A row for each shard.
+Tensor by_shard(const Parameter& parameter, const Tensor& padded) {
+  const int shards = parameter.placement.cut.count;
+  return padded.reshaped(shards, padded.size() / shards);
+}
 
-// The GPUs of one host, whose links are fast enough for an owner to receive from all at once.
-constexpr int kMostRanksOfOneSummer = 8;
-
-bool is_exchanged(const Parameter& parameter) { return parameter.placement.gradient.sharded(); }
+ScaledGradient scaled_gradient(const Parameter& matrix, const Tensor& term) {
+  const Tensor shards = by_shard(matrix, term);
+  if (!matrix.placement.sharded_master) return {shards, shards};
+  return {shards, matrix.final_gradient().reshaped(1, shards.cols), matrix.placement.sharded_gradient};
+}
 
 }  // namespace
 
-GradientBuckets::GradientBuckets(Device& device, Communicator& communicator, ParameterStore& parameters,
-                                 BucketRules rules)
-    : device_(device), communicator_(communicator), parameters_(parameters), rules_(rules) {
-  allocate_reduced();
+GradientBuckets::GradientBuckets(Device& device, const DataLinks& links, ParameterStore& parameters, BucketRules rules)
+    : device_(device), links_(links), parameters_(parameters), rules_(rules) {
+  int64_t scaled_elements = 0;
   for (const Parameter& parameter : parameters.all()) {
-    if (has_hook(parameter))
-      parameters.hooks().add(parameter, [this](const Parameter& ready) { join(ready); });
+    waits_for_layers_ = waits_for_layers_ || parameter.placement.sharded_forms;
+    if (parameter.scaled)
+      scaled_elements += parameter.placement.cut.count * round_up(parameter.shard_rows() * parameter.own_cols(), kPacketBlock);
+    if (!has_hook(parameter)) continue;
+    ++hook_count_;
+    parameters.hooks().add(parameter, [this](const Parameter& ready) {
+      join(ready);
+      if (!waits_for_layers_) send_if_full();
+    });
   }
+  if (scaled_elements > 0) reducer_.emplace(links, std::min(rules.size, scaled_elements));
 }
 
 bool GradientBuckets::has_hook(const Parameter& parameter) const {
-  return parameter.trainable && parameter.gemm_only() && (rules_.overlap || is_exchanged(parameter));
-}
-
-void GradientBuckets::allocate_reduced() {
-  const int64_t count = std::ranges::count_if(parameters_.all(), &Parameter::scaled);
-  if (count == 0) return;
-  metas_ = MetaTable(device_, count);
-  int64_t index = 0;
-  int64_t elements = 0;
-  bool owned = true;
-  for (Parameter& matrix : parameters_.all()) {
-    if (!matrix.scaled) continue;
-    matrix.reduced = {matrix.placement.updates_here()
-                          ? device_.zeros(DType::e4m3, matrix.own_rows(), matrix.own_cols())
-                          : Tensor{},
-                      metas_.at(index++, DType::e4m3)};
-    elements += matrix.own_rows() * matrix.own_cols();
-    owned = owned && matrix.placement.master.sharded();
-  }
-  using enum ScaledReducer::Summers;
-  const bool few = communicator_.world().size() <= kMostRanksOfOneSummer;
-  reducer_.emplace(communicator_, owned && few ? reader : all_ranks, std::min(rules_.size, elements), metas_);
+  return parameter.trainable && parameter.gemm_only() && (rules_.overlap || parameter.placement.sharded_gradient);
 }
 
 Tensor GradientBuckets::term_of(const Parameter& matrix) {
   Tensor& term = open_terms_[&matrix];
-  // The owner's sum so far must not pass through FP8, but it can take part in an FP32 reduction.
   if (!term) {
-    term =
-        matrix.placement.updates_here() && !matrix.scaled
-            ? matrix.grad
-            : device_.zeros(parameters_.gradient_type(matrix.scaled), matrix.own_rows(), matrix.own_cols());
+    term = device_.zeros(parameters_.gradient_type(matrix.scaled), matrix.placement.cut.count * matrix.shard_rows(), matrix.own_cols());
   }
-  return term;
+  return term.row_range(0, matrix.own_rows());
 }
 
 void GradientBuckets::join(const Parameter& parameter) {
-  bucket_.push_back({&parameter, is_exchanged(parameter) ? term_of(parameter) : parameter.grad});
-  open_terms_.erase(&parameter);
-  bucket_size_ += parameter.own_rows() * parameter.own_cols();
+  if (parameter.placement.sharded_gradient) {
+    term_of(parameter);  // a pass need not have written one
+    bucket_.push_back({&parameter, open_terms_.extract(&parameter).mapped()});
+  } else {
+    bucket_.push_back({&parameter, parameter.padded_grad});
+  }
+  bucket_size_ += bucket_.back().term.size();
+}
+
+void GradientBuckets::send_if_full() {
   if (bucket_size_ >= rules_.size) send();
 }
 
@@ -74,7 +69,7 @@ void GradientBuckets::send() {
   if (bucket_.empty()) return;
   // Waiting for the bucket before this one frees its terms, so that at most two buckets' exist.
   if (holds_terms_) device_.rejoin();
-  holds_terms_ = is_exchanged(*bucket_.front().parameter);
+  holds_terms_ = std::ranges::any_of(bucket_, [](const Member& member) { return member.parameter->placement.sharded_gradient; });
   if (reducer_ && !staging_) staging_ = device_.allocate(DType::u8, 1, reducer_->staging_bytes());
   bucket_size_ = 0;
   const auto work = [this, bucket = std::exchange(bucket_, {})] { reduce(bucket); };
@@ -82,30 +77,35 @@ void GradientBuckets::send() {
 }
 
 void GradientBuckets::reduce(const Bucket& bucket) const {
+  using enum Collective::Kind;
   std::vector<ScaledGradient> scaled;
   std::vector<Collective> matrices;
   std::vector<Collective> others;
   for (const auto& [parameter, term] : bucket) {
-    const int owner = parameter->placement.master.owner;
     if (parameter->scaled) {
-      const ScalingTensor& reduced = parameter->reduced;
-      scaled.push_back({term.reshaped(1, term.size()), reduced ? reduced.flatten() : reduced, owner});
+      scaled.push_back(scaled_gradient(*parameter, term));
     } else {
-      (is_scalable(*parameter) ? matrices : others)
-          .push_back({owner == kEveryRank ? Kind::all_reduce : Kind::reduce, term, owner});
+      (is_scalable(*parameter) ? matrices : others).push_back({parameter->placement.cut ? reduce_scatter : all_reduce, term});
     }
   }
-  communicator_.run(device_, Payload::matrix_gradients, std::move(matrices));
-  communicator_.run(device_, Payload::gradients, std::move(others));
+  links_.all().run(device_, Payload::matrix_gradients, std::move(matrices));
+  links_.all().run(device_, Payload::gradients, std::move(others));
   if (!scaled.empty()) reducer_->reduce(device_, scaled, staging_);
+  for (const Member& member : bucket) settle(member);
+}
 
-  for (const auto& [parameter, term] : bucket) {
-    if (is_exchanged(*parameter)) {
-      if (parameter->reduced) parameter->reduced.add_to(device_, parameter->grad);
-    } else if (parameter->scaled || !parameter->placement.updates_here()) {
-      device_.run(Zero{term});  // the optimizer clears only what it reads
-    }
+// The optimizer clears only the rows that it reads.
+void GradientBuckets::settle(const Member& member) const {
+  const auto& [parameter, term] = member;
+  const int64_t first = parameter->kept_rows().first;
+  if (parameter->placement.sharded_gradient) {
+    if (!parameter->scaled)
+      device_.run(Recast{.x = term.row_range(first, parameter->shard_rows()), .y = parameter->grad, .kind = Recasting::add});
+    return;
   }
+  const int64_t end = first + parameter->master.rows;
+  if (first > 0) device_.run(Zero{term.row_range(0, first)});
+  if (end < term.rows) device_.run(Zero{term.row_range(end, term.rows - end)});
 }
 
 void GradientBuckets::end_pass() {
@@ -116,16 +116,12 @@ void GradientBuckets::end_pass() {
 }
 
 void GradientBuckets::end_step() {
-  const std::deque<Parameter>& all = parameters_.all();
-  for (const Parameter& parameter : all) {
-    if (parameter.trainable && !has_hook(parameter)) join(parameter);
+  for (const Parameter& parameter : parameters_.all()) {
+    if (!parameter.trainable || has_hook(parameter)) continue;
+    join(parameter);
+    send_if_full();
   }
   end_pass();
-  for (const Parameter& matrix : all) {
-    if (!matrix.reduced || !is_exchanged(matrix)) continue;
-    matrix.reduced.assign(device_, matrix.grad);
-    device_.run(Zero{matrix.grad});
-  }
 }
 
 }  // namespace quaver

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "distributed/scaled_reducer.h"
+#include "params/store.h"
 
 namespace quaver {
 
@@ -12,44 +13,47 @@ struct BucketRules {
   bool overlap = true;
 };
 
-// Sums every trainable parameter's gradient over the ranks, for whoever updates it: the scaled ones through
-// the ScaledReducer, and the rest in FP32. A matrix joins a bucket when the backward pass has finished it,
-// and a full bucket travels beside the rest of that pass. The other gradients follow after the last pass.
+// Sums every trainable parameter's gradient over the ranks, for whoever updates its rows: the scaled ones
+// through the ScaledReducer, and the rest in FP32. A matrix joins a bucket when the backward pass has finished
+// it, and a full bucket travels beside the rest of that pass. The other gradients follow after the last pass.
 class GradientBuckets {
  public:
-  // The parameters are allocated. It gives each scaled one its `reduced`.
-  GradientBuckets(Device& device, Communicator& communicator, ParameterStore& parameters, BucketRules rules);
+  // The parameters are allocated.
+  GradientBuckets(Device& device, const DataLinks& links, ParameterStore& parameters, BucketRules rules);
   GradientBuckets(const GradientBuckets&) = delete;
   GradientBuckets& operator=(const GradientBuckets&) = delete;
 
-  // For a matrix with a gradient exchange: where the pass in progress adds its term.
-  Tensor term_of(const Parameter& matrix);
-  // Ends a pass that had such terms, and adds their sums to the owners' gradients.
-  void end_pass();
-  // Ends the step's reduction. Only the gradients that this rank's optimizer reads are not zero afterwards.
-  void end_step();
+  std::size_t hook_count() const { return hook_count_; }
 
-  // Those of the reduced gradients. Absent if none is scaled.
-  Tensor amaxes() const { return metas_.amaxes(); }
+  // For a matrix with a sharded gradient: where the pass in progress adds its term.
+  Tensor term_of(const Parameter& matrix);
+  // Where the forms are sharded, each layer begins by waiting for the side queue. A full bucket then leaves
+  // only at this call, which comes just after that wait.
+  void send_if_full();
+  // Ends any training pass, and waits for its buckets.
+  void end_pass();
+  // Ends the last one instead. Only the gradients that this rank's optimizer reads are not zero afterwards.
+  void end_step();
 
  private:
   struct Member {
     const Parameter* parameter;
-    Tensor term;  // its gradient, or one pass's
+    Tensor term;  // its gradient, or one pass's, with the padding of the shards
   };
   using Bucket = std::vector<Member>;
 
   bool has_hook(const Parameter& parameter) const;
-  void allocate_reduced();
   void join(const Parameter& parameter);
   void send();
   void reduce(const Bucket& bucket) const;
+  void settle(const Member& member) const;
 
   Device& device_;
-  Communicator& communicator_;
+  const DataLinks& links_;
   ParameterStore& parameters_;
   BucketRules rules_;
-  MetaTable metas_;
+  bool waits_for_layers_ = false;
+  std::size_t hook_count_ = 0;
   std::optional<ScaledReducer> reducer_;
   std::map<const Parameter*, Tensor> open_terms_;  // of the matrices that are not ready yet
   Bucket bucket_;

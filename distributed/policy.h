@@ -3,19 +3,17 @@
 #include "distributed/world.h"
 #include "params/store.h"
 
-// Which data-parallel rank keeps what of each parameter, at a ZeRO level. Nothing else knows the levels.
-//   1  Only a parameter's owner has its master and its rule's state. It receives the summed gradient, and
-//      sends out the forms that ops read.
-//   2  The gradient of a matrix that only GEMMs read goes to its owner after each pass.
-//   3  Such a matrix, trained or frozen, comes from its owner for each GEMM.
-// Tensors stay whole, so each keeps one scale, rounds as it does on one rank, and meets any rule's Needs. The
-// largest are dealt first, each to the rank with the least so far.
+// What each data-parallel rank keeps of each parameter, at a ZeRO level. Nothing else knows the levels.
+//   1  It has one shard of the master and of its rule's state. It receives that shard of the summed gradient,
+//      and sends out that shard of the new weight.
+//   2  Of a matrix that only GEMMs read, it keeps only that shard of the gradient, even between passes.
+//   3  And of such a matrix itself, trained or frozen, which it gathers for each pass of its layer.
+// Shards are equal runs of rows. What has fewer rows than there are ranks, like every vector, stays whole on
+// all.
 namespace quaver {
 
-// Sets the cuts of every placement, for this rank of `data`. Call it before the parameters are allocated.
-void place_parameters(ParameterStore& parameters, const World& data, int zero);
-
-// The first of `ranks` ranks that would own the most elements.
-int fullest_owner(const ParameterStore& parameters, int ranks, int zero);
+// Sets every placement's cut, for this rank of `mesh.data`. Call it before the parameters are allocated, with
+// the same precision.
+void place_parameters(ParameterStore& parameters, const Precision& precision, const Mesh& mesh, int zero);
 
 }  // namespace quaver

@@ -1,123 +1,101 @@
 #include "distributed/scaled_reducer.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace quaver {
 namespace {
 
 using Kind = Collective::Kind;
 
-// Cuts a matrix of one-byte elements off the front of `room`.
+int64_t staged_bytes(DType dtype, int64_t rows, int64_t cols) {
+  return round_up(rows * cols * size_of(dtype), Arena::kAlignment);
+}
+
+// Cuts a matrix off the front of `room`.
 Tensor take(Tensor& room, DType dtype, int64_t rows, int64_t cols) {
-  Tensor taken = room.col_range(0, rows * cols).reshaped(rows, cols);
-  room = room.col_range(taken.size(), room.cols - taken.size());
-  taken.dtype = dtype;
-  return taken;
+  const int64_t bytes = staged_bytes(dtype, rows, cols);
+  const Tensor front = room.col_range(0, bytes);
+  room = room.col_range(bytes, room.cols - bytes);
+  return {front.data, dtype, rows, cols, cols, front.owner};
 }
 
 }  // namespace
 
-ScaledReducer::ScaledReducer(Communicator& communicator, Summers summers, int64_t in_flight, MetaTable metas)
-    : communicator_(communicator),
-      summers_(summers),
-      rank_(communicator.world().rank()),
-      ranks_(communicator.world().size()),
-      longest_share_(round_up(ceil_div(in_flight, ranks_), kPacketBlock)),
-      metas_(std::move(metas)) {}
+ScaledReducer::ScaledReducer(const DataLinks& links, int64_t in_flight)
+    : links_(links),
+      ranks_(links.all().size()),
+      hosts_(links.second_stage().size()),
+      shard_(links.first_stage().rank() * hosts_ + links.second_stage().rank()),
+      widest_round_(round_up(ceil_div(in_flight, ranks_), kPacketBlock)) {}
 
-std::vector<ScaledReducer::Round> ScaledReducer::rounds_of(
-    const std::vector<ScaledGradient>& gradients) const {
-  const int64_t shares = summers_ == Summers::all_ranks ? ranks_ : 1;
+int64_t ScaledReducer::staging_bytes() const {
+  const int64_t sums = hosts_ > 1 ? staged_bytes(DType::bf16, hosts_, widest_round_) : 0;
+  return 2 * (staged_bytes(DType::u8, ranks_, packet_bytes(widest_round_)) + sums);
+}
+
+std::vector<ScaledReducer::Round> ScaledReducer::rounds_of(const std::vector<ScaledGradient>& gradients) const {
   std::vector<Round> rounds;
-  int64_t room = 0;
+  int64_t used = widest_round_;
   for (const ScaledGradient& gradient : gradients) {
-    for (int64_t first = 0; first < gradient.local.cols;) {
-      // A rank's own term is not rounded, so the sums depend on the cuts. Those must not depend on the
-      // bucket.
-      const int64_t left = gradient.local.cols - first;
-      const int64_t length = std::min(longest_share_, round_up(ceil_div(left, shares), kPacketBlock));
-      if (length > room) {
+    for (int64_t first = 0; first < gradient.term.cols;) {
+      if (used == widest_round_) {
         rounds.emplace_back();
-        room = longest_share_;
+        used = 0;
       }
-      rounds.back().push_back({&gradient, first, std::min(left, shares * length), length});
-      first += shares * length;
-      room -= length;
+      const int64_t size = std::min(gradient.term.cols - first, widest_round_ - used);
+      rounds.back().push_back({&gradient, first, size, used});
+      first += size;
+      used += round_up(size, kPacketBlock);
     }
   }
   return rounds;
 }
 
-ScaledReducer::Share ScaledReducer::share_of(const Stretch& stretch, int rank) const {
-  if (summers_ == Summers::reader)
-    return rank == stretch.gradient->reader ? Share{stretch.first, stretch.size} : Share{};
-  const int64_t before = rank * stretch.length;
-  return {stretch.first + before, std::clamp<int64_t>(stretch.size - before, 0, stretch.length)};
+Tensor ScaledReducer::own_sum(const ScaledGradient& gradient) const {
+  return gradient.sum.rows == 1 ? gradient.sum : gradient.sum.row_range(shard_, 1);
 }
 
-void ScaledReducer::sum_shares(Device& device, const Round& round, Tensor staging) const {
-  std::vector<Collective> calls;
-  std::vector<Op> sums;
+void ScaledReducer::sum_shards(Device& device, const Round& round, Tensor staging) const {
+  const auto exchange = [&](Communicator& link, const Tensor& sent) {
+    Tensor received = take(staging, sent.dtype, sent.rows, sent.cols);
+    link.run(device, Payload::matrix_gradients, {{.kind = Kind::all_to_all, .tensor = sent, .received = received}});
+    return received;
+  };
+  const Tensor packets = take(staging, DType::u8, ranks_, packet_bytes(width_of(round)));
+  for (const Stretch& stretch : round) device.run(Pack{stretch.of(stretch.gradient->term), stretch.in_packets(packets)});
+  const Tensor of_this_host = exchange(links_.first_stage(), packets);
+
+  Tensor of_all_hosts;
+  if (hosts_ > 1) {
+    const Tensor sums = take(staging, DType::bf16, hosts_, width_of(round));
+    for (const Stretch& stretch : round) device.run(AddPackets{stretch.in_packets(of_this_host), stretch.in_sums(sums)});
+    of_all_hosts = exchange(links_.second_stage(), sums);
+  }
   for (const Stretch& stretch : round) {
-    const Tensor& local = stretch.gradient->local;
-    const Share own = share_of(stretch, rank_);
-    Tensor sent;
-    Tensor received;
-    if (own.size < stretch.size) {
-      sent = take(staging, DType::u8, 1, packet_bytes(stretch.size));
-      device.run(Pack{local.col_range(stretch.first, stretch.size), sent});
-    }
-    if (own.size > 0) {
-      received = take(staging, DType::u8, ranks_ - 1, packet_bytes(own.size));
-      const Tensor sum = local.col_range(own.first, own.size);
-      sums.emplace_back(AddPackets{received, sum, true});
-      sums.emplace_back(Recast{.x = sum, .amax = stretch.gradient->reduced.meta().fields().amax});
-    }
-    for (int distance = 1; distance < ranks_; ++distance) {
-      const int peer = (rank_ + distance) % ranks_;
-      if (const auto [first, size] = share_of(stretch, peer); size > 0)
-        calls.push_back(
-            {Kind::send, sent.col_range(packet_bytes(first - stretch.first), packet_bytes(size)), peer});
-      calls.push_back({Kind::receive, received.row_range(distance - 1, 1), peer});
-    }
+    device.run(AddPackets{of_all_hosts ? stretch.in_sums(of_all_hosts) : stretch.in_packets(of_this_host),
+                          stretch.of(own_sum(*stretch.gradient)), stretch.gradient->accumulate});
   }
-  communicator_.run(device, Payload::matrix_gradients, std::move(calls));
-  for (const Op& sum : sums) device.run(sum);
 }
 
-void ScaledReducer::deliver_shares(Device& device, const Round& round, Tensor staging) const {
-  std::vector<Collective> calls;
-  for (const Stretch& stretch : round) {
-    const auto& [local, reduced, reader] = *stretch.gradient;
-    const Share own = share_of(stretch, rank_);
-    ScalingTensor codes;
-    if (own.size > 0) {
-      codes = reduced ? reduced.col_range(own.first, own.size)
-                      : ScalingTensor(take(staging, DType::e4m3, 1, own.size), reduced.meta());
-      codes.encode(device, local.col_range(own.first, own.size));
-    }
-    for (int distance = 1; distance < ranks_; ++distance) {
-      const int peer = (rank_ + distance) % ranks_;
-      if (reader == kEveryRank || reader == peer) calls.push_back({Kind::send, codes.payload(), peer});
-      if (const auto [first, size] = share_of(stretch, peer); size > 0)
-        calls.push_back({Kind::receive, reduced.payload().col_range(first, size), peer});
-    }
-  }
-  communicator_.run(device, Payload::matrix_gradients, std::move(calls));
+// A rank takes its own shard from the packet too, so that all have the same bits.
+void ScaledReducer::share_sums(Device& device, Round round, Tensor staging) const {
+  std::erase_if(round, [](const Stretch& stretch) { return stretch.gradient->sum.rows == 1; });
+  if (round.empty()) return;
+  int64_t place = 0;
+  for (Stretch& stretch : round) stretch.place = std::exchange(place, place + round_up(stretch.size, kPacketBlock));
+  const Tensor packets = take(staging, DType::u8, ranks_, packet_bytes(width_of(round)));
+  for (const Stretch& stretch : round)
+    device.run(Pack{stretch.of(own_sum(*stretch.gradient)), stretch.in_packets(packets).row_range(shard_, 1)});
+  links_.gather_in_stages(device, Payload::matrix_gradients, {{Kind::all_gather, packets}});
+  for (const Stretch& stretch : round) device.run(AddPackets{stretch.in_packets(packets), stretch.of(stretch.gradient->sum)});
 }
 
-void ScaledReducer::reduce(Device& device, const std::vector<ScaledGradient>& gradients,
-                           const Tensor& staging) const {
-  const std::vector<Round> rounds = rounds_of(gradients);
-  for (const ScaledGradient& gradient : gradients) gradient.reduced.meta().clear_amax(device);
-  for (const Round& round : rounds) sum_shares(device, round, staging);
-  // The table's other amaxes have been agreed on already, or will be cleared before their turn.
-  if (summers_ == Summers::all_ranks) {
-    communicator_.run(device, Payload::statistics,
-                      {{.kind = Kind::all_reduce, .tensor = metas_.amaxes(), .reduction = Reduction::max}});
+void ScaledReducer::reduce(Device& device, const std::vector<ScaledGradient>& gradients, const Tensor& staging) const {
+  for (const Round& round : rounds_of(gradients)) {
+    sum_shards(device, round, staging);
+    share_sums(device, round, staging);
   }
-  for (const ScaledGradient& gradient : gradients) gradient.reduced.meta().rescale(device);
-  for (const Round& round : rounds) deliver_shares(device, round, staging);
 }
 
 }  // namespace quaver

@@ -1,40 +1,56 @@
 #pragma once
 
 #include "distributed/gradient_buckets.h"
+#include "distributed/weight_gather.h"
 
 namespace quaver {
 
-// Data parallelism over one model: everything that travels in a step, as the parameters' placements ask.
+// What a training pass does for its step, besides its own work.
+struct PassDuties {
+  bool catches_up = false;  // it gathers the weights that the last update left
+  bool ends_step = false;   // the update follows it
+
+  auto operator<=>(const PassDuties&) const = default;
+};
+
+// Data parallelism over one model: everything that travels in a step, as the parameters' placements ask. Each
+// call leaves the side queue empty and keeps no state, so that it can be part of a graph.
 class Sharding final : public WeightExchange {
  public:
-  // The parameters are placed, but not allocated yet. The communicator has several ranks.
-  Sharding(Device& device, Communicator& communicator, ParameterStore& parameters, const ScaleTable& scales);
+  // The parameters are placed, but not allocated yet. There are several ranks.
+  Sharding(Device& device, const DataLinks& links, ParameterStore& parameters, const ScaleTable& scales);
   // Call it once they are allocated.
-  void start(BucketRules rules) { buckets_.emplace(device_, communicator_, parameters_, rules); }
+  void start(BucketRules rules);
 
-  // Whether forward and backward passes hold collectives.
-  bool exchanges_in_passes() const { return exchanges_in_passes_; }
+  // Whether such a pass holds collectives.
+  bool exchanges_in(PassDuties duties = {}) const { return exchanges_always_ || duties != PassDuties{}; }
+  std::size_t hook_count() const { return buckets_->hook_count(); }
 
-  GradientBuckets& buckets() { return *buckets_; }
+  // These run a pass. After the one that ends a step, the gradients are summed.
+  void train(PassDuties duties, const std::function<void()>& pass);
+  void evaluate(const std::function<void()>& pass);
 
   // Gives every rank the step's loss, squared gradient norm and amaxes, so that all decide alike.
-  void reduce_statistics(const Tensor& state) const;
-  // Call it after the owners have rewritten their weights' forms.
-  void share_weights() const;
+  void reduce_statistics(const Tensor& state, const Tensor& gradient_amaxes) const;
+  WeightGather& weights() { return *weights_; }
   // Gives every rank the first one's scales.
   void share_scales() const;
 
-  GemmInput read(const Parameter& matrix, Forms form) const override;
+  void acquire(const Unit& unit) override;
+  void release(const Unit& unit) override { weights_->release(unit); }
   Tensor gradient_term(const Parameter& matrix) override { return buckets_->term_of(matrix); }
+  void run(Payload payload, std::vector<Collective> calls) override {
+    links_.all().run(device_, payload, std::move(calls));
+  }
 
  private:
   Device& device_;
-  Communicator& communicator_;
+  const DataLinks& links_;
   ParameterStore& parameters_;
   const ScaleTable& scales_;
-  bool exchanges_in_passes_ = false;
-  bool has_owners_ = false;
+  bool exchanges_always_ = false;
   std::optional<GradientBuckets> buckets_;
+  std::optional<WeightGather> weights_;
 };
 
 }  // namespace quaver

@@ -7,9 +7,9 @@ namespace {
 
 using Kind = Collective::Kind;
 
-// Whether every rank of the group updates its own copy. They deal their parameters to the same owners.
+// Whether every rank of the group updates its own copy. They cut their parameters into the same shards.
 bool has_copies(const Parameter& parameter) {
-  return parameter.grad && parameter.placement.updates_here() && !parameter.placement.split;
+  return parameter.grad && !parameter.placement.split;
 }
 
 }  // namespace
@@ -36,13 +36,13 @@ void TensorGroup::keep_one_copy(const ParameterStore& parameters, const Tensor& 
   std::vector<Collective> terms;
   for (const Parameter& parameter : parameters.all()) {
     if (has_copies(parameter) && parameter.partial_gradient)
-      terms.push_back({Kind::reduce, parameter.grad, 0});
+      terms.push_back({Kind::reduce, parameter.final_gradient(), 0});
   }
   communicator_.run(device_, Payload::gradients, std::move(terms));
   if (index() == 0) return;
   device_.run(Zero{state.col_range(offsetof(StepState, loss_sum), sizeof(double))});
   for (const Parameter& parameter : parameters.all()) {
-    if (has_copies(parameter)) parameter.final_gradient().clear(device_);
+    if (has_copies(parameter)) device_.run(Zero{parameter.final_gradient()});
   }
 }
 
@@ -58,10 +58,7 @@ void TensorGroup::share_results(const ParameterStore& parameters, const Tensor& 
 
   std::vector<Collective> gradients;
   for (const Parameter& parameter : parameters.all()) {
-    if (!has_copies(parameter)) continue;
-    const Scaled gradient = parameter.final_gradient().view();
-    for (const Tensor& part : {gradient.payload, gradient.meta.scale_inv})
-      gradients.push_back({Kind::broadcast, part, 0});
+    if (has_copies(parameter)) gradients.push_back({Kind::broadcast, parameter.final_gradient(), 0});
   }
   communicator_.run(device_, Payload::gradients, std::move(gradients));
 }

@@ -14,10 +14,11 @@ Writers::Writers(const ParameterStore& parameters, const Mesh& mesh) {
       return static_cast<int>(least - loads.begin());
     };
     const Placement& placement = parameter.placement;
-    const int owner = placement.master.sharded() ? placement.master.owner : least_loaded(data_loads);
-    const int group = owner * mesh.tensor.size();
-    const int summary = group + (placement.split ? 0 : least_loaded(tensor_loads));
-    ranks_[&parameter] = {placement.split ? group + mesh.tensor.rank() : summary, summary};
+    const int place = placement.split ? 0 : least_loaded(tensor_loads);
+    const int group = placement.sharded_master ? 0 : least_loaded(data_loads);
+    ranks_[&parameter] = {(placement.sharded_master ? mesh.data.rank() : group) * mesh.tensor.size() +
+                              (placement.split ? mesh.tensor.rank() : place),
+                          group * mesh.tensor.size() + place};
   }
 }
 

@@ -12,7 +12,7 @@ class Writers {
  public:
   Writers(const ParameterStore& parameters, const Mesh& mesh);
 
-  // Among all ranks: who saves the piece that this one's place in a layer holds.
+  // Among all ranks: who saves the piece or the shard that this one holds.
   int of_values(const Parameter& parameter) const { return ranks_.at(&parameter).values; }
   // And who saves what describes all of its pieces, like a scale.
   int of_summary(const Parameter& parameter) const { return ranks_.at(&parameter).summary; }

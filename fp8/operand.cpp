@@ -48,6 +48,12 @@ Operand Operand::of_codes(Device& device, const GemmInput& rows, Forms forms) {
   return operand;
 }
 
+Operand Operand::over_weight_codes(Device& device, const Tensor& codes, bool columns, const CastPlan& plan) {
+  Operand operand(device, {}, codes.rows, codes.cols, {.columns = columns}, plan);
+  operand.fp8_rows_ = {.data = codes, .scales = plan.slot};
+  return operand;
+}
+
 CastOut Operand::fp8_target() const {
   return {.rows = fp8_rows_.data,
           .columns = fp8_columns_.data,
@@ -92,10 +98,9 @@ void Operand::measure_and_cast(Device& device, const Tensor& values, bool has_am
     device.run(MeasureScale{x, plan_.slot, plan_.watcher, plan_.dtype, plan_.rule, plan_.margin});
   };
   measure(has_amax ? Tensor{} : values);
-  if (plan_.peers != nullptr) {
-    plan_.peers->share_amax(plan_.slot);
-    measure({});
-  }
+  if (plan_.peers != nullptr) plan_.peers->share_amax(plan_.slot);
+  if (plan_.share_amax) plan_.share_amax(plan_.slot);
+  if (plan_.peers != nullptr || plan_.share_amax) measure({});
   device.run(Cast{values, fp8_target()});
 }
 

@@ -28,6 +28,8 @@ struct CastPlan {
   ScaleRule rule = ScaleRule::exact;
   int margin = 0;
   const Peers* peers = nullptr;  // if they hold the rest of the matrix, a measured scale covers all of it
+  // The same for ranks that hold other rows of a weight: it leaves their largest amax in a ScaleSlot.
+  std::function<void(const Tensor& slot)> share_amax;
 };
 
 // A matrix [N, D] on its way into GEMMs. Its consumer creates it, its producer writes `target()`, and
@@ -43,6 +45,8 @@ class Operand {
   static Operand over(Device& device, const Tensor& values, DType dtype, Forms forms, const CastPlan& plan);
   // Of FP8 rows under one scale, which are written already. It transposes them if `forms` asks for that.
   static Operand of_codes(Device& device, const GemmInput& rows, Forms forms);
+  // Of a weight's FP8 rows that exist, under the scale in `plan.slot`. With `columns` it has room for their transpose.
+  static Operand over_weight_codes(Device& device, const Tensor& codes, bool columns, const CastPlan& plan);
 
   // The producer adds each column's sum to `sums`, if present.
   void sum_columns_into(Tensor sums) { column_sums_ = std::move(sums); }

@@ -37,7 +37,7 @@ void MergedAdapter::refresh(Device& device) {
         Recast{.x = {b_->slice(values_of(b_), b_->parts[i]), times_scale_}, .y = block_of(wide_b_, i)});
   cast_anew(device, narrow_a_, wide_a_);
   cast_anew(device, narrow_b_, wide_b_);
-  if (weight_->master && !fused()) merge(device);
+  if (!fused()) merge(device);
 }
 
 void MergedAdapter::merge(Device& device) const {
@@ -45,9 +45,13 @@ void MergedAdapter::merge(Device& device) const {
   const Tensor sum =
       device.allocate(is_16_bit(master.dtype) ? DType::f16 : DType::f32, master.rows, master.cols);
   device.run(Cast{master, {.wide = sum}});
-  device.run(
-      Gemm{.a = {wide_b_}, .b = {.data = wide_a_, .transposed = true}, .out = sum, .accumulate = true});
-  cast_anew(device, weight_->compute, sum);
+  if (const auto [first, count] = weight_->kept_rows(); count > 0) {
+    device.run(Gemm{.a = {wide_b_.row_range(first, count)},
+                    .b = {.data = wide_a_, .transposed = true},
+                    .out = sum.row_range(0, count),
+                    .accumulate = true});
+  }
+  cast_anew(device, weight_->written(), sum);
 }
 
 GemmInput MergedAdapter::thin_product(const Step& step, const GemmInput& rows, const GemmInput& factor) {

@@ -31,9 +31,10 @@ void AdamWRule::apply(Device& device, std::span<const Trained> parameters, const
                           .grad = trained.gradient.view(),
                           .first_moment = trained.state[0].tensor.view(),
                           .second_moment = trained.state[1].tensor.view(),
-                          .compute = parameter.compute.target(),
+                          .compute = parameter.written().target(),
                           .rules = rules,
-                          .rounding_key = key_for(seed_, "rounding " + parameter.name)});
+                          .rounding_key = key_for(seed_, "rounding " + parameter.name),
+ .first_row = static_cast<int32_t>(parameter.kept_rows().first)});
   }
   device.run(op);
 }

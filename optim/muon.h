@@ -14,12 +14,12 @@ struct MuonSettings {
 
 // Muon: a matrix moves along its Nesterov momentum, made nearly orthogonal and multiplied by
 // sqrt(max(1, outputs / inputs)). Each part of a parameter is a matrix of its own, and those of one shape go
-// through the ops together. The pieces of a split matrix get what the whole would.
+// through the ops together. The pieces and shards of a matrix get what the whole would.
 class MuonRule final : public UpdateRule {
  public:
   explicit MuonRule(const MuonSettings& settings) : settings_(settings) {}
 
-  Needs needs() const override { return {.whole_matrices = true}; }
+  Needs needs() const override { return {}; }
   void allocate(Device& device, std::span<Trained> parameters) override;
   void apply(Device& device, std::span<const Trained> parameters, const Tensor& step_state) const override;
 

@@ -18,11 +18,11 @@ const UpdateGroup& group_of(const ParameterSpec& spec, const std::vector<UpdateG
 
 Optimizer::Optimizer(Device& device, const StepSettings& settings, const std::vector<UpdateGroup>& groups,
                      ParameterStore& parameters, const ScaleTable& scales)
-    : scales_(scales), control_(device, settings), ordinary_gradients_(parameters.own_gradients()) {
+    : scales_(scales), control_(device, settings), ordinary_gradients_(parameters.unsharded_gradients()) {
   if (std::ranges::none_of(parameters.all(), &Parameter::trainable))
     throw InputError("model.freeze leaves no parameter to train");
   for (Parameter& parameter : parameters.all()) {
-    if (!parameter.trainable || !parameter.placement.updates_here()) continue;
+    if (!parameter.trainable) continue;
     const UpdateGroup& group = group_of(parameter, groups);
     work_of(group.rule)
         .parameters.push_back({&parameter, parameter.final_gradient(), group.rate, group.weight_decay});
@@ -42,12 +42,12 @@ Optimizer::Work& Optimizer::work_of(const std::shared_ptr<UpdateRule>& rule) {
   return found != work_.end() ? *found : work_.emplace_back(Work{rule});
 }
 
-// A reduced gradient has its amax already. A sum over micro-batches needs no scale, and gets only that.
+// A wide sum needs no scale, and gets only an amax.
 void Optimizer::give_amaxes(Device& device) {
   std::vector<ScalingTensor*> sums;
   for (Work& work : work_) {
     for (Trained& trained : work.parameters) {
-      if (work.rule->needs().gradient_amax && trained.parameter->scaled && !trained.parameter->reduced)
+      if (work.rule->needs().gradient_amax && trained.parameter->scaled)
         sums.push_back(&trained.gradient);
     }
   }
@@ -63,10 +63,12 @@ void Optimizer::state_changed(Device& device) const {
   }
 }
 
-void Optimizer::measure(Device& device) const {
-  if (ordinary_gradients_) control_.measure(device, ordinary_gradients_);
+void Optimizer::measure(Device& device, bool counts_unsharded) const {
+  if (ordinary_gradients_ && counts_unsharded) control_.measure(device, ordinary_gradients_);
   for (const Trained& trained : trained_) {
-    if (trained.parameter->scaled) control_.measure(device, trained.gradient);
+    const Parameter& parameter = *trained.parameter;
+    if (parameter.placement.sharded_master || (parameter.scaled && counts_unsharded))
+      control_.measure(device, trained.gradient);
   }
 }
 
@@ -75,15 +77,15 @@ void Optimizer::step(Device& device, const Tensor& batch_state) const {
                   scales_);  // first, so that the new weights are cast with the new scales
   for (const Work& work : work_) work.rule->apply(device, work.parameters, state());
   for (const Trained& trained : trained_)
-    trained.parameter->compute.finish_from(device, trained.parameter->master);
+    trained.parameter->written().finish_from(device, trained.parameter->master);
 }
 
 void Optimizer::measure_weights(Device& device) const {
   for (const Trained& trained : trained_) {
     Parameter& parameter = *trained.parameter;
     // From the wide form if there is one, as any other writer of the forms casts them.
-    const Tensor wide = parameter.compute.wide();
-    if (parameter.scale) parameter.compute.fill_from(device, wide ? wide : parameter.master, true);
+    const Tensor wide = parameter.written().wide();
+    if (parameter.scale) parameter.written().fill_from(device, wide ? wide : parameter.master, true);
   }
 }
 

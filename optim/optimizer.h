@@ -17,16 +17,16 @@ struct UpdateGroup {
   float weight_decay = 0;
 };
 
-// The step's control, and the update rules of the parameters that this rank updates.
+// The step's control, and the update rules of the parameters.
 class Optimizer {
  public:
-  // Each trained parameter joins the first group that takes its role. A scaled one's `reduced` must exist
-  // already, if it is going to.
+  // Each trained parameter joins the first group that takes its role.
   Optimizer(Device& device, const StepSettings& settings, const std::vector<UpdateGroup>& groups,
             ParameterStore& parameters, const ScaleTable& scales);
 
-  // Adds the squares of the summed gradients that this rank updates to the state's.
-  void measure(Device& device) const;
+  // Adds the squares of the summed gradients to the state's: of its shards, and with `counts_unsharded`, which
+  // one data-parallel rank sets, of all else.
+  void measure(Device& device, bool counts_unsharded = true) const;
   // Ends a step whose loss and squares are complete, and leaves everything ready for the next:
   // gradients cleared, scales updated, and the weights' compute forms rewritten.
   void step(Device& device, const Tensor& batch_state) const;
@@ -38,7 +38,7 @@ class Optimizer {
   const StepControl& control() const { return control_; }
   const Tensor& state() const { return control_.state(); }
   const std::vector<Trained>& trained() const { return trained_; }  // in the order of their declaration
-  // Those that `measure` finds for rules that need them, which a split's peers must share. It may be absent.
+  // Those that `measure` finds for rules that need them, which all ranks must share. It may be absent.
   const Tensor& gradient_amaxes() const { return gradient_amaxes_; }
 
  private:

@@ -8,7 +8,7 @@
 
 namespace quaver {
 
-// One tensor that a rule keeps for a parameter, shaped like the parameter's buffers. Checkpoints hold its
+// One tensor that a rule keeps for a parameter, shaped like the parameter's master. Checkpoints hold its
 // payload as "PART.name". Of a meta they hold only the amax, as "PARAMETER.amax_name", so the scales must be
 // those that `rescale` gives.
 struct NamedState {
@@ -17,8 +17,8 @@ struct NamedState {
   std::string amax_name;
 };
 
-// A parameter that this rank updates. Its parts and `cols` give the whole shapes, `slice` and `piece_of` this
-// rank's share of each part, and `placement.split` the peers that hold the rest.
+// A parameter that is trained. Its parts and `cols` give the whole shapes, and `kept_slice` and `kept_piece` this
+// rank's share of each part. The peers of `placement.split` and the ranks of `exchange` hold the rest.
 struct Trained {
   Parameter* parameter = nullptr;
   ScalingTensor gradient;  // summed over all ranks; to be multiplied by StepState::grad_multiplier
@@ -34,7 +34,7 @@ struct Trained {
 };
 
 // How gradients change weights. Each call gets all of the rule's parameters on this rank, in the order of
-// their declaration, and there is at least one. The peers of a split get the same ones.
+// their declaration, and there is at least one. All ranks get the same ones.
 class UpdateRule {
  public:
   virtual ~UpdateRule() = default;
@@ -43,7 +43,7 @@ class UpdateRule {
   // Gives each its `state`.
   virtual void allocate(Device& device, std::span<Trained> parameters) = 0;
   // Updates the masters, unless the StepState says that the step is skipped. Either way it clears the wide
-  // gradients and any gradient's amax, and writes each parameter's `compute.target()`. It only queues ops.
+  // gradients and any gradient's amax, and writes each parameter's `written().target()`. It only queues ops.
   virtual void apply(Device& device, std::span<const Trained> parameters, const Tensor& step_state) const = 0;
 };
 

@@ -23,6 +23,7 @@ class GradientHooks {
   // Not from within a hook.
   void remove(Handle handle);
   bool empty() const { return entries_.empty(); }
+  std::size_t size() const { return entries_.size(); }
 
   // Runs `pass`, and each hook once. Other passes run none.
   void announce(const std::function<void()>& pass);

@@ -4,6 +4,7 @@
 
 #include "fp8/scaling_tensor.h"
 #include "params/placement.h"
+#include "params/shard_forms.h"
 
 namespace quaver {
 
@@ -13,25 +14,32 @@ struct Parameter;
 // What the store allocates for a parameter on this rank. Its placement says which of these exist.
 struct Stored {
   bool scaled = false;  // set by the replacer
-  Tensor master;        // what the optimizer updates. Its scale is 1, so that files hold true values.
-  Tensor grad;          // added to by backward; absent if it is not being trained
-  // On several ranks, a scaled parameter's gradient summed over them all. The payload is only where the
-  // master is.
-  ScalingTensor reduced;
-  Operand compute;               // what ops read, written once a step
+  Tensor master;        // what the optimizer updates, or a shard. Its scale is 1, so that files hold true values.
+  Tensor grad;          // added to by backward, or a shard of that sum; absent if it is not being trained
+  Tensor padded_grad;   // a whole `grad` with the zeros that fill up its shards
+  Operand compute;      // what ops read, written once a step
   Device* transposer = nullptr;  // if `compute` lacks the FP8 transpose, which each GEMM then has made for it
-
-  // What the optimizer reads.
-  ScalingTensor final_gradient() const { return reduced ? reduced : grad; }
+  ShardForms shard;              // of a sharded master
+  Tensor landing;                // of its shards, if `compute` lies in it for good
 };
 
-// Moves what one rank keeps of a matrix to and from the others, at the moment that a GEMM needs it.
+// The data-parallel ranks, as parameters and update rules see them. All make the same calls.
 class WeightExchange {
  public:
   virtual ~WeightExchange() = default;
-  virtual GemmInput read(const Parameter& matrix, Forms form) const = 0;
-  // Where the pass in progress adds to its gradient.
+  // The unit's matrices have their `compute` from the one to the other.
+  virtual void acquire(const Unit& unit) = 0;
+  virtual void release(const Unit& unit) = 0;
+  // Where the pass in progress adds to a sharded gradient.
   virtual Tensor gradient_term(const Parameter& matrix) = 0;
+  // Among them all. Rank r has shard r of every parameter that is not scaled.
+  virtual void run(Payload payload, std::vector<Collective> calls) = 0;
+};
+
+// A run of rows.
+struct Rows {
+  int64_t first = 0;
+  int64_t count = 0;
 };
 
 // Where this rank's piece lies within a whole part. A vector counts as a column.
@@ -60,6 +68,22 @@ struct Parameter : ParameterSpec, Stored {
   Part own_part(Part part) const;
   // That piece of any tensor shaped like the buffers.
   Tensor slice(const Tensor& buffer, const Part& part) const;
+
+  // The height of each shard, padding included.
+  int64_t shard_rows() const;
+  // What a shard has of this rank's piece of a part, counted from the piece's start.
+  Rows rows_in_shard(const Part& part, int shard_index) const;
+  // `piece_of` and `slice` for the master and what is shaped like it. A shard may have no rows of a part: the
+  // slice is then absent.
+  Piece kept_piece(const Part& part) const;
+  Tensor kept_slice(const Tensor& buffer, const Part& part) const;
+  // The rows of the buffers that the master has, without a shard's padding.
+  Rows kept_rows() const;
+
+  // What the optimizer reads, and the forms that it writes. Both are shaped like the master.
+  Tensor final_gradient() const;
+  Operand& written() { return placement.sharded_master ? shard.own() : compute; }
+  const Operand& written() const { return placement.sharded_master ? shard.own() : compute; }
 
   // A GEMM's way to `compute` and `grad`, wherever they are kept. `add` adds to the tensor that it is given.
   GemmInput by_rows(bool fp8) const;

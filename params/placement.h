@@ -28,34 +28,26 @@ class Split {
   const Peers* peers_ = nullptr;
 };
 
-constexpr int kEveryRank = -1;
-
-// Data parallelism: which ranks keep the rows of one of a parameter's tensors. Either each keeps them all, or
-// one does.
+// Data parallelism: the rows of this rank's buffers are cut into `count` equal shards, of which it has one.
+// Zeros fill up the last ones.
 struct Cut {
-  int owner = kEveryRank;
+  int count = 1;
+  int index = 0;
 
-  bool sharded() const { return owner != kEveryRank; }
-  bool gives_rows_to(int rank) const { return owner == kEveryRank || owner == rank; }
+  explicit operator bool() const { return count > 1; }
 };
 
 // Where a parameter lives. The default is all of it on this rank; `distributed/policy.h` decides otherwise.
 struct Placement {
   Split split;
-  int rank = 0;  // this one's, among the data-parallel ranks
-  Cut master;    // and with it the update rule's state
-  Cut gradient;  // the sum over micro-batches. If it is sharded, each pass sends its term.
-  Cut forms;     // what ops read. If they are sharded, each GEMM fetches its own.
-
-  bool updates_here() const { return master.gives_rows_to(rank); }
-  bool sums_here() const { return gradient.gives_rows_to(rank); }
-  bool has_forms_here() const { return forms.gives_rows_to(rank); }
+  Cut cut;                        // each rank sums its shard of the gradient
+  bool sharded_master = false;    // it keeps only that shard of the master, and of the update rule's state
+  bool sharded_gradient = false;  // and of the sum over micro-batches, so each pass sends its term
+  bool sharded_forms = false;     // and of what ops read, which it gathers while its unit is acquired
 };
 
 // What an update rule asks of the parameters that it takes.
 struct Needs {
-  // All rows of a matrix must be on the data-parallel rank that updates it. Owners always have them.
-  bool whole_matrices = false;
   // The gradient of a scaled parameter must come with its amax.
   bool gradient_amax = false;
 };

@@ -3,6 +3,7 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <cstddef>
 #include <utility>
 
 #include "core/error.h"
@@ -15,8 +16,12 @@ bool matches(const std::string& pattern, const std::string& name) {
   return fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
 }
 
+int64_t gradient_rows(const Parameter& parameter) {
+  return parameter.shard_rows() * (parameter.placement.sharded_gradient ? 1 : parameter.placement.cut.count);
+}
+
 int64_t padded_elements(const Parameter& parameter) {
-  return round_up(parameter.own_rows() * parameter.own_cols(), Arena::kAlignment / size_of(DType::bf16));
+  return round_up(gradient_rows(parameter) * parameter.own_cols(), Arena::kAlignment / size_of(DType::bf16));
 }
 
 CastPlan plan_of(const Parameter& parameter, const ScaleTable& scales) {
@@ -62,6 +67,7 @@ void ParameterStore::allocate(Device& device, Precision precision, const ScaleTa
                               bool with_gradients) {
   precision_ = precision;
   replace_matrices(parameters_, precision);
+  for (Unit& unit : units_) unit.set_exchange(exchange_);
   std::vector<std::string> unused = frozen_;
   for (Parameter& parameter : parameters_) {
     for (const Part& part : parameter.parts) {
@@ -73,20 +79,7 @@ void ParameterStore::allocate(Device& device, Precision precision, const ScaleTa
     parameter.exchange = exchange_;
     Forms forms = parameter.forms;
     forms.columns = forms.columns && with_gradients;
-    // Block scales would have to be transposed too.
-    if (precision.one_fp8_form && parameter.scaled && !parameter.stores_transpose && forms.rows &&
-        forms.columns && plan_of(parameter, scales).layout == ScaleLayout::tensor) {
-      forms.columns = false;
-      parameter.transposer = &device;
-    }
-    if (parameter.placement.updates_here()) {
-      parameter.master = device.zeros(parameter.scaled ? DType::f16 : precision.parameters,
-                                      parameter.own_rows(), parameter.own_cols());
-      parameter.compute =
-          Operand::over(device, parameter.master, precision.activations, forms, plan_of(parameter, scales));
-    } else if (parameter.placement.has_forms_here()) {
-      parameter.compute = blank_compute(device, parameter, forms, scales);
-    }
+    allocate_weights(device, parameter, forms, plan_of(parameter, scales));
   }
   if (!unused.empty()) {
     throw InputError("model.freeze: '{}' matches no parameter; names look like '{}'", unused.front(),
@@ -97,12 +90,32 @@ void ParameterStore::allocate(Device& device, Precision precision, const ScaleTa
   scaled_gradients_ = allocate_gradients(device, true);
 }
 
-Operand ParameterStore::blank_compute(Device& device, const Parameter& parameter, Forms forms,
-                                      const ScaleTable& scales) const {
-  CastPlan plan = plan_of(parameter, scales);
-  plan.measured = false;  // the owner measures
-  return Operand::empty(device, precision_.activations, parameter.own_rows(), parameter.own_cols(), forms,
-                        plan);
+void ParameterStore::allocate_weights(Device& device, Parameter& parameter, Forms forms, CastPlan plan) const {
+  const Placement& placement = parameter.placement;
+  // Gathered forms serve one pass of a layer, and only the backward one needs the transpose.
+  const bool one_form = placement.sharded_forms || (precision_.one_fp8_form && parameter.scaled && !parameter.stores_transpose);
+  // Block scales would have to be transposed too.
+  if (one_form && forms.rows && forms.columns && plan.layout == ScaleLayout::tensor) {
+    forms.columns = false;
+    parameter.transposer = &device;
+  }
+  parameter.master = device.zeros(parameter.scaled ? DType::f16 : precision_.parameters,
+                                  placement.sharded_master ? parameter.shard_rows() : parameter.own_rows(),
+                                  parameter.own_cols());
+  if (!placement.sharded_master) {
+    parameter.compute = Operand::over(device, parameter.master, precision_.activations, forms, plan);
+    return;
+  }
+  plan.share_amax = [exchange = exchange_](const Tensor& slot) {
+    exchange->run(Payload::statistics, {{.kind = Collective::Kind::all_reduce,
+                                         .tensor = slot.col_range(offsetof(ScaleSlot, amax), sizeof(float)),
+                                         .reduction = Reduction::max}});
+  };
+  parameter.shard = {device, parameter.master, placement.cut.count, parameter.own_rows(), precision_.activations, forms, plan};
+  if (placement.sharded_forms) return;
+  const Tensor landing = parameter.shard.new_landing(device);
+  parameter.compute = parameter.shard.whole_over(device, landing);
+  if (parameter.shard.keeps_landing()) parameter.landing = landing;
 }
 
 DType ParameterStore::gradient_type(bool scaled) const {
@@ -113,36 +126,36 @@ Tensor ParameterStore::allocate_gradients(Device& device, bool scaled) {
   std::vector<Parameter*> members;
   int64_t total = 0;
   for (Parameter& parameter : parameters_) {
-    if (!parameter.trainable || parameter.scaled != scaled || !parameter.placement.sums_here()) continue;
+    if (!parameter.trainable || parameter.scaled != scaled) continue;
     members.push_back(&parameter);
     total += padded_elements(parameter);
   }
   if (total == 0) return {};
   std::stable_partition(members.begin(), members.end(),
-                        [](const Parameter* member) { return member->placement.updates_here(); });
+                        [](const Parameter* member) { return !member->placement.sharded_master; });
   Tensor all = device.zeros(gradient_type(scaled), 1, total);
   int64_t offset = 0;
   for (Parameter* member : members) {
-    member->grad = all.col_range(offset, member->own_rows() * member->own_cols())
-                       .reshaped(member->own_rows(), member->own_cols());
+    const int64_t rows = gradient_rows(*member);
+    member->grad = all.col_range(offset, rows * member->own_cols()).reshaped(rows, member->own_cols());
+    if (!member->placement.sharded_gradient)
+      member->padded_grad = std::exchange(member->grad, member->grad.row_range(0, member->own_rows()));
     offset += padded_elements(*member);
   }
   return all;
 }
 
-Tensor ParameterStore::own_gradients() const {
+Tensor ParameterStore::unsharded_gradients() const {
   int64_t count = 0;  // they come first
   for (const Parameter& parameter : parameters_) {
-    if (parameter.grad && !parameter.scaled && parameter.placement.updates_here())
+    if (parameter.grad && !parameter.scaled && !parameter.placement.sharded_master)
       count += padded_elements(parameter);
   }
   return count > 0 ? gradients_.col_range(0, count) : Tensor{};
 }
 
 int64_t ParameterStore::gradient_bytes() const {
-  int64_t bytes = gradients_.bytes() + scaled_gradients_.bytes();
-  for (const Parameter& parameter : parameters_) bytes += parameter.reduced.payload().bytes();
-  return bytes;
+  return gradients_.bytes() + scaled_gradients_.bytes();
 }
 
 void ParameterStore::clear_gradients(Device& device) const {
@@ -153,10 +166,10 @@ void ParameterStore::clear_gradients(Device& device) const {
 
 void ParameterStore::initialize(Device& device, uint64_t seed) const {
   for (const Parameter& parameter : parameters_) {
-    if (!parameter.placement.updates_here()) continue;
     for (const Part& part : parameter.parts) {
-      const Piece piece = parameter.piece_of(part);
-      device.run(Initialize{.out = parameter.slice(parameter.master, part),
+      const Piece piece = parameter.kept_piece(part);
+      if (piece.rows == 0) continue;
+      device.run(Initialize{.out = parameter.kept_slice(parameter.master, part),
                             .mean = part.mean,
                             .deviation = part.deviation,
                             .key = key_for(seed, part.name),
@@ -167,10 +180,8 @@ void ParameterStore::initialize(Device& device, uint64_t seed) const {
 }
 
 void ParameterStore::refresh(Device& device, bool measure_scales) {
-  for (Parameter& parameter : parameters_) {
-    if (parameter.placement.updates_here())
-      parameter.compute.fill_from(device, parameter.master, measure_scales);
-  }
+  for (Parameter& parameter : parameters_)
+    parameter.written().fill_from(device, parameter.master, measure_scales);
 }
 
 int64_t ParameterStore::element_count() const {

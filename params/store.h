@@ -34,34 +34,33 @@ class ParameterStore {
   Unit& add_unit() { return units_.emplace_back(); }
   // With `peers`, this rank holds only its piece of what the spec lets them split.
   Parameter& declare(ParameterSpec spec, const Peers* peers = nullptr);
-  // Call it before `allocate` if any placement shards a gradient or the forms.
+  // Call it before `allocate` if any placement shards anything.
   void set_exchange(WeightExchange& exchange) { exchange_ = &exchange; }
 
   // Throws InputError for a pattern that matches nothing.
   void allocate(Device& device, Precision precision, const ScaleTable& scales, bool with_gradients);
   void initialize(Device& device, uint64_t seed) const;
-  // Rewrites every compute form from its master. Call it after changing masters by hand.
+  // Rewrites what an update writes, from each master. Call it after changing masters by hand.
   void refresh(Device& device, bool measure_scales);
 
   std::deque<Parameter>& all() { return parameters_; }
   const std::deque<Parameter>& all() const { return parameters_; }
   const Precision& precision() const { return precision_; }
   GradientHooks& hooks() const { return *hooks_; }
+  // In the order of their first use in a pass.
+  const std::deque<Unit>& units() const { return units_; }
 
-  // The FP32 gradients of the ordinary parameters that this rank updates, in one dense row with zeros between
+  // The FP32 gradients of the ordinary parameters that are not sharded, in one dense row with zeros between
   // them. It may be absent.
-  Tensor own_gradients() const;
+  Tensor unsharded_gradients() const;
   int64_t gradient_bytes() const;
   DType gradient_type(bool scaled) const;
   void clear_gradients(Device& device) const;
   int64_t element_count() const;  // of the whole model
 
-  // Room for forms of a parameter whose master is on another rank.
-  Operand blank_compute(Device& device, const Parameter& parameter, Forms forms,
-                        const ScaleTable& scales) const;
-
  private:
   bool is_frozen(const std::string& name) const;
+  void allocate_weights(Device& device, Parameter& parameter, Forms forms, CastPlan plan) const;
   Tensor allocate_gradients(Device& device, bool scaled);
 
   std::vector<std::string> frozen_;

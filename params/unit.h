@@ -4,6 +4,7 @@
 
 namespace quaver {
 
+class WeightExchange;
 struct Parameter;
 
 // The parameters of one layer or head, which a pass takes up together. GEMMs may read its matrices only
@@ -13,15 +14,17 @@ struct Parameter;
 class Unit {
  public:
   void add(const Parameter& member) { members_.push_back(&member); }
+  void set_exchange(WeightExchange* exchange) { exchange_ = exchange; }
 
-  void acquire() { acquired_ = true; }
-  void release() { acquired_ = false; }
+  void acquire();
+  void release();
   bool acquired() const { return acquired_; }
   // Says that this pass has queued the last write to each of its gradients, which runs their hooks.
   void ready() const;
 
  private:
   std::vector<const Parameter*> members_;
+  WeightExchange* exchange_ = nullptr;
   bool acquired_ = false;
 };
 

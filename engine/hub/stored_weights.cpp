@@ -246,8 +246,8 @@ void StoredWeights::load_into(Device& device, const ParameterStore& parameters) 
   int64_t loaded = 0;
   for (const Parameter& parameter : parameters.all()) {
     for (const Part& part : parameter.parts) {
-      if (!parameter.master || !contains(part)) continue;
-      const Piece piece = parameter.piece_of(part);
+      const Piece piece = parameter.kept_piece(part);
+      if (piece.rows == 0 || !contains(part)) continue;
       const Block block{piece.first_row, piece.rows, piece.first_col, piece.cols};
       const auto pair = adapter_.matrices.find(part.name);
       const auto values = [&] {
@@ -256,7 +256,7 @@ void StoredWeights::load_into(Device& device, const ParameterStore& parameters) 
         return pair == adapter_.matrices.end() ? read_block(part.name, block)
                                                : block_of(pair->second, parameter.cols, block);
       };
-      device.write_floats(parameter.slice(parameter.master, part), values());
+      device.write_floats(parameter.kept_slice(parameter.master, part), values());
       log::progress(fmt::format("loading weights: {} of {} tensors", ++loaded,
                                 places_.size() + adapter_.matrices.size()));
     }

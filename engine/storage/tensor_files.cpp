@@ -26,16 +26,29 @@ bool is_file_of_a_rank(const std::string& name, const std::string& file) {
   return name == file_of_rank(file, rank);
 }
 
-// Whether `next` goes on from `all`, below it or beside it. If so, `all` grows to cover both.
-bool append(Block& all, const Block& next) {
-  if (next.first_row == all.rows && next.first_col == 0 && next.cols == all.cols) {
-    all.rows += next.rows;
+// Follows pieces through bands of rows, from the top and each from the left.
+class Tiling {
+ public:
+  // Whether `next` goes on from the pieces so far.
+  bool add(const Block& next) {
+    if (next.first_row == band_.first_row && next.first_col == band_.cols && next.rows == band_.rows) {
+      band_.cols += next.cols;
+    } else if (next.first_col == 0 && next.first_row == rows() && is_whole()) {
+      band_ = next;
+    } else {
+      return false;
+    }
+    if (band_.first_row == 0) cols_ = band_.cols;
     return true;
   }
-  if (next.first_col != all.cols || next.first_row != 0 || next.rows != all.rows) return false;
-  all.cols += next.cols;
-  return true;
-}
+  bool is_whole() const { return band_.cols == cols_; }
+  int64_t rows() const { return band_.first_row + band_.rows; }
+  int64_t cols() const { return cols_; }
+
+ private:
+  Block band_{0, 0, 0, 0};
+  int64_t cols_ = 0;  // of the first band
+};
 
 }  // namespace
 
@@ -134,7 +147,7 @@ StoredTensor TensorFiles::tensor(const std::string& name) const {
   const auto found = entries_.find(name);
   if (found == entries_.end()) throw InputError("{}: tensor {} is missing", path_, name);
   StoredTensor whole;
-  Block all;
+  Tiling all;
   for (const Entry& entry : found->second) {
     const NamedTensor piece = entry.file.tensor(entry.name);
     const std::size_t axes = piece.shape.size();
@@ -143,12 +156,11 @@ StoredTensor TensorFiles::tensor(const std::string& name) const {
     bool fits = false;
     if (whole.pieces.empty()) {
       whole = {entry.path, piece.dtype, piece.shape};
-      all = place;
-      fits = place.first_row == 0 && place.first_col == 0;
+      fits = all.add(place);
     } else if (piece.dtype == whole.dtype && axes == whole.shape.size() && !piece.bytes.empty()) {
-      fits = (axes == 2 || (axes == 1 && place.first_col == 0)) && append(all, place);
+      fits = (axes == 2 || (axes == 1 && place.first_col == 0)) && all.add(place);
     }
-    if (!fits) {
+    if (!fits || (&entry == &found->second.back() && !all.is_whole())) {
       throw InputError(
           "{}: {:.200} does not fit the tensor's other pieces: they overlap, leave a gap, or differ in type "
           "or shape",
@@ -156,8 +168,8 @@ StoredTensor TensorFiles::tensor(const std::string& name) const {
     }
     whole.pieces.push_back({entry.file, place, piece.bytes});
   }
-  if (!whole.shape.empty()) whole.shape[0] = all.rows;
-  if (whole.shape.size() > 1) whole.shape[1] = all.cols;
+  if (!whole.shape.empty()) whole.shape[0] = all.rows();
+  if (whole.shape.size() > 1) whole.shape[1] = all.cols();
   return whole;
 }
 

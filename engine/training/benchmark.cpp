@@ -32,7 +32,7 @@ BenchmarkResult run_benchmark(Config config, const BenchmarkOptions& options, co
   config = fit_to_ranks(fit_to_device(std::move(config), world), world.size());
   const std::unique_ptr<Dataset> data = options.own_data ? open_dataset(config) : random_dataset(config);
   const BatchLayout& layout = data->layout();
-  const auto [learner, plan] = place_learner(config, layout, Purpose::train, options.links ? fullest_rank(config, layout, world.size()) : world, options.links);
+  const auto [learner, plan] = place_learner(config, layout, Purpose::train, world, options.links);
   learner->initialize();
   const int64_t warm_up = kWarmUpSteps + learner->measuring_updates();
 

@@ -1,6 +1,9 @@
 #include "engine/training/learner.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <utility>
 
 #include "core/random.h"
 #include "distributed/policy.h"
@@ -9,13 +12,6 @@
 #include "kernels/devices/devices.h"
 
 namespace quaver {
-namespace {
-
-std::unique_ptr<Communicator> communicator_of(const World& group, Device& device, const Connect& connect) {
-  return connect && group.size() > 1 ? connect(group, device) : std::make_unique<Communicator>(group);
-}
-
-}  // namespace
 
 int sharding_level(const Config& config) {
   return std::max<int>(config.parallel.zero, config.optimizer.level == OptimizerLevel::o3 ? 1 : 0);
@@ -25,9 +21,8 @@ Learner::Learner(const Config& config, const BatchLayout& layout, Purpose purpos
                  std::unique_ptr<Device> device, const World& world, const Connect& connect)
     : device_(std::move(device)),
       mesh_(world, config.parallel.tensor, config.parallel.ranks_per_host),
-      data_communicator_(
-          communicator_of(mesh_.data, *device_, purpose == Purpose::train ? connect : nullptr)),
-      tensor_communicator_(communicator_of(mesh_.tensor, *device_, connect)),
+      data_links_(mesh_, *device_, purpose == Purpose::train ? connect : nullptr, config.optimizer.level != OptimizerLevel::o0),
+      tensor_communicator_(connect_group(mesh_.tensor, *device_, connect)),
       tensor_group_(mesh_.tensor.size() > 1 ? std::make_unique<TensorGroup>(*device_, *tensor_communicator_)
                                             : nullptr),
       config_(config),
@@ -37,17 +32,16 @@ Learner::Learner(const Config& config, const BatchLayout& layout, Purpose purpos
       recompute_layers_(config.train.recompute_layers.value_or(INT64_MAX)),
       seed_(config.run.seed),
       model_(config.model, layout, config.fp8, config.train.head_chunk, tensor_group_.get()) {
-  if (purpose == Purpose::train && mesh_.data.size() > 1) {
-    place_parameters(model_.parameters(), mesh_.data, sharding_level(config));
-    sharding_.emplace(*device_, *data_communicator_, model_.parameters(), model_.scales());
-  }
   const OptimizerLevel level = config.optimizer.level;
-  model_.allocate(*device_,
-                  {.activations = dtype_,
-                   .parameters = config.precision.parameters,
-                   .scaled_matrices = level != OptimizerLevel::o0,
-                   .one_fp8_form = level == OptimizerLevel::o3},
-                  purpose == Purpose::train);
+  const Precision precision{.activations = dtype_,
+                            .parameters = config.precision.parameters,
+                            .scaled_matrices = level != OptimizerLevel::o0,
+                            .one_fp8_form = level == OptimizerLevel::o3};
+  if (purpose == Purpose::train && mesh_.data.size() > 1) {
+    place_parameters(model_.parameters(), precision, mesh_, sharding_level(config));
+    sharding_.emplace(*device_, data_links_, model_.parameters(), model_.scales());
+  }
+  model_.allocate(*device_, precision, purpose == Purpose::train);
   if (sharding_) sharding_->start({config.parallel.bucket, config.parallel.overlap});
   if (purpose == Purpose::train) {
     optimizer_.emplace(*device_, step_settings(config), update_groups(config), model_.parameters(),
@@ -57,9 +51,7 @@ Learner::Learner(const Config& config, const BatchLayout& layout, Purpose purpos
     // The delayed scales take over just after they have been updated.
     if (model_.scales().delayed())
       measuring_updates_ = round_up(config.fp8.calibrate_steps, config.fp8.interval);
-    recorded_update_ = [this] { update(); };
-    // What holds a collective runs op by op.
-    if (world.size() == 1) recorded_update_ = device_->record(recorded_update_);
+    recorded_update_ = device_->record([this] { update(); });
   }
   feeder_.emplace(*device_, config, layout, micro_batch);
   if (purpose == Purpose::train && config.train.sampled_vocab > 0 &&
@@ -76,12 +68,18 @@ void Learner::initialize() {
 
 void Learner::weights_changed() {
   const bool measure = optimizer_ ? wants_calibration() : !model_.scales().primed();
-  model_.parameters().refresh(*device_, measure);
   world().waiting_for("the first weights", [&] {
-    if (sharding_) sharding_->share_weights();
+    model_.parameters().refresh(*device_, measure);
+    if (sharding_) sharding_->weights().after_update();
+    weights_lag_ = sharding_ && sharding_->weights().lags();
+    gather_lagging_weights();
     model_.refresh_adapters(*device_);
     if (world().size() > 1) device_->synchronize();
   });
+}
+
+void Learner::gather_lagging_weights() {
+  if (std::exchange(weights_lag_, false)) sharding_->weights().catch_up();
 }
 
 Step Learner::step_for(Phase phase, const Tensor& state) const {
@@ -106,7 +104,7 @@ int64_t Learner::step_targets(const Batch& batch) const {
 
 std::vector<PassPlan> Learner::cut(const Batch& batch, Phase phase) {
   const auto agree = [this](int64_t passes) {
-    if (!sharding_ || !sharding_->exchanges_in_passes()) return passes;
+    if (!sharding_ || !sharding_->exchanges_in()) return passes;
     return std::ranges::max(mesh_.data.gather(passes, "the number of passes"));
   };
   return feeder_->cut(batch, phase, agree, [this](const PassRows& rows) {
@@ -140,46 +138,55 @@ void Learner::upload_for_training(const Batch& batch, const PassPlan& plan, int6
                                            : Tensor{};
 }
 
-Learner::RecordedPass& Learner::recorded_pass(const PassRows& rows) {
-  RecordedPass& pass = recorded_passes_[{rows, static_cast<bool>(candidates_)}];
-  if (pass.run) return pass;
-  pass.run = [this] { forward_backward(Phase::train, false); };
-  // What holds a collective runs op by op.
-  const bool exchanges = tensor_group_ || (sharding_ && sharding_->exchanges_in_passes());
-  if (!exchanges) pass.run = device_->record(pass.run);
+Learner::RecordedPass& Learner::recorded_pass(const PassRows& rows, PassDuties duties) {
+  RecordedPass& pass = recorded_passes_[{rows, static_cast<bool>(candidates_), duties}];
+  if (!pass.run) pass.run = device_->record([this, duties] { forward_backward(Phase::train, duties); });
   return pass;
 }
 
-void Learner::forward_backward(Phase phase, bool ends_step) {
-  if (!feeder_->obstacle().empty()) device_->note_slow_path({"pass", "padded_samples", feeder_->obstacle()});
-  const auto pass = [&] { model_.run(step_for(phase, optimizer_->state()), pass_); };
-  const bool exchanges = sharding_ && sharding_->exchanges_in_passes();
-  ends_step || exchanges ? model_.parameters().hooks().announce(pass) : pass();
-  if (exchanges) sharding_->buckets().end_pass();
+std::vector<PassDuties> Learner::deal_duties(std::size_t passes, bool ends_step) {
+  std::vector<PassDuties> duties(passes);
+  duties.front().catches_up = std::exchange(weights_lag_, false);
+  duties.back().ends_step = ends_step && (sharding_ || !model_.parameters().hooks().empty());
+  return duties;
 }
 
-std::vector<Tensor> Learner::amax_holders() {
-  std::vector<Tensor> holders = {model_.scales().slots(), optimizer_->gradient_amaxes()};
-  if (sharding_) holders.push_back(sharding_->buckets().amaxes());
-  return holders;
+// NCCL wants all ranks to capture a call together, and to launch the graphs of one capture together.
+bool Learner::exchange_alike(std::span<const PassPlan> plans, std::span<const PassDuties> duties) const {
+  if (!sharding_ || !feeder_->is_flat(Phase::train)) return true;
+  std::string sizes;
+  for (std::size_t i = 0; i < plans.size(); ++i) {
+    const auto [tokens, decoder, head] = plans[i].rows;
+    if (sharding_->exchanges_in(duties[i])) sizes += fmt::format("{} {} {},", tokens, decoder, head);
+  }
+  const std::vector<uint64_t> keys = mesh_.data.gather(key_for(0, sizes), "the sizes of the passes");
+  return std::ranges::count(keys, keys.front()) == std::ssize(keys);
+}
+
+void Learner::forward_backward(Phase phase, PassDuties duties) {
+  if (!feeder_->obstacle().empty()) device_->note_slow_path({"pass", "padded_samples", feeder_->obstacle()});
+  const auto pass = [&] { model_.run(step_for(phase, optimizer_->state()), pass_); };
+  if (sharding_) return sharding_->train(duties, pass);
+  duties.ends_step ? model_.parameters().hooks().announce(pass) : pass();
 }
 
 void Learner::update() {
-  if (sharding_) sharding_->buckets().end_step();
-  if (tensor_group_) tensor_group_->keep_one_copy(model_.parameters(), optimizer_->state());
-  optimizer_->measure(*device_);
-  if (tensor_group_) tensor_group_->share_results(model_.parameters(), optimizer_->state(), amax_holders());
-  if (sharding_) sharding_->reduce_statistics(optimizer_->state());
+  const Tensor& state = optimizer_->state();
+  if (tensor_group_) tensor_group_->keep_one_copy(model_.parameters(), state);
+  optimizer_->measure(*device_, mesh_.data.leads());
+  if (tensor_group_)
+    tensor_group_->share_results(model_.parameters(), state, {model_.scales().slots(), optimizer_->gradient_amaxes()});
+  if (sharding_) sharding_->reduce_statistics(state, optimizer_->gradient_amaxes());
   optimizer_->step(*device_, batch_state_);
   if (measures_scales()) optimizer_->measure_weights(*device_);
-  if (sharding_) sharding_->share_weights();
+  if (sharding_) sharding_->weights().after_update();
   model_.refresh_adapters(*device_);
 }
 
 void Learner::average_weights() {
   if (!average_->after_step(*device_, steps_done_ + 1)) return;
   if (!model_.scales().delayed()) {
-    for (const Trained& trained : optimizer_->trained()) trained.parameter->compute.forget_amax(*device_);
+    for (const Trained& trained : optimizer_->trained()) trained.parameter->written().forget_amax(*device_);
   }
   weights_changed();
 }
@@ -194,9 +201,10 @@ void Learner::calibrate(const Batch& batch, std::span<const PassPlan> plans, int
   if (!feeder_->is_flat(Phase::train)) plans = plans.first(1);
   // The passes run at the real loss scale, and then their loss and gradients are thrown away.
   const StepState before = state();
+  gather_lagging_weights();
   for (const PassPlan& plan : plans) {
     upload_for_training(batch, plan, targets);
-    forward_backward(Phase::calibrate, false);
+    forward_backward(Phase::calibrate, {});
   }
   model_.parameters().clear_gradients(*device_);
   device_->upload(optimizer_->state(), &before);
@@ -213,16 +221,19 @@ void Learner::add_gradients(const Batch& batch, bool ends_step) {
     calibrate(batch, plans, targets);
     model_.scales().set_primed();
   }
-  for (const PassPlan& plan : plans) {
-    upload_for_training(batch, plan, targets);
-    const bool last = ends_step && &plan == &plans.back();
+  const std::vector<PassDuties> duties = deal_duties(plans.size(), ends_step);
+  const bool has_hooks = model_.parameters().hooks().size() > (sharding_ ? sharding_->hook_count() : 0);
+  const bool replayable = !has_hooks && exchange_alike(plans, duties);
+  for (std::size_t i = 0; i < plans.size(); ++i) {
+    upload_for_training(batch, plans[i], targets);
     if (measures_scales()) {
-      forward_backward(Phase::measure, last);
+      forward_backward(Phase::measure, duties[i]);
       continue;
     }
-    RecordedPass& pass = recorded_pass(plan.rows);
+    RecordedPass& pass = recorded_pass(plans[i].rows, duties[i]);
     if (pass.runs++ < 2) ++cold_passes_;
-    last && !model_.parameters().hooks().empty() ? forward_backward(Phase::train, true) : pass.run();
+    const bool plain = sharding_ ? !sharding_->exchanges_in(duties[i]) : !duties[i].ends_step;
+    plain || replayable ? pass.run() : forward_backward(Phase::train, duties[i]);
   }
 }
 
@@ -232,6 +243,7 @@ StepState Learner::train(const Batch& batch) {
   world().waiting_for("the step to end", [&] {
     add_gradients(batch, true);
     model_.scales().has_hooks() || measures_scales() ? update() : recorded_update_();
+    weights_lag_ = sharding_ && sharding_->weights().lags();
     if (average_) average_weights();
     result = state();
   });
@@ -244,12 +256,14 @@ StepState Learner::train(const Batch& batch) {
 std::vector<OpProfile> Learner::profile(const Batch& batch) {
   const int64_t targets = step_targets(batch);
   const std::vector<PassPlan> plans = cut(batch, Phase::train);
+  const std::vector<PassDuties> duties = deal_duties(plans.size(), true);
   return device_->profile([&] {
-    for (const PassPlan& plan : plans) {
-      upload_for_training(batch, plan, targets);
-      forward_backward(Phase::train, &plan == &plans.back());
+    for (std::size_t i = 0; i < plans.size(); ++i) {
+      upload_for_training(batch, plans[i], targets);
+      forward_backward(Phase::train, duties[i]);
     }
     update();
+    weights_lag_ = sharding_ && sharding_->weights().lags();
     ++steps_done_;
   });
 }
@@ -259,10 +273,12 @@ double Learner::summed_loss(const Batch& batch) {
   device_->upload(evaluation_state_, &cleared);
   double sum = 0;
   world().waiting_for("an evaluation pass to end", [&] {
+    gather_lagging_weights();
     const int64_t targets = count_targets(batch);
     for (const PassPlan& plan : cut(batch, Phase::evaluate)) {
       upload(batch, plan, targets);
-      model_.run(step_for(Phase::evaluate, evaluation_state_), pass_);
+      const auto pass = [&] { model_.run(step_for(Phase::evaluate, evaluation_state_), pass_); };
+      sharding_ ? sharding_->evaluate(pass) : pass();
     }
     sum = device_->fetch<StepState>(evaluation_state_)[0].loss_sum;
   });
@@ -272,6 +288,7 @@ double Learner::summed_loss(const Batch& batch) {
 std::vector<float> Learner::target_logits(const Batch& batch) {
   std::vector<float> wanted;
   world().waiting_for("an evaluation pass to end", [&] {
+    gather_lagging_weights();
     for (const PassPlan& plan : cut(batch, Phase::evaluate)) {
       upload(batch, plan, 1);
       const int64_t rows = pass_.targets.rows;
@@ -288,6 +305,7 @@ std::vector<float> Learner::target_logits(const Batch& batch) {
 }
 
 std::vector<float> Learner::logits(const Batch& batch, int64_t first, int64_t count) {
+  gather_lagging_weights();
   feeder_->padded().upload(*device_, batch, 0);
   return device_->read_floats(
       model_.logits(step_for(Phase::evaluate, evaluation_state_), feeder_->padded(), first, count));
@@ -306,7 +324,7 @@ std::vector<float> Learner::next_logits(KeyCache& cache, const std::vector<int32
 }
 
 Traffic Learner::take_traffic() {
-  Traffic traffic = data_communicator_->take_traffic();
+  Traffic traffic = data_links_.take_traffic();
   std::ranges::transform(traffic, tensor_communicator_->take_traffic(), traffic.begin(), std::plus());
   return traffic;
 }

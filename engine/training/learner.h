@@ -3,6 +3,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <tuple>
 
 #include "distributed/sharding.h"
 #include "distributed/tensor_group.h"
@@ -39,7 +40,7 @@ class Learner {
 
   // One optimizer step over `batch`. If the recipe calibrates and the scales are not primed yet, the first
   // micro-batch or all flat passes run once more to set them. The parameters' gradient hooks run in the last
-  // pass, or at ZeRO 2 and 3 in every one; a pass that runs them is no graph.
+  // pass, or at ZeRO 2 and 3 in every one; a pass that runs a caller's hooks is no graph.
   StepState train(const Batch& batch);
   // Does the one-off work of the first steps on one rank, and changes no result: on a GPU, kernels are timed,
   // plans built and graphs recorded.
@@ -105,18 +106,20 @@ class Learner {
   bool has_room_for(const PassRows& rows) const;
   void upload(const Batch& batch, const PassPlan& plan, int64_t targets);
   void upload_for_training(const Batch& batch, const PassPlan& plan, int64_t targets);
-  RecordedPass& recorded_pass(const PassRows& rows);
+  RecordedPass& recorded_pass(const PassRows& rows, PassDuties duties);
+  // Of each pass. They take over the weights that lag.
+  std::vector<PassDuties> deal_duties(std::size_t passes, bool ends_step);
+  // Whether all data-parallel ranks would record and replay the same graphs around their collectives.
+  bool exchange_alike(std::span<const PassPlan> plans, std::span<const PassDuties> duties) const;
   void add_gradients(const Batch& batch, bool ends_step);
-  // `ends_step` if the update follows it.
-  void forward_backward(Phase phase, bool ends_step);
+  void forward_backward(Phase phase, PassDuties duties);
+  void gather_lagging_weights();
   void update();
   void average_weights();
-  // The structs whose amaxes must cover the pieces of all ranks that share a layer.
-  std::vector<Tensor> amax_holders();
 
   std::unique_ptr<Device> device_;  // first, so that it outlives every tensor
   Mesh mesh_;
-  std::unique_ptr<Communicator> data_communicator_;
+  DataLinks data_links_;
   std::unique_ptr<Communicator> tensor_communicator_;
   std::unique_ptr<TensorGroup> tensor_group_;  // if several ranks share each layer
   Config config_;
@@ -140,8 +143,9 @@ class Learner {
   int64_t updates_done_ = 0;
   int64_t measuring_updates_ = 0;
   int64_t cold_passes_ = 0;
-  std::map<std::pair<PassRows, bool>, RecordedPass>
-      recorded_passes_;  // by size, and whether it has candidates
+  // By size, whether it has candidates, and duties.
+  std::map<std::tuple<PassRows, bool, PassDuties>, RecordedPass> recorded_passes_;
+  bool weights_lag_ = false;  // the last update's shards are not all gathered yet
   bool warming_up_ = false;
   std::function<void()> recorded_update_;
 };

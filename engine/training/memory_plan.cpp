@@ -23,11 +23,15 @@ constexpr int64_t kMostAutoTokens = 1 << 18;
 
 Traffic step_traffic(Learner& learner, int64_t passes) {
   const Batch batch = blank_batch(learner.layout(), learner.micro_batch());
+  // A step gathers the weights that the one before it wrote.
+  learner.train(batch);
+  learner.take_traffic();
+  learner.train(batch);
+  Traffic step = learner.take_traffic();
+  learner.accumulate(batch);
   learner.take_traffic();
   learner.accumulate(batch);
   const Traffic pass = learner.take_traffic();
-  learner.train(batch);
-  Traffic step = learner.take_traffic();
   for (std::size_t i = 0; i < step.size(); ++i) step[i] += static_cast<double>(passes - 1) * pass[i];
   return step;
 }
@@ -166,13 +170,6 @@ MemoryPlan plan_memory(const Config& config, const BatchLayout& layout, Purpose 
 bool fits_in_memory(const Config& config, const BatchLayout& layout, Purpose purpose, const MemoryLimit& limit,
                     const World& world) {
   return DryRun(config, layout, purpose, limit, world, config.train.micro_batch.value_or(1)).stays_within(limit.bytes);
-}
-
-World fullest_rank(const Config& config, const BatchLayout& layout, int ranks) {
-  const auto tensor = static_cast<int>(config.parallel.tensor);
-  Learner learner(config, layout, Purpose::train, 1, make_dry_device(), World::projected(0, tensor));
-  const int owner = fullest_owner(learner.model().parameters(), ranks / tensor, sharding_level(config));
-  return World::projected(owner * tensor, ranks);
 }
 
 std::string describe_parts(const MemoryPlan& plan) {

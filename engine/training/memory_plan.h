@@ -55,9 +55,6 @@ MemoryPlan plan_memory(const Config& config, const BatchLayout& layout, Purpose 
 bool fits_in_memory(const Config& config, const BatchLayout& layout, Purpose purpose, const MemoryLimit& limit,
                     const World& world);
 
-// The rank of `ranks` that owns the most parameters, as a world to plan for.
-World fullest_rank(const Config& config, const BatchLayout& layout, int ranks);
-
 // "weights 1.2 GiB, gradients ..."
 std::string describe_parts(const MemoryPlan& plan);
 

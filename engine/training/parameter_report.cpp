@@ -3,12 +3,13 @@
 namespace quaver {
 namespace {
 
+// Of the rows that the master has.
 int64_t form_bytes(const Parameter& matrix) {
-  const Tensor& wide = matrix.compute.wide();
-  int64_t bytes = wide.data == matrix.master.data ? 0 : wide.bytes();
-  for (const GemmInput& form : {matrix.compute.by_rows(true), matrix.compute.by_columns(true)})
+  const Operand& forms = matrix.placement.sharded_forms ? matrix.written() : matrix.compute;
+  int64_t bytes = forms.wide().data == matrix.master.data ? 0 : forms.wide().bytes();
+  for (const GemmInput& form : {forms.by_rows(true), forms.by_columns(true)})
     bytes += form.data.bytes() + (form.layout != ScaleLayout::tensor ? form.scales.bytes() : 0);
-  return bytes;
+  return bytes * matrix.master.rows / forms.rows();
 }
 
 }  // namespace
@@ -26,9 +27,8 @@ ParameterReport report_parameters(const ParameterStore& parameters, const Optimi
     if (!is_scalable(matrix)) continue;
     held.elements += matrix.master.size();
     held.master += matrix.master.bytes();
-    held.reduced_gradient += matrix.reduced.payload().bytes();
     held.moments += trained.state_bytes();
-    held.gradient_sum += matrix.grad.bytes();
+    held.gradient_sum += matrix.final_gradient().bytes();
     held.gemm_forms += form_bytes(matrix);
   }
   return report;

@@ -47,7 +47,7 @@ Connect connect_groups(const Config& config, const BatchLayout& layout, Purpose 
                        simulated ? connect_stand_ins(*simulated, gpu ? planned_nccl_bytes(schedule) : 0) : real);
 }
 
-// Ranks hold different parameters, and all must take the micro-batch of the fullest.
+// Ranks may have different memory free, and all must take the same micro-batch.
 MemoryPlan agreed_plan(Config config, const BatchLayout& layout, Purpose purpose, const MemoryLimit& limit,
                        const World& world) {
   const MemoryPlan own = plan_memory(config, layout, purpose, limit, world);

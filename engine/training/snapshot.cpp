@@ -33,17 +33,18 @@ struct SavedTensor {
 };
 using SavedTensors = std::vector<SavedTensor>;
 
-// `values` is shaped like the parameter's buffers.
+// `values` is shaped like the parameter's master.
 void add_parts(SavedTensors& list, const Parameter& parameter, const Tensor& values,
                const std::string& suffix, int writer) {
   // The other ranks' pieces lie between this one's in a tensor that holds several parts.
   const bool interleaved = parameter.saved_whole && parameter.placement.split.along(Axis::outputs);
   for (const Part& named : parameter.named_tensors()) {
     for (const Part& part : interleaved ? parameter.parts : std::vector{named}) {
-      const Piece piece = parameter.piece_of(part);
+      const Piece piece = parameter.kept_piece(part);
+      if (piece.rows == 0) continue;
       list.push_back({named.name + suffix,
                       parameter.shape_of(named),
-                      parameter.slice(values, part),
+                      parameter.kept_slice(values, part),
                       {part.first - named.first + piece.first_row, piece.rows, piece.first_col, piece.cols},
                       writer,
                       !parameter.trainable});
@@ -69,9 +70,8 @@ SavedTensors weight_tensors(const Learner& learner) {
   const ParameterStore& parameters = learner.model().parameters();
   const Writers writers(parameters, learner.mesh());
   SavedTensors list;
-  for (const Parameter& parameter : parameters.all()) {
-    if (parameter.master) add_state(list, parameter, {.tensor = parameter.master}, writers);
-  }
+  for (const Parameter& parameter : parameters.all())
+    add_state(list, parameter, {.tensor = parameter.master}, writers);
   return list;
 }
 

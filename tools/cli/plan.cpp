@@ -79,7 +79,7 @@ void run_plan(const PlanArguments& arguments) {
   const MemoryLimit limit = config.run.device == DeviceChoice::cpu && !arguments.gpu
                                 ? memory_limit_of(*make_cpu_device(), false)
                                 : memory_limit_of(gpu);
-  const World world = ranks > 1 ? fullest_rank(config, data->layout(), ranks) : World();
+  const World world = ranks > 1 ? World::projected(0, ranks) : World();
   const MemoryPlan plan = plan_memory(config, data->layout(), Purpose::train, limit, world);
   const bool fits = plan.peak_bytes() <= limit.bytes;
   if (!fits) log::warn("{}", explain_shortage(config, data->layout(), Purpose::train, limit, plan, world));
@@ -94,7 +94,7 @@ void run_plan(const PlanArguments& arguments) {
   if (!arguments.json) {
     const int64_t tensor = config.parallel.tensor;
     if (ranks > 1) {
-      fmt::print("A projection for the fullest of {} ranks, at ZeRO {}{}:\n", ranks, sharding_level(config),
+      fmt::print("A projection for one of {} ranks, at ZeRO {}{}:\n", ranks, sharding_level(config),
                  tensor > 1 ? fmt::format(", with each layer split among {}", tensor) : "");
     }
     print_table(plan, limit);
