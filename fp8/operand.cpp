@@ -39,19 +39,16 @@ Operand Operand::over(Device& device, const Tensor& values, DType dtype, Forms f
   return {device, std::move(wide), values.rows, values.cols, forms, plan};
 }
 
-Operand Operand::of_codes(Device& device, const GemmInput& rows, Forms forms) {
+Operand Operand::over_codes(Device& device, const GemmInput& rows, bool columns) {
   const CastPlan plan{.dtype = rows.data.dtype, .slot = rows.scales};
-  Operand operand(device, {}, rows.data.rows, rows.data.cols, {.columns = forms.columns}, plan);
-  if (forms.columns) device.run(Transpose{rows.data, operand.fp8_columns_.data});
-  if (forms.rows) operand.fp8_rows_ = rows;
+  Operand operand(device, {}, rows.data.rows, rows.data.cols, {.columns = columns}, plan);
+  operand.fp8_rows_ = rows;
   operand.finished_ = true;
   return operand;
 }
 
-Operand Operand::over_weight_codes(Device& device, const Tensor& codes, bool columns, const CastPlan& plan) {
-  Operand operand(device, {}, codes.rows, codes.cols, {.columns = columns}, plan);
-  operand.fp8_rows_ = {.data = codes, .scales = plan.slot};
-  return operand;
+void Operand::transpose_codes(Device& device) const {
+  if (fp8_columns_.data) device.run(Transpose{fp8_rows_.data, fp8_columns_.data});
 }
 
 CastOut Operand::fp8_target() const {

@@ -43,10 +43,10 @@ class Operand {
                        const CastPlan& plan);
   // Of values that exist. They serve as the wide form if their type is `dtype`. Call `fill_from`.
   static Operand over(Device& device, const Tensor& values, DType dtype, Forms forms, const CastPlan& plan);
-  // Of FP8 rows under one scale, which are written already. It transposes them if `forms` asks for that.
-  static Operand of_codes(Device& device, const GemmInput& rows, Forms forms);
-  // Of a weight's FP8 rows that exist, under the scale in `plan.slot`. With `columns` it has room for their transpose.
-  static Operand over_weight_codes(Device& device, const Tensor& codes, bool columns, const CastPlan& plan);
+  // Of FP8 rows under one scale, which need no producer. With `columns` it has room for their transpose.
+  static Operand over_codes(Device& device, const GemmInput& rows, bool columns);
+  // Fills that room, if there is any, from the rows as they are now.
+  void transpose_codes(Device& device) const;
 
   // The producer adds each column's sum to `sums`, if present.
   void sum_columns_into(Tensor sums) { column_sums_ = std::move(sums); }

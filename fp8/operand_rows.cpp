@@ -34,8 +34,13 @@ Operand OperandRows::gather(Device& device) {
   if (!travels_wide()) own.finish(device);
   share_.peers()->gather(room_);
   const Tensor rows = std::exchange(room_, {}).row_range(0, share_.all());
-  if (is_fp8(rows.dtype))
-    return Operand::of_codes(device, {.data = rows, .scales = own.by_rows(true).scales}, forms_);
+  if (is_fp8(rows.dtype)) {
+    Operand whole =
+        Operand::over_codes(device, {.data = rows, .scales = own.by_rows(true).scales}, forms_.columns);
+    whole.transpose_codes(device);
+    whole.keep(forms_);
+    return whole;
+  }
   Operand whole = Operand::over(device, rows, rows.dtype, forms_, plan_);
   whole.fill_from(device, rows);
   return whole;

@@ -19,14 +19,12 @@ Tensor ShardForms::new_landing(Device& device) const {
 
 Operand ShardForms::whole_over(Device& device, const Tensor& landing) const {
   const Tensor rows = landing.row_range(0, rows_);
-  return sends_codes() ? Operand::over_weight_codes(device, rows, forms_.columns, plan_)
+  return sends_codes() ? Operand::over_codes(device, {.data = rows, .scales = plan_.slot}, forms_.columns)
                        : Operand::over(device, rows, activations_, forms_, plan_);
 }
 
 void ShardForms::derive(Device& device, const Tensor& landing, Operand& whole) const {
-  const Tensor rows = landing.row_range(0, rows_);
-  if (!sends_codes()) return whole.fill_from(device, rows);
-  if (forms_.columns) device.run(Transpose{rows, whole.by_columns(true).data});
+  sends_codes() ? whole.transpose_codes(device) : whole.fill_from(device, landing.row_range(0, rows_));
 }
 
 }  // namespace quaver
