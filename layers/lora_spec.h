@@ -31,6 +31,7 @@ struct LoraSpec {
   std::vector<std::string> targets;  // among kLoraTargets, and in their order
   bool merge = true;                 // wherever MergedAdapter can serve
   bool embeddings = false;           // the token embedding and the head are trained too, whole
+  bool fp8_base = false;             // the device holds the frozen matrices in FP8 alone
 
   float scale() const { return static_cast<float>(alpha / static_cast<double>(rank)); }
   bool adapts(const std::string& weight) const {

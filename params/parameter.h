@@ -14,13 +14,17 @@ struct Parameter;
 // What the store allocates for a parameter on this rank. Its placement says which of these exist.
 struct Stored {
   bool scaled = false;  // set by the replacer
-  Tensor master;        // what the optimizer updates, or a shard. Its scale is 1, so that files hold true values.
-  Tensor grad;          // added to by backward, or a shard of that sum; absent if it is not being trained
-  Tensor padded_grad;   // a whole `grad` with the zeros that fill up its shards
-  Operand compute;      // what ops read, written once a step
+  Tensor master;  // what the optimizer updates, or a shard. Its scale is 1, so that files hold true values.
+  Tensor grad;    // added to by backward, or a shard of that sum; absent if it is not being trained
+  Tensor padded_grad;            // a whole `grad` with the zeros that fill up its shards
+  Operand compute;               // what ops read, written once a step
   Device* transposer = nullptr;  // if `compute` lacks the FP8 transpose, which each GEMM then has made for it
   ShardForms shard;              // of a sharded master
   Tensor landing;                // of its shards, if `compute` lies in it for good
+
+  // The builder may set this for a frozen matrix that is read only in FP8. It then has no `master`.
+  bool fp8_alone = false;
+  Tensor host_master;  // in its place, where no op can read it; see params/host_master.h
 };
 
 // The data-parallel ranks, as parameters and update rules see them. All make the same calls.
