@@ -22,13 +22,18 @@ ScaledGradient scaled_gradient(const Parameter& matrix, const Tensor& term) {
 
 }  // namespace
 
-GradientBuckets::GradientBuckets(Device& device, const DataLinks& links, ParameterStore& parameters, BucketRules rules)
+GradientBuckets::GradientBuckets(Device& device, const DataLinks& links, ParameterStore& parameters,
+                                 BucketRules rules)
     : device_(device), links_(links), parameters_(parameters), rules_(rules) {
   int64_t scaled_elements = 0;
   for (const Parameter& parameter : parameters.all()) {
     waits_for_layers_ = waits_for_layers_ || parameter.placement.sharded_forms;
+    sends_each_pass_ = sends_each_pass_ || parameter.placement.sharded_gradient;
+  }
+  for (const Parameter& parameter : parameters.all()) {
     if (parameter.scaled)
-      scaled_elements += parameter.placement.cut.count * round_up(parameter.shard_rows() * parameter.own_cols(), kPacketBlock);
+      scaled_elements += parameter.placement.cut.count *
+                         round_up(parameter.shard_rows() * parameter.own_cols(), kPacketBlock);
     if (!has_hook(parameter)) continue;
     ++hook_count_;
     parameters.hooks().add(parameter, [this](const Parameter& ready) {
@@ -39,14 +44,17 @@ GradientBuckets::GradientBuckets(Device& device, const DataLinks& links, Paramet
   if (scaled_elements > 0) reducer_.emplace(links, std::min(rules.size, scaled_elements));
 }
 
+// A gradient that adds up over the passes must not travel with those that each pass sends.
 bool GradientBuckets::has_hook(const Parameter& parameter) const {
-  return parameter.trainable && parameter.gemm_only() && (rules_.overlap || parameter.placement.sharded_gradient);
+  if (sends_each_pass_) return parameter.placement.sharded_gradient;
+  return parameter.trainable && parameter.gemm_only() && rules_.overlap;
 }
 
 Tensor GradientBuckets::term_of(const Parameter& matrix) {
   Tensor& term = open_terms_[&matrix];
   if (!term) {
-    term = device_.zeros(parameters_.gradient_type(matrix.scaled), matrix.placement.cut.count * matrix.shard_rows(), matrix.own_cols());
+    term = device_.zeros(parameters_.gradient_type(matrix.scaled),
+                         matrix.placement.cut.count * matrix.shard_rows(), matrix.own_cols());
   }
   return term.row_range(0, matrix.own_rows());
 }
@@ -69,7 +77,8 @@ void GradientBuckets::send() {
   if (bucket_.empty()) return;
   // Waiting for the bucket before this one frees its terms, so that at most two buckets' exist.
   if (holds_terms_) device_.rejoin();
-  holds_terms_ = std::ranges::any_of(bucket_, [](const Member& member) { return member.parameter->placement.sharded_gradient; });
+  holds_terms_ = std::ranges::any_of(
+      bucket_, [](const Member& member) { return member.parameter->placement.sharded_gradient; });
   if (reducer_ && !staging_) staging_ = device_.allocate(DType::u8, 1, reducer_->staging_bytes());
   bucket_size_ = 0;
   const auto work = [this, bucket = std::exchange(bucket_, {})] { reduce(bucket); };
@@ -85,7 +94,8 @@ void GradientBuckets::reduce(const Bucket& bucket) const {
     if (parameter->scaled) {
       scaled.push_back(scaled_gradient(*parameter, term));
     } else {
-      (is_scalable(*parameter) ? matrices : others).push_back({parameter->placement.cut ? reduce_scatter : all_reduce, term});
+      (is_scalable(*parameter) ? matrices : others)
+          .push_back({parameter->placement.cut ? reduce_scatter : all_reduce, term});
     }
   }
   links_.all().run(device_, Payload::matrix_gradients, std::move(matrices));
@@ -100,7 +110,8 @@ void GradientBuckets::settle(const Member& member) const {
   const int64_t first = parameter->kept_rows().first;
   if (parameter->placement.sharded_gradient) {
     if (!parameter->scaled)
-      device_.run(Recast{.x = term.row_range(first, parameter->shard_rows()), .y = parameter->grad, .kind = Recasting::add});
+      device_.run(Recast{
+          .x = term.row_range(first, parameter->shard_rows()), .y = parameter->grad, .kind = Recasting::add});
     return;
   }
   const int64_t end = first + parameter->master.rows;

@@ -14,8 +14,9 @@ struct BucketRules {
 };
 
 // Sums every trainable parameter's gradient over the ranks, for whoever updates its rows: the scaled ones
-// through the ScaledReducer, and the rest in FP32. A matrix joins a bucket when the backward pass has finished
-// it, and a full bucket travels beside the rest of that pass. The other gradients follow after the last pass.
+// through the ScaledReducer, and the rest in FP32. A matrix joins a bucket when the backward pass has
+// finished it, and a full bucket travels beside the rest of that pass. The other gradients follow after the
+// last pass.
 class GradientBuckets {
  public:
   // The parameters are allocated.
@@ -24,6 +25,8 @@ class GradientBuckets {
   GradientBuckets& operator=(const GradientBuckets&) = delete;
 
   std::size_t hook_count() const { return hook_count_; }
+  // Whether the hooks are for every pass, or only for the last.
+  bool sends_each_pass() const { return sends_each_pass_; }
 
   // For a matrix with a sharded gradient: where the pass in progress adds its term.
   Tensor term_of(const Parameter& matrix);
@@ -53,6 +56,7 @@ class GradientBuckets {
   ParameterStore& parameters_;
   BucketRules rules_;
   bool waits_for_layers_ = false;
+  bool sends_each_pass_ = false;
   std::size_t hook_count_ = 0;
   std::optional<ScaledReducer> reducer_;
   std::map<const Parameter*, Tensor> open_terms_;  // of the matrices that are not ready yet

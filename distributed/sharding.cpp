@@ -9,7 +9,8 @@ using Kind = Collective::Kind;
 
 }  // namespace
 
-Sharding::Sharding(Device& device, const DataLinks& links, ParameterStore& parameters, const ScaleTable& scales)
+Sharding::Sharding(Device& device, const DataLinks& links, ParameterStore& parameters,
+                   const ScaleTable& scales)
     : device_(device), links_(links), parameters_(parameters), scales_(scales) {
   parameters.set_exchange(*this);
   for (const Parameter& parameter : parameters.all()) {
@@ -25,7 +26,7 @@ void Sharding::start(BucketRules rules) {
 
 void Sharding::train(PassDuties duties, const std::function<void()>& pass) {
   weights_->begin_pass(duties.catches_up, true);
-  duties.ends_step || exchanges_always_ ? parameters_.hooks().announce(pass) : pass();
+  duties.ends_step || buckets_->sends_each_pass() ? parameters_.hooks().announce(pass) : pass();
   duties.ends_step ? buckets_->end_step() : buckets_->end_pass();
 }
 
@@ -44,7 +45,9 @@ void Sharding::reduce_statistics(const Tensor& state, const Tensor& gradient_ama
   static_assert(offsetof(StepState, loss_sum) == 0 && offsetof(StepState, grad_squares) == sizeof(double));
   // Only the amaxes of the slots differ between ranks, so the maximum leaves their other fields alone.
   links_.all().run(device_, Payload::statistics,
-                   {{.kind = Kind::all_reduce, .tensor = state.col_range(0, 2 * sizeof(double)), .reduction = Reduction::sum_of_doubles},
+                   {{.kind = Kind::all_reduce,
+                     .tensor = state.col_range(0, 2 * sizeof(double)),
+                     .reduction = Reduction::sum_of_doubles},
                     {.kind = Kind::all_reduce, .tensor = scales_.slots(), .reduction = Reduction::max},
                     {.kind = Kind::all_reduce, .tensor = gradient_amaxes, .reduction = Reduction::max}});
 }

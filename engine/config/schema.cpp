@@ -215,7 +215,7 @@ void add_parallel(Schema& s, ParallelConfig& parallel) {
       "What data-parallel ranks shard: 1 optimizer state, 2 gradients too, 3 weights too.");
   add(s, "parallel.bucket", whole(parallel.bucket, 1024, 1 << 30),
       "Elements of gradients that travel together.");
-  add(s, "parallel.overlap", flag(parallel.overlap), "Sends gradients beside the last micro-batch's backward pass, which is then no CUDA graph.");
+  add(s, "parallel.overlap", flag(parallel.overlap), "Sends gradients beside the backward pass, and gathers weights a layer ahead.");
   add(s, "parallel.ranks_per_host", whole_or("auto", parallel.ranks_per_host, 1, 1024),
       "Neighbouring ranks that fast links join. `auto` is those of a host, or 8 in a projection.");
   add(s, "parallel.share_gpus", flag(parallel.share_gpus), "Lets several ranks use one GPU, for tests.");

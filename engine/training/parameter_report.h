@@ -18,7 +18,6 @@ struct RoutedParameter {
 struct MatrixBytes {
   int64_t elements = 0;
   int64_t master = 0;
-  int64_t reduced_gradient = 0;  // none on one rank, or in FP32, where the sum is reduced in place
   int64_t moments = 0;
   // Working copies.
   int64_t gradient_sum = 0;  // over the micro-batches

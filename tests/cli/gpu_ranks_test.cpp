@@ -1,5 +1,6 @@
-// Two ranks over real NCCL. Where there is only one GPU, they share it.
+// Ranks over real NCCL. Where there is only one GPU, they share it.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <cstdlib>
 
@@ -73,6 +74,33 @@ INSTANTIATE_TEST_SUITE_P(
                 0.02,
                 {"zero=1", "zero=3", "tensor=2"}}),
     testing::PrintToStringParamName());
+
+TEST_F(GpuRanks, FourAndEightMatchOne) {
+  const auto expect_match = [&](const std::string& name, const Words& settings, double tolerance,
+                                const std::vector<std::pair<int, Words>>& layouts) {
+    train_with(1, name, settings);
+    for (const auto& [ranks, layout] : layouts) {
+      const std::string run = fmt::format("{}-{}-{}", name, ranks, fmt::join(layout, "-"));
+      SCOPED_TRACE(run);
+      train_with(ranks, run, settings + layout);
+      expect_close_runs(run, name, tolerance);
+    }
+  };
+  expect_match("muon", in_fp32() + Words{"optimizer.kind=muon"}, 1e-4,
+               {{4, {"parallel.zero=1"}}, {8, {"parallel.zero=3", "parallel.tensor=2"}}});
+  expect_match("staged", {"optimizer.level=O2", "parallel.ranks_per_host=2"}, 0.02,
+               {{4, {"parallel.zero=0"}}, {8, {"parallel.zero=2"}}});
+}
+
+TEST_F(GpuRanks, GraphsAroundCollectivesChangeNoBit) {
+  const Words settings = {"run.deterministic=true", "train.micro_batch=1", "optimizer.level=O2",
+                          "train.steps=6"};
+  for (const std::string zero : {"1", "3"}) {
+    train_with(2, "graphs" + zero, settings + Words{"parallel.zero=" + zero});
+    train_with(2, "ops" + zero, settings + Words{"parallel.zero=" + zero, "run.cuda_graph=false"});
+    EXPECT_EQ(figures("graphs" + zero, "loss"), figures("ops" + zero, "loss"));
+  }
+}
 
 TEST_F(GpuRanks, ACheckpointResumesOnAnyLayoutAndItsExportHasItsLoss) {
   train_with(1, "whole", in_fp32());

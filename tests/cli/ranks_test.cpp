@@ -88,6 +88,22 @@ TEST_F(Ranks, ACheckpointResumesOnAnyNumberThatDividesTheBatch) {
   EXPECT_NEAR(split["val_loss"].get<double>(), alone["val_loss"].get<double>(), 1e-6);
 }
 
+TEST_F(Ranks, ResumeTheCommittedCheckpointsOfEveryFormat) {
+  for (const auto& [format, ranks, zero, tolerance] :
+       {std::tuple{"format_1", 4, "1", 0.02}, {"format_2", 4, "3", 2e-5}, {"format_3", 2, "3", 2e-5}}) {
+    SCOPED_TRACE(format);
+    const fs::path fixture = source_path("tests/training/fixtures") / format;
+    fs::create_directories(at(format) / "checkpoints");
+    fs::copy(fixture / "step-10", at(format) / "checkpoints/step-10");
+    result_of(mpirun(ranks) + Words{quaver_path(), "train", (fixture / "step-10/config.yaml").string(),
+                                    "--json", "--set", fmt::format("run.dir={}", format), "--set",
+                                    "data.cache=cache", "--set", "parallel.tensor=1", "--set",
+                                    fmt::format("parallel.zero={}", zero)});
+    EXPECT_NEAR(figures(format, "loss").at(2), std::stod(read_file(fixture / "loss_at_step_13.txt")),
+                tolerance);
+  }
+}
+
 TEST_F(Ranks, EachLoadsItsPartOfAModelToStartFrom) {
   train("base", {"train.steps=5"});
   ASSERT_EQ(execute({quaver_path(), "export", "base", "--out", "exported"}).status, 0);

@@ -30,11 +30,8 @@ train: {batch: 2}
         EXPECT_EQ(learner->train(share).skipped, 0);
         const double loss = learner->summed_loss(share);
         for (const Parameter& parameter : learner->model().parameters().all()) {
-          // An exchanged gradient is only on its owner.
-          const Cut& cut = parameter.placement.gradient;
-          const int poisoned = cut.sharded() ? cut.owner : 1;
           for (const float poison : {NAN, INFINITY}) {
-            if (world.rank() == poisoned)
+            if (world.rank() == 1)
               learner->device().write_floats(parameter.grad.row_range(0, 1).col_range(0, 1), {poison});
             EXPECT_EQ(learner->train(share).skipped, 1) << parameter.name;
           }

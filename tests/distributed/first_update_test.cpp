@@ -10,7 +10,7 @@
 namespace quaver::test {
 namespace {
 
-// What one step did to this rank's piece of a part.
+// What one step did to the rows of a part that this rank keeps.
 struct FirstUpdate {
   Piece piece;
   std::vector<float> gradient;  // times 1 - beta1, from the first moment
@@ -28,9 +28,10 @@ std::map<std::string, FirstUpdate> first_updates(const Config& config, const Wor
       const Parameter& parameter = *trained.parameter;
       const ScalingTensor& moment = trained.state.at(0).tensor;
       for (const Part& part : parameter.parts) {
-        updates[part.name].piece = parameter.piece_of(part);
-        body(updates[part.name], device.read_floats(parameter.slice(parameter.master, part)),
-             ScalingTensor(parameter.slice(moment.payload(), part), moment.meta()));
+        if (parameter.kept_piece(part).rows == 0) continue;
+        updates[part.name].piece = parameter.kept_piece(part);
+        body(updates[part.name], device.read_floats(parameter.kept_slice(parameter.master, part)),
+             ScalingTensor(parameter.kept_slice(moment.payload(), part), moment.meta()));
       }
     }
   };
@@ -71,6 +72,9 @@ TEST(FirstUpdate, OfEachTensorInFp8IsThatOfOneRank) {
              {"parallel.zero=0", "optimizer.level=O2", "model.family=llama"},
              {"parallel.zero=2", "optimizer.level=O1", "fp8.recipe=current", "model.family=bert"},
              {"parallel.zero=3", "optimizer.level=O3", "fp8.recipe=blockwise", "model.family=t5"},
+             {"parallel.zero=0", "optimizer.level=O1", "parallel.ranks_per_host=2"},
+             {"parallel.zero=1", "optimizer.level=O2", "parallel.ranks_per_host=2"},
+             {"parallel.zero=3", "optimizer.level=O3", "parallel.ranks_per_host=2"},
              {"parallel.zero=1", "parallel.tensor=2", "optimizer.level=O2"},
              {"parallel.zero=3", "parallel.tensor=2", "optimizer.level=O1", "model.family=llama"}}) {
       SCOPED_TRACE(testing::PrintToString(settings));

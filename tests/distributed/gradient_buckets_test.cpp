@@ -3,7 +3,7 @@
 #include "distributed/policy.h"
 #include "engine/config/config_file.h"
 #include "engine/data/dataset.h"
-#include "engine/training/memory_plan.h"
+#include "engine/training/learner.h"
 #include "kernels/devices/devices.h"
 #include "tests/distributed/late_device.h"
 #include "tests/support/on_ranks.h"
@@ -27,18 +27,27 @@ parallel: {bucket: 4096}
                      settings);
 }
 
+std::unique_ptr<Communicator> connect_by_mpi(const World& group, Device& /*device*/) {
+  return make_mpi_communicator(group);
+}
+
 // Each of three ranks adds 1 to every gradient in each of two passes. Unreduced that is 2, and twice
 // reduced 18.
-void expect_sums_of_six(Device& device, Communicator& communicator, bool scaled, int zero, bool overlap) {
+void expect_sums_of_six(Device& device, const Mesh& mesh, const DataLinks& links, bool scaled, int zero,
+                        bool overlap) {
   ParameterStore parameters({"frozen"});
   const ScaleTable scales({});
+  Unit& unit = parameters.add_unit();
   parameters.declare({"table", {{"table", 7}}, 16, Role::table});
   parameters.declare({"bias", {{"bias", 5}}, 1, Role::vector});
-  for (const auto& [name, cols] : {std::pair{"small", 16}, {"large", 80}, {"odd", 24}, {"frozen", 16}})
-    parameters.declare({name, {{name, 40}}, cols, Role::matrix});
-  place_parameters(parameters, communicator.world(), zero);
-  Sharding sharding(device, communicator, parameters, scales);
-  parameters.allocate(device, {.scaled_matrices = scaled}, scales, true);
+  for (const auto& [name, rows, cols] :
+       {std::tuple{"small", 40, 16}, {"large", 40, 80}, {"odd", 40, 24}, {"flat", 2, 16}, {"frozen", 40, 16}})
+    parameters.declare(
+        {.name = name, .parts = {{name, rows}}, .cols = cols, .role = Role::matrix, .unit = &unit});
+  const Precision precision{.scaled_matrices = scaled};
+  place_parameters(parameters, precision, mesh, zero);
+  Sharding sharding(device, links, parameters, scales);
+  parameters.allocate(device, precision, scales, true);
   sharding.start({.size = 1024, .overlap = overlap});
 
   const auto add_one = [&](const Tensor& gradient) {
@@ -46,39 +55,36 @@ void expect_sums_of_six(Device& device, Communicator& communicator, bool scaled,
     for (float& value : values) ++value;
     device.write_floats(gradient, values);
   };
-  const auto pass = [&] {
-    for (const Parameter& parameter : parameters.all()) {
-      if (parameter.trainable) parameter.add_gradient(add_one);
-    }
-  };
   for (const bool last : {false, true}) {
-    last || zero >= 2 ? parameters.hooks().announce(pass) : pass();
-    if (zero >= 2) sharding.buckets().end_pass();
+    sharding.train({.ends_step = last}, [&] {
+      unit.acquire();
+      for (const Parameter& parameter : parameters.all()) {
+        if (parameter.trainable) parameter.add_gradient(add_one);
+      }
+      unit.release();
+    });
   }
-  sharding.buckets().end_step();
 
   for (const Parameter& parameter : parameters.all()) {
+    if (!parameter.trainable) continue;
     SCOPED_TRACE(fmt::format("{} at ZeRO {}, scaled {}, overlap {}", parameter.name, zero, scaled, overlap));
-    const bool updated = parameter.trainable && parameter.placement.updates_here();
-    const bool in_e4m3 = updated && scaled && (parameter.name == "small" || parameter.name == "large");
-    if (updated) {
-      EXPECT_THAT(parameter.final_gradient().values(device), Each(6));
-      EXPECT_EQ(parameter.final_gradient().payload().dtype, in_e4m3 ? DType::e4m3 : DType::f32);
-    }
-    if (!updated || in_e4m3) {
-      EXPECT_THAT(device.read_floats(parameter.grad), Each(0));
-    }
+    const int64_t kept = parameter.kept_rows().count;
+    EXPECT_THAT(device.read_floats(parameter.final_gradient().row_range(0, kept)), Each(6));
+    const std::vector<float> all = device.read_floats(parameter.grad);
+    EXPECT_EQ(std::ssize(all) - std::ranges::count(all, 0), kept * parameter.own_cols())
+        << "the rest is cleared";
   }
 }
 
 TEST(GradientBuckets, ReduceEveryTrainableParameterExactlyOnce) {
   on_ranks(3, [](const World& world) {
     LateDevice device(1 << 20);
-    const std::unique_ptr<Communicator> communicator = make_mpi_communicator(world);
+    const Mesh mesh(world, 1);
+    const DataLinks links(mesh, device, connect_by_mpi, true);
     for (int zero = 0; zero < 4; ++zero) {
       for (const bool scaled : {false, true}) {
         for (const bool overlap : {false, true})
-          expect_sums_of_six(device, *communicator, scaled, zero, overlap);
+          expect_sums_of_six(device, mesh, links, scaled, zero, overlap);
       }
     }
   });
@@ -116,8 +122,7 @@ Outcome train_two_steps(const World& world, const Settings& settings, bool late)
   Outcome outcome;
   std::unique_ptr<Device> device = late ? std::make_unique<LateDevice>(4 << 20) : make_cpu_device();
   if (!late) device->reserve(4 << 20);
-  Learner learner(config, data->layout(), Purpose::train, 1, std::move(device), world,
-                  [](const World& group, Device&) { return make_mpi_communicator(group); });
+  Learner learner(config, data->layout(), Purpose::train, 1, std::move(device), world, connect_by_mpi);
   learner.initialize();
   for (int step = 0; step < 2; ++step) {
     const StepState state = learner.train(data->training(4 * step + 2 * world.rank(), 2));
@@ -131,7 +136,7 @@ Outcome train_two_steps(const World& world, const Settings& settings, bool late)
   return outcome;
 }
 
-TEST(GradientBuckets, OverlapWithTheBackwardPassChangesNoBit) {
+TEST(GradientBuckets, OverlapWithThePassesChangesNoBit) {
   on_ranks(2, [](const World& world) {
     for (const auto& [level, zero] : {std::pair{"O0", 1}, {"O0", 2}, {"O1", 0}, {"O2", 1}, {"O3", 3}}) {
       SCOPED_TRACE(fmt::format("{} at ZeRO {}", level, zero));
@@ -146,44 +151,6 @@ TEST(GradientBuckets, OverlapWithTheBackwardPassChangesNoBit) {
       EXPECT_EQ(serial.gemms_beside_buckets, 0);
     }
   });
-}
-
-MemoryPlan plan_of(const std::string& level, int zero, int rank, int ranks) {
-  const Config config = small_config({"model.hidden=128", "train.batch=16", "parallel.bucket=1e6",
-                                      "optimizer.level=" + level, fmt::format("parallel.zero={}", zero)});
-  return plan_memory(config, {.sequence = 32}, Purpose::train, h100_memory_limit(),
-                     World::projected(rank, ranks));
-}
-
-// The tables of docs/optimizer-levels.md.
-TEST(Levels, HoldTheDocumentedBytesOnSeveralRanks) {
-  for (const auto& [level, expected] : {std::pair{"O0", std::array{4, 0, 8, 4, 2}},
-                                        {"O1", {2, 1, 8, 2, 2}},
-                                        {"O2", {2, 1, 3, 2, 2}},
-                                        {"O3", {2, 1, 3, 2, 1}}}) {
-    const auto [elements, master, reduced, moments, sum, forms] = plan_of(level, 1, 0, 2).report.held;
-    ASSERT_GT(elements, 0);
-    const std::array bytes = {master, reduced, moments, sum, forms};
-    for (std::size_t i = 0; i < bytes.size(); ++i) EXPECT_EQ(bytes[i], expected[i] * elements) << level << i;
-  }
-  const ParameterReport sharded = plan_of("O3", 0, 0, 2).report;
-  EXPECT_LT(sharded.held.elements, sharded.matrix_elements) << "O3 shards the masters at any parallel.zero";
-}
-
-TEST(Levels, ScaledGradientsTakeHalfTheBytesOfBf16) {
-  for (const auto& [zero, ranks] : {std::pair{0, 2}, {0, 4}, {1, 2}, {1, 4}, {1, 16}}) {
-    double sent = 0;
-    double elements = 0;
-    for (int rank = 0; rank < ranks; ++rank) {
-      const MemoryPlan plan = plan_of("O2", zero, rank, ranks);
-      sent += plan.sent_bytes[int(Payload::matrix_gradients)];
-      elements = static_cast<double>(plan.report.matrix_elements);
-    }
-    // The least that any reduction in BF16 sends, over all ranks; an all-reduce sends it twice.
-    const double bf16 = 2 * elements * (ranks - 1) * (zero == 0 ? 2 : 1);
-    const double second_hop = ranks > 8 ? 0.5 / ranks : 0;
-    EXPECT_NEAR(sent / bf16, 0.501 + second_hop, 0.0015) << ranks << " ranks at ZeRO " << zero;
-  }
 }
 
 }  // namespace

@@ -11,60 +11,68 @@ namespace quaver::test {
 namespace {
 
 using Floats = std::vector<float>;
-using Summers = ScaledReducer::Summers;
 using testing::Each;
 
-constexpr int64_t kSize = 9000;  // several rounds, a short block, and a rank with no share of the last
+constexpr int kReducers = 4;
+constexpr int64_t kShardSize = 2256;  // two rounds, and a short block
 
-// Reduces the terms as one bucket. Only readers get payloads.
-std::vector<ScalingTensor> reduce(Device& device, Communicator& communicator, Summers summers, int reader,
-                                  const std::vector<Floats>& terms) {
-  const MetaTable metas(device, std::ssize(terms));
-  const bool reads = reader == kEveryRank || reader == communicator.world().rank();
+enum class Summing : uint8_t { for_all, by_shard, onto_ones };
+
+// Reduces the terms as one bucket.
+std::vector<Floats> reduce(Device& device, const DataLinks& links, Summing summing,
+                           const std::vector<Floats>& terms) {
   std::vector<ScaledGradient> gradients;
-  std::vector<ScalingTensor> sums;
-  for (const Floats& term : terms) {
-    const Tensor local = device.allocate(DType::bf16, 1, std::ssize(term));
-    device.write_floats(local, term);
-    sums.emplace_back(reads ? device.zeros(DType::e4m3, 1, local.cols) : Tensor{},
-                      metas.at(std::ssize(sums), DType::e4m3));
-    gradients.push_back({local, sums.back(), reader});
+  for (const Floats& values : terms) {
+    const Tensor term = device.allocate(DType::bf16, kReducers, std::ssize(values) / kReducers);
+    device.write_floats(term, values);
+    const Tensor shard = device.allocate(DType::bf16, 1, term.cols);
+    device.write_floats(shard, Floats(term.cols, 1));
+    gradients.push_back({term, summing == Summing::for_all ? term : shard, summing == Summing::onto_ones});
   }
-  const ScaledReducer reducer(communicator, summers, 8192, metas);
+  const ScaledReducer reducer(links, 8192);
   reducer.reduce(device, gradients, device.allocate(DType::u8, 1, reducer.staging_bytes()));
+  std::vector<Floats> sums;
+  sums.reserve(gradients.size());
+  for (const ScaledGradient& gradient : gradients) sums.push_back(device.read_floats(gradient.sum));
   return sums;
 }
 
-TEST(ScaledReducer, SumsWithoutSaturatingUnderOneAgreedScale) {
-  on_ranks(4, [](const World& world) {
+TEST(ScaledReducer, SumsWithoutSaturatingOnOneHostOrSeveral) {
+  on_ranks(kReducers, [](const World& world) {
     const std::unique_ptr<Device> device = make_cpu_device();
     device->reserve(1 << 20);
-    const std::unique_ptr<Communicator> communicator = make_mpi_communicator(world);
-    // E4M3 holds these and their fourfold sums exactly. One rank alone sums the largest.
-    Floats ramp(kSize);
-    for (int64_t i = 0; i < kSize; ++i) ramp[i] = std::ldexp(static_cast<float>(i % 13 - 6), -40);
-    ramp[5000] = 0x1p-30F;
-    Floats overflowed(kSize, 1);
-    if (world.rank() == 2) overflowed[5000] = INFINITY;
-    const float uneven = std::array{0.5F, 0.25F, -0.125F, 1.0F}.at(world.rank());
+    // E4M3 holds these and their fourfold sums exactly.
+    Floats ramp(kReducers * kShardSize);
+    Floats fourfold(ramp.size());
+    for (int i = 0; i < std::ssize(ramp); ++i) {
+      ramp[i] = std::ldexp(static_cast<float>(i % 13 - 6), -40);
+      fourfold[i] = 4 * ramp[i];
+    }
+    const Floats ones(ramp.size(), 1);
+    Floats overflowed = ones;
+    if (world.rank() == 2) overflowed[kShardSize + 5] = INFINITY;
+    const Floats uneven(64, std::array{0.5F, 0.25F, -0.125F, 1.0F}.at(world.rank()));
 
-    for (const auto& [summers, reader] :
-         {std::pair{Summers::all_ranks, kEveryRank}, {Summers::all_ranks, 2}, {Summers::reader, 2}}) {
-      const std::vector<ScalingTensor> sums = reduce(
-          *device, *communicator, summers, reader, {Floats(kSize, 1), Floats(48, uneven), ramp, overflowed});
-      if (summers == Summers::all_ranks) {
-        EXPECT_EQ(sums[2].meta().read(*device).scale, 0x1p36F);
-      }
-      if (!sums[0]) continue;
-      for (const ScalingTensor& sum : sums) sum.divide(*device, 4);
-      EXPECT_THAT(sums[0].values(*device), Each(1)) << "a sum of FP8 codes saturates, and gives 0.875";
-      EXPECT_THAT(sums[1].values(*device), Each(0.40625F));
-      EXPECT_EQ(sums[2].values(*device), ramp);
-      EXPECT_FALSE(sums[2].has_inf_or_nan(*device));
-      EXPECT_TRUE(sums[3].has_inf_or_nan(*device));
-      const Tensor total = device->zeros(DType::bf16, 1, kSize);
-      sums[3].add_to(*device, total);
-      EXPECT_TRUE(std::isnan(device->read_floats(total)[5000])) << "a sum over micro-batches must know too";
+    for (const int host_size : {4, 2, 1}) {
+      SCOPED_TRACE(host_size);
+      const Mesh mesh(world, 1, host_size);
+      const DataLinks links(
+          mesh, *device, [](const World& group, Device&) { return make_mpi_communicator(group); }, true);
+      const std::vector<Floats> whole =
+          reduce(*device, links, Summing::for_all, {ones, uneven, ramp, overflowed});
+      EXPECT_THAT(whole[0], Each(4)) << "a sum of FP8 codes saturates";
+      EXPECT_THAT(whole[1], Each(1.625F));
+      EXPECT_EQ(whole[2], fourfold);
+      EXPECT_FALSE(std::isfinite(whole[3][kShardSize + 5]));
+
+      const int shard = DataLinks::staged_shard(mesh);
+      const auto own = fourfold.begin() + shard * kShardSize;
+      const std::vector<Floats> shards =
+          reduce(*device, links, Summing::by_shard, {uneven, ramp, overflowed});
+      EXPECT_THAT(shards[0], Each(1.625F));
+      EXPECT_EQ(shards[1], Floats(own, own + kShardSize));
+      EXPECT_EQ(std::isfinite(shards[2][5]), shard != 1);
+      EXPECT_THAT(reduce(*device, links, Summing::onto_ones, {ones})[0], Each(5));
     }
   });
 }

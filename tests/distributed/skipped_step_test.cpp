@@ -8,7 +8,7 @@
 namespace quaver::test {
 namespace {
 
-// The bytes of the amax histories, and of the weights and moments that this rank owns.
+// The bytes of the amax histories, and of the weights and moments that this rank keeps.
 std::vector<std::vector<uint8_t>> state_of(Learner& learner) {
   std::vector<std::vector<uint8_t>> state = {
       learner.device().fetch<uint8_t>(learner.model().scales().history())};

@@ -88,7 +88,8 @@ std::vector<int32_t> mixed_lengths() { return {24, 23, 17, 16, 1, 1, 0, 2, 9, 1,
 struct StepResult {
   double loss = 0;
   double evaluated = 0;
-  std::map<std::string, std::vector<float>> gradients;  // of the last step; those that this rank updates
+  // Of the last step: the elements that this rank updates, by their place in the whole parameter.
+  std::map<std::string, std::map<int64_t, float>> gradients;
 };
 
 StepResult take_steps(const Settings& settings, const std::vector<int32_t>& lengths, const World& world = {},
@@ -99,7 +100,7 @@ StepResult take_steps(const Settings& settings, const std::vector<int32_t>& leng
   learner->initialize();
   // Adapters start at zero, which would leave half of them without a gradient.
   for (const Parameter& parameter : learner->model().parameters().all()) {
-    if (parameter.role == Role::adapter && parameter.master)
+    if (parameter.role == Role::adapter)
       learner->device().write_floats(parameter.master, std::vector(parameter.master.size(), 0.1F));
   }
   learner->weights_changed();
@@ -110,8 +111,18 @@ StepResult take_steps(const Settings& settings, const std::vector<int32_t>& leng
   const Batch batch = examples(learner->layout(), {own, own + share}, sharers.rank() * share);
   StepResult result{.evaluated = sharers.sum(learner->summed_loss(batch), "the test")};
   for (int step = 0; step < steps; ++step) result.loss = learner->train(batch).loss;
-  for (const Trained& trained : learner->optimizer()->trained())
-    result.gradients[trained.parameter->name] = trained.state.at(0).tensor.values(learner->device());
+  for (const Trained& trained : learner->optimizer()->trained()) {
+    const Parameter& parameter = *trained.parameter;
+    for (const Part& part : parameter.parts) {
+      const auto [top, rows, left, cols] = parameter.kept_piece(part);
+      if (rows == 0) continue;
+      const std::vector<float> values =
+          learner->device().read_floats(parameter.kept_slice(trained.state.at(0).tensor.payload(), part));
+      for (int64_t i = 0; i < rows * cols; ++i)
+        result.gradients[parameter.name][(part.first + top + i / cols) * parameter.cols + left + i % cols] =
+            values[i];
+    }
+  }
   return result;
 }
 
@@ -120,15 +131,14 @@ void expect_same_step(const StepResult& actual, const StepResult& expected, doub
   EXPECT_NEAR(actual.evaluated, expected.evaluated, tolerance * expected.evaluated);
   ASSERT_FALSE(actual.gradients.empty());
   for (const auto& [name, values] : actual.gradients) {
-    const std::vector<float>& wanted = expected.gradients.at(name);
-    ASSERT_EQ(values.size(), wanted.size());
+    const std::map<int64_t, float>& wanted = expected.gradients.at(name);
     double errors = 0;
     double squares = 0;
-    for (std::size_t i = 0; i < values.size(); ++i) {
-      errors += std::pow(values[i] - wanted[i], 2);
-      squares += std::pow(wanted[i], 2);
+    for (const auto& [place, value] : values) {
+      errors += std::pow(value - wanted.at(place), 2);
+      squares += std::pow(wanted.at(place), 2);
     }
-    EXPECT_LT(std::sqrt(errors / squares), tolerance) << name;
+    EXPECT_LE(std::sqrt(errors), tolerance * std::sqrt(squares)) << name;
   }
 }
 
@@ -176,6 +186,44 @@ TEST(FlatPasses, OnThreeRanksGiveThePaddedStepOfOne) {
           settings + Settings{"parallel.tensor=3", "model.hidden=24", "model.heads=3", "model.ffn=48"};
       expect_same_step(take_steps(split, lengths, world), take_steps(split + padded(), lengths, world));
     }
+  });
+}
+
+// No height here is a multiple of 7, and on 8 ranks the last shards of some matrices are all padding.
+void expect_second_step_of_one_rank(const World& world, const std::vector<Settings>& layouts) {
+  std::vector<int32_t> lengths(std::size_t{2} * world.size());
+  for (int i = 0; i < std::ssize(lengths); ++i) lengths[i] = 24 - i * 5 % 23;
+  for (const std::string kind : {"adamw", "muon"}) {
+    const Settings settings = {"model.family=qwen3",
+                               "model.layers=2",
+                               "model.ffn=36",
+                               "optimizer.kind=" + kind,
+                               "train.micro_batch=1",
+                               "parallel.bucket=1024",
+                               fmt::format("train.batch={}", lengths.size())};
+    const StepResult expected = take_steps(settings + padded(), lengths, {}, 2);
+    for (const Settings& layout : layouts) {
+      SCOPED_TRACE(testing::PrintToString(settings + layout));
+      expect_same_step(take_steps(settings + layout, lengths, world, 2), expected);
+    }
+  }
+}
+
+TEST(FlatPasses, OnSevenRanksGiveThePaddedStepsOfOne) {
+  on_ranks(7, [](const World& world) {
+    expect_second_step_of_one_rank(
+        world, {{"parallel.zero=0"}, {"parallel.zero=1"}, {"parallel.zero=2"}, {"parallel.zero=3"}});
+  });
+}
+
+TEST(FlatPasses, OnEightRanksGiveThePaddedStepsOfOne) {
+  on_ranks(8, [](const World& world) {
+    expect_second_step_of_one_rank(world, {{"parallel.zero=1"},
+                                           {"parallel.zero=3", "parallel.overlap=false"},
+                                           {"parallel.zero=0", "parallel.tensor=2"},
+                                           {"parallel.zero=1", "parallel.tensor=2"},
+                                           {"parallel.zero=2", "parallel.tensor=2"},
+                                           {"parallel.zero=3", "parallel.tensor=2"}});
   });
 }
 

@@ -50,7 +50,7 @@ JsonObject matrix_bytes_json(const MemoryPlan& plan) {
   };
   const double sent = plan.sent_bytes[static_cast<std::size_t>(Payload::matrix_gradients)];
   return {{"master", each(held.master)},
-          {"reduced_gradient", each(held.reduced_gradient)},
+          {"reduced_gradient", 0.0},  // every gradient is reduced into its own sum
           {"moments", each(held.moments)},
           {"gradient_sum", each(held.gradient_sum)},
           {"gemm_forms", each(held.gemm_forms)},
@@ -72,9 +72,8 @@ void print_parameters(const MemoryPlan& plan) {
   if (const JsonObject bytes = matrix_bytes_json(plan); !bytes.is_null()) {
     const auto of = [&](const char* part) { return bytes[part].get<double>(); };
     fmt::print("bytes a parameter of a matrix\n");
-    fmt::print("  state       {:.3g}: master {:.3g}, reduced gradient {:.3g}, moments {:.3g}\n",
-               of("master") + of("reduced_gradient") + of("moments"), of("master"), of("reduced_gradient"),
-               of("moments"));
+    fmt::print("  state       {:.3g}: master {:.3g}, moments {:.3g}\n", of("master") + of("moments"),
+               of("master"), of("moments"));
     fmt::print("  working     {:.3g}: gradient sum {:.3g}, the GEMMs' forms {:.3g}\n",
                of("gradient_sum") + of("gemm_forms"), of("gradient_sum"), of("gemm_forms"));
     if (of("gradient_sent") > 0) fmt::print("  sent a step {:.3g} of its gradient\n", of("gradient_sent"));
