@@ -26,7 +26,8 @@ std::vector<GroupUse> uses_in(const Schedule& schedule) {
   for (const ScheduledOp& op : schedule) {
     if (op.calls.empty()) uses.push_back({op.size, op.stride});
     for (const ScheduledCall& call : op.calls)
-      uses[op.communicator].kinds.set(call.kind == send || call.kind == receive ? kDirectKind : static_cast<std::size_t>(call.kind));
+      uses[op.communicator].kinds.set(
+          call.kind == send || call.kind == receive ? kDirectKind : static_cast<std::size_t>(call.kind));
   }
   return uses;
 }
@@ -79,7 +80,8 @@ Connect connect_ahead(const Schedule& schedule, const World& world, Device& devi
     world.waiting_for(kAwaited, [&] { run_each_kind(*made->back(), device, use.kinds); });
   }
   return [made](const World& group, Device& /*device*/) {
-    if (made->empty() || made->front()->size() != group.size() || made->front()->world().stride() != group.stride())
+    if (made->empty() || made->front()->size() != group.size() ||
+        made->front()->world().stride() != group.stride())
       throw Error("a group of {} ranks was not planned", group.size());
     std::unique_ptr<Communicator> next = std::move(made->front());
     made->pop_front();

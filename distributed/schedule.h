@@ -57,8 +57,8 @@ class ScheduleRecorder final : public Device {
   Schedule schedule_;
 };
 
-// Plays the schedules, by rank, as if each op ended before its rank began the next, which is the one order that
-// NCCL needs of a GPU's communicators. Names the rank and the op, counted from 1, of the first call that
+// Plays the schedules, by rank, as if each op ended before its rank began the next, which is the one order
+// that NCCL needs of a GPU's communicators. Names the rank and the op, counted from 1, of the first call that
 // differs from its group's, meets no peer, or waits in a cycle.
 std::optional<std::string> find_mismatch(const std::vector<std::shared_ptr<const Schedule>>& schedules);
 

@@ -23,11 +23,13 @@ std::vector<ScheduledCall> common_calls(const ScheduledOp& op) {
   return calls;
 }
 
-bool takes_whole_group(const ScheduledOp& op) { return op.calls.empty() || !std::ranges::all_of(op.calls, is_pairwise); }
+bool takes_whole_group(const ScheduledOp& op) {
+  return op.calls.empty() || !std::ranges::all_of(op.calls, is_pairwise);
+}
 
 bool agree(const ScheduledOp& one, const ScheduledOp& other) {
-  return &one == &other ||
-         (one.payload == other.payload && one.in_graph == other.in_graph && common_calls(one) == common_calls(other));
+  return &one == &other || (one.payload == other.payload && one.in_graph == other.in_graph &&
+                            common_calls(one) == common_calls(other));
 }
 
 // "an all-reduce of 4096 fp32". `first` and `stride` give a member's rank in the job.
@@ -35,7 +37,9 @@ std::string describe_call(const ScheduledCall& call, int first, int stride) {
   using enum Collective::Kind;
   const std::string values = fmt::format("{} {}", call.count, name_of(call.dtype));
   const int other = first + call.rank * stride;
-  const char* by = call.reduction == Reduction::max ? " by maximum" : call.reduction == Reduction::sum ? "" : " as doubles";
+  const char* by = call.reduction == Reduction::max   ? " by maximum"
+                   : call.reduction == Reduction::sum ? ""
+                                                      : " as doubles";
   switch (call.kind) {
     case all_reduce: return fmt::format("an all-reduce of {}{}", values, by);
     case reduce: return fmt::format("a reduce of {}{} to rank {}", values, by, other);
@@ -84,7 +88,9 @@ class Replay {
     const ScheduledOp& op = op_of(rank);
     return {op.communicator, first_of(rank), op.size, op.stride};
   }
-  int peer_of(int rank, const ScheduledCall& call) const { return first_of(rank) + call.rank * op_of(rank).stride; }
+  int peer_of(int rank, const ScheduledCall& call) const {
+    return first_of(rank) + call.rank * op_of(rank).stride;
+  }
   PairKey pair_of(int rank, const ScheduledCall& call) const {
     const int communicator = op_of(rank).communicator;
     return call.kind == Collective::Kind::send ? PairKey{communicator, rank, peer_of(rank, call)}
@@ -133,24 +139,28 @@ class Replay {
   }
 
   std::optional<std::string> find_odd_member(std::vector<int>& members) const {
-    const auto like = [this](int model) { return [this, model](int rank) { return agree(op_of(rank), op_of(model)); }; };
+    const auto like = [this](int model) {
+      return [this, model](int rank) { return agree(op_of(rank), op_of(model)); };
+    };
     if (std::ranges::all_of(members, like(members.front()))) return {};
     std::ranges::sort(members);
-    const int usual = std::ranges::max(members, {}, [&](int rank) { return std::ranges::count_if(members, like(rank)); });
+    const int usual =
+        std::ranges::max(members, {}, [&](int rank) { return std::ranges::count_if(members, like(rank)); });
     const int odd = *std::ranges::find_if_not(members, like(usual));
     const std::vector<ScheduledCall> odd_calls = common_calls(op_of(odd));
     const std::vector<ScheduledCall> usual_calls = common_calls(op_of(usual));
     std::size_t index = std::ranges::mismatch(odd_calls, usual_calls).in1 - odd_calls.begin();
     if (odd_calls == usual_calls) index = 0;
     const auto call_in = [&](const auto& calls) { return index < calls.size() ? &calls[index] : nullptr; };
-    return fmt::format("{}, but {}", describe(odd, call_in(odd_calls)), describe(usual, call_in(usual_calls)));
+    return fmt::format("{}, but {}", describe(odd, call_in(odd_calls)),
+                       describe(usual, call_in(usual_calls)));
   }
 
   // "rank 5's op 12, for the weights in a graph, on communicator 0 (8 ranks from 0, 1 apart), has ..."
   std::string describe(int rank, const ScheduledCall* call) const {
     const ScheduledOp& op = op_of(rank);
-    const std::string group = fmt::format("communicator {} ({} ranks from rank {}, {} apart)", op.communicator, op.size,
-                                          first_of(rank), op.stride);
+    const std::string group = fmt::format("communicator {} ({} ranks from rank {}, {} apart)",
+                                          op.communicator, op.size, first_of(rank), op.stride);
     if (op.calls.empty()) return fmt::format("rank {}'s op {} makes {}", rank, next_[rank] + 1, group);
     return fmt::format("rank {}'s op {}, for {}{} on {}, has {}", rank, next_[rank] + 1,
                        Collectives{.payload = op.payload}.awaited(), op.in_graph ? " in a graph" : "", group,
@@ -174,12 +184,14 @@ class Replay {
   // Follows the waits to their cause: a cycle, or a rank that has ended.
   std::string describe_waits(int rank) const {
     std::vector<int> chain;
-    for (; !has_ended(rank) && std::ranges::count(chain, rank) == 0; rank = awaited_by(rank).rank) chain.push_back(rank);
+    for (; !has_ended(rank) && std::ranges::count(chain, rank) == 0; rank = awaited_by(rank).rank)
+      chain.push_back(rank);
     const auto wait_of = [this](int waiter) {
       const Posted awaited = awaited_by(waiter);
       return fmt::format("{}, and waits for rank {}", describe(waiter, awaited.call), awaited.rank);
     };
-    if (has_ended(rank)) return fmt::format("rank {} ends after op {}, but {}", rank, next_[rank], wait_of(chain.back()));
+    if (has_ended(rank))
+      return fmt::format("rank {} ends after op {}, but {}", rank, next_[rank], wait_of(chain.back()));
     std::vector<std::string> cycle;
     std::transform(std::ranges::find(chain, rank), chain.end(), std::back_inserter(cycle), wait_of);
     return fmt::format("ranks wait in a cycle: {}", fmt::join(cycle, "; "));

@@ -41,12 +41,14 @@ void ScheduleRecorder::launch(const Op& op, const Tensor& /*scratch*/) {
   const auto* collectives = std::get_if<Collectives>(&op);
   if (collectives == nullptr) return;
   const auto known = std::ranges::find(communicators_, collectives->link);
-  if (known == communicators_.end()) throw Error("{} use a communicator that is not connected", collectives->label());
+  if (known == communicators_.end())
+    throw Error("{} use a communicator that is not connected", collectives->label());
   const World& group = (*known)->world();
   schedule_.push_back({static_cast<int>(known - communicators_.begin()), group.size(), group.stride(),
                        collectives->payload, in_graph_});
   for (const Collective& call : collectives->calls)
-    schedule_.back().calls.push_back({call.kind, call.tensor.dtype, call.reduction, call.rank, call.tensor.size()});
+    schedule_.back().calls.push_back(
+        {call.kind, call.tensor.dtype, call.reduction, call.rank, call.tensor.size()});
 }
 
 }  // namespace quaver

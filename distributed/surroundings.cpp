@@ -17,7 +17,8 @@ int count_cores(const cpu_set_t& processors) {
   for (int processor = 0; processor < CPU_SETSIZE; ++processor) {
     if (!CPU_ISSET(processor, &processors)) continue;
     std::string siblings = std::to_string(processor);
-    std::ifstream(fmt::format("/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", processor)) >> siblings;
+    std::ifstream(fmt::format("/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", processor)) >>
+        siblings;
     cores.insert(siblings);
   }
   return static_cast<int>(cores.size());
@@ -32,13 +33,16 @@ bool share_processors(const Surroundings& one, const Surroundings& other) {
 std::optional<std::string> too_few_cores(const std::vector<Surroundings>& ranks) {
   for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
     const Surroundings& own = ranks[rank];
-    const auto sharers = std::ranges::count_if(ranks, [&](const Surroundings& other) { return share_processors(own, other); });
+    const auto sharers =
+        std::ranges::count_if(ranks, [&](const Surroundings& other) { return share_processors(own, other); });
     if (own.cores >= 2 * sharers) continue;
     return fmt::format(
-        "rank {}, on {}, {}, and NCCL's threads need a second for each rank: use mpirun --bind-to none, or srun "
+        "rank {}, on {}, {}, and NCCL's threads need a second for each rank: use mpirun --bind-to none, or "
+        "srun "
         "--cpus-per-task",
         rank, own.host,
-        sharers > 1 ? fmt::format("is one of {} on {} core{}", sharers, own.cores, own.cores == 1 ? "" : "s") : "has one core");
+        sharers > 1 ? fmt::format("is one of {} on {} core{}", sharers, own.cores, own.cores == 1 ? "" : "s")
+                    : "has one core");
   }
   return {};
 }
@@ -48,7 +52,8 @@ std::optional<std::string> hidden_gpus(const std::vector<Surroundings>& ranks) {
     const Surroundings& own = ranks[rank];
     if (!own.sees_only_its_gpu || std::ranges::count(ranks, own.host, &Surroundings::host) == 1) continue;
     return fmt::format(
-        "rank {}, on {}, sees only its own GPU, so NCCL may not reach its neighbours: ask Slurm for --gpus-per-node "
+        "rank {}, on {}, sees only its own GPU, so NCCL may not reach its neighbours: ask Slurm for "
+        "--gpus-per-node "
         "instead of --gpus-per-task, or add --gres-flags=allow-task-sharing",
         rank, own.host);
   }
@@ -60,11 +65,14 @@ std::optional<std::string> differing(const std::vector<Surroundings>& ranks, con
     const auto setting = rank.settings.find(name);
     return setting != rank.settings.end() ? fmt::format("\"{}\"", setting->second) : "not set";
   };
-  const auto odd = std::ranges::find_if(ranks, [&](const Surroundings& rank) { return value_on(rank) != value_on(ranks[0]); });
+  const auto odd = std::ranges::find_if(
+      ranks, [&](const Surroundings& rank) { return value_on(rank) != value_on(ranks[0]); });
   if (odd == ranks.end()) return {};
-  return fmt::format("{} is {} for rank 0, on {}, and {} for rank {}, on {}{}", name, value_on(ranks[0]), ranks[0].host,
-                     value_on(*odd), odd - ranks.begin(), odd->host,
-                     name.starts_with("NCCL_") ? fmt::format(": mpirun passes it to other hosts only with -x {}", name) : "");
+  return fmt::format("{} is {} for rank 0, on {}, and {} for rank {}, on {}{}", name, value_on(ranks[0]),
+                     ranks[0].host, value_on(*odd), odd - ranks.begin(), odd->host,
+                     name.starts_with("NCCL_")
+                         ? fmt::format(": mpirun passes it to other hosts only with -x {}", name)
+                         : "");
 }
 
 }  // namespace
@@ -84,7 +92,8 @@ Surroundings own_surroundings() {
 std::vector<Surroundings> gather_surroundings(const World& world, const Surroundings& own) {
   constexpr const char* kAwaited = "the ranks to compare their settings";
   std::string settings;
-  for (const auto& [name, value] : own.settings) settings.append(name).append(1, '\0').append(value).append(1, '\0');
+  for (const auto& [name, value] : own.settings)
+    settings.append(name).append(1, '\0').append(value).append(1, '\0');
   const std::vector<std::string> hosts = world.gather_text(own.host, kAwaited);
   const std::vector<std::string> all_settings = world.gather_text(settings, kAwaited);
   struct Plain {
@@ -96,7 +105,8 @@ std::vector<Surroundings> gather_surroundings(const World& world, const Surround
   for (const Plain& plain : world.gather(Plain{own.processors, own.cores, own.sees_only_its_gpu}, kAwaited)) {
     std::istringstream words(all_settings[all.size()]);
     all.push_back({hosts[all.size()], plain.processors, plain.cores, plain.sees_only_its_gpu});
-    for (std::string name; std::getline(words, name, '\0');) std::getline(words, all.back().settings[name], '\0');
+    for (std::string name; std::getline(words, name, '\0');)
+      std::getline(words, all.back().settings[name], '\0');
   }
   return all;
 }

@@ -30,7 +30,8 @@ std::string nccl_text(int code) {
 void* nccl_symbol(const char* name) {
   void* library = dlopen("libnccl.so.2", RTLD_NOW);
   void* symbol = library != nullptr ? dlsym(library, name) : nullptr;
-  if (symbol == nullptr) throw Error("NCCL cannot be loaded ({}): install it, or add its folder to LD_LIBRARY_PATH", dlerror());
+  if (symbol == nullptr)
+    throw Error("NCCL cannot be loaded ({}): install it, or add its folder to LD_LIBRARY_PATH", dlerror());
   return symbol;
 }
 

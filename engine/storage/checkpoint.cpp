@@ -119,7 +119,8 @@ Checkpoint open_checkpoint(const fs::path& folder, const Repair& repair, const V
   return checkpoint;
 }
 
-std::optional<Checkpoint> newest_checkpoint(const fs::path& folder, const Repair& repair, const Vouch& vouch) {
+std::optional<Checkpoint> newest_checkpoint(const fs::path& folder, const Repair& repair,
+                                            const Vouch& vouch) {
   const std::vector<StepFolder> candidates = list_step_folders(folder);
   if (candidates.empty()) return std::nullopt;
   for (const StepFolder& candidate : candidates) {

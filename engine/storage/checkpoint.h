@@ -54,12 +54,14 @@ bool is_intact_file(const std::filesystem::path& folder, const Manifest::File& f
 using Vouch = std::function<std::set<std::string>(const std::filesystem::path& folder, const Manifest&)>;
 
 // Throws InputError that names the damaged file.
-Checkpoint open_checkpoint(const std::filesystem::path& folder, const Repair& repair = {}, const Vouch& vouch = {});
+Checkpoint open_checkpoint(const std::filesystem::path& folder, const Repair& repair = {},
+                           const Vouch& vouch = {});
 
 // The newest intact checkpoint under `folder`, with a warning for each newer, damaged one. Empty if
 // there are none at all; an InputError if there are some and none is intact, or if a later version
 // of Quaver wrote the newest.
-std::optional<Checkpoint> newest_checkpoint(const std::filesystem::path& folder, const Repair& repair = {}, const Vouch& vouch = {});
+std::optional<Checkpoint> newest_checkpoint(const std::filesystem::path& folder, const Repair& repair = {},
+                                            const Vouch& vouch = {});
 
 // Writes checkpoints under one folder, atomically and in the background, and keeps the newest `keep`
 // intact ones (all, if it is 0), and the best if `keeps_best`. No other writer may use the folder, which the

@@ -59,8 +59,8 @@ std::optional<Config> with_savings(Config config, const Savings& savings, int ra
   }
 }
 
-std::optional<Config> cheapest_that_fits(const Config& config, const BatchLayout& layout, const MemoryLimit& limit,
-                                         const World& world) {
+std::optional<Config> cheapest_that_fits(const Config& config, const BatchLayout& layout,
+                                         const MemoryLimit& limit, const World& world) {
   const auto fitting = [&](const Savings& savings) {
     const std::optional<Config> tried = with_savings(config, savings, world.size());
     return tried && fits_in_memory(*tried, layout, Purpose::train, limit, world) ? tried : std::nullopt;
@@ -69,8 +69,10 @@ std::optional<Config> cheapest_that_fits(const Config& config, const BatchLayout
   if (std::optional<Config> plain = fitting(all.front())) return plain;
   std::map<int64_t, bool> has_hope;  // by split: whether its most frugal layout fits
   for (const Savings& savings : std::span(all).subspan(1)) {
-    if (!has_hope.contains(savings.tensor)) has_hope[savings.tensor] = fitting({savings.tensor, 3, Recompute::full}).has_value();
-    if (std::optional<Config> found = has_hope[savings.tensor] ? fitting(savings) : std::nullopt) return found;
+    if (!has_hope.contains(savings.tensor))
+      has_hope[savings.tensor] = fitting({savings.tensor, 3, Recompute::full}).has_value();
+    if (std::optional<Config> found = has_hope[savings.tensor] ? fitting(savings) : std::nullopt)
+      return found;
   }
   return {};
 }
@@ -83,10 +85,12 @@ Layout at_largest_micro_batch(const Config& given, Config config, const BatchLay
   std::vector<std::string> settings = {fmt::format("train.micro_batch={}", plan.micro_batch)};
   if (config.train.recompute != given.train.recompute)
     settings.push_back(fmt::format("train.recompute={}", name_of(config.train.recompute)));
-  if (config.train.recompute_layers != given.train.recompute_layers) settings.emplace_back("train.recompute_layers=all");
+  if (config.train.recompute_layers != given.train.recompute_layers)
+    settings.emplace_back("train.recompute_layers=all");
   if (config.optimizer.level != given.optimizer.level)
     settings.push_back(fmt::format("optimizer.level=O{}", static_cast<int>(config.optimizer.level)));
-  if (config.parallel.zero != given.parallel.zero) settings.push_back(fmt::format("parallel.zero={}", config.parallel.zero));
+  if (config.parallel.zero != given.parallel.zero)
+    settings.push_back(fmt::format("parallel.zero={}", config.parallel.zero));
   if (config.parallel.tensor != given.parallel.tensor)
     settings.push_back(fmt::format("parallel.tensor={}", config.parallel.tensor));
   return {std::move(config), plan, std::move(settings)};
@@ -98,12 +102,13 @@ std::string_view name_of(Recompute recompute) {
   return recompute == Recompute::none ? "none" : recompute == Recompute::selective ? "selective" : "full";
 }
 
-std::optional<Layout> recommend_layout(const Config& given, const BatchLayout& layout, const MemoryLimit& limit,
-                                       const World& world) {
+std::optional<Layout> recommend_layout(const Config& given, const BatchLayout& layout,
+                                       const MemoryLimit& limit, const World& world) {
   MemoryLimit unmeasured = limit;  // another layout has other communicators
   unmeasured.nccl_bytes.reset();
   Config config = given;
-  for (auto level = static_cast<int>(given.optimizer.level); level <= static_cast<int>(OptimizerLevel::o3); ++level) {
+  for (auto level = static_cast<int>(given.optimizer.level); level <= static_cast<int>(OptimizerLevel::o3);
+       ++level) {
     config.optimizer.level = static_cast<OptimizerLevel>(level);
     if (const std::optional<Config> found = cheapest_that_fits(config, layout, unmeasured, world))
       return at_largest_micro_batch(given, *found, layout, Purpose::train, unmeasured, world);
@@ -113,20 +118,21 @@ std::optional<Layout> recommend_layout(const Config& given, const BatchLayout& l
 
 std::string explain_shortage(const Config& config, const BatchLayout& layout, Purpose purpose,
                              const MemoryLimit& limit, const MemoryPlan& plan, const World& world) {
-  const std::string shortage = fmt::format("at micro-batch {} this needs {} ({}), and {} has {}", plan.micro_batch,
-                                           format_bytes(plan.peak_bytes()), describe_parts(plan), limit.device,
-                                           format_bytes(limit.bytes));
+  const std::string shortage = fmt::format("at micro-batch {} this needs {} ({}), and {} has {}",
+                                           plan.micro_batch, format_bytes(plan.peak_bytes()),
+                                           describe_parts(plan), limit.device, format_bytes(limit.bytes));
   std::optional<Layout> advice;
   if (plan.micro_batch > 1) advice = at_largest_micro_batch(config, config, layout, purpose, limit, world);
   if (!advice || advice->plan.peak_bytes() > limit.bytes)
     advice = purpose == Purpose::train ? recommend_layout(config, layout, limit, world) : std::nullopt;
   if (advice) {
-    return fmt::format("{}. It would fit in {} with --set {}", shortage, format_bytes(advice->plan.peak_bytes()),
-                       fmt::join(advice->settings, " --set "));
+    return fmt::format("{}. It would fit in {} with --set {}", shortage,
+                       format_bytes(advice->plan.peak_bytes()), fmt::join(advice->settings, " --set "));
   }
   if (purpose != Purpose::train) return shortage + ". Even train.micro_batch=1 does not fit";
   return fmt::format(
-      "{}. Even train.micro_batch=1 with train.recompute=full does not fit, at any optimizer level{}: make the model "
+      "{}. Even train.micro_batch=1 with train.recompute=full does not fit, at any optimizer level{}: make "
+      "the model "
       "smaller, freeze part of it with model.freeze, or use more GPUs",
       shortage, world.size() > 1 ? ", ZeRO level or split" : "");
 }

@@ -39,21 +39,24 @@ Traffic step_traffic(Learner& learner, int64_t passes) {
 // A learner on the dry device, which on several ranks also notes their communicators.
 class DryRun {
  public:
-  DryRun(const Config& config, const BatchLayout& layout, Purpose purpose, const MemoryLimit& limit, const World& world,
-         int64_t micro_batch)
+  DryRun(const Config& config, const BatchLayout& layout, Purpose purpose, const MemoryLimit& limit,
+         const World& world, int64_t micro_batch)
       : purpose_(purpose), limit_(limit) {
     const DeviceOptions options = device_options(config, limit.gpu, limit.card);
     auto recorder = world.size() > 1 ? std::make_unique<ScheduleRecorder>(options) : nullptr;
     recorder_ = recorder.get();
-    learner_.emplace(config, layout, purpose, micro_batch, recorder ? std::move(recorder) : make_dry_device(options),
-                     world.projection(), recorder_ != nullptr ? recorder_->connect() : nullptr);
+    learner_.emplace(config, layout, purpose, micro_batch,
+                     recorder ? std::move(recorder) : make_dry_device(options), world.projection(),
+                     recorder_ != nullptr ? recorder_->connect() : nullptr);
     resident_bytes_ = learner_->device().arena().in_use();
   }
 
   Learner& learner() { return *learner_; }
   int64_t resident_bytes() const { return resident_bytes_; }
   int64_t nccl_bytes() const {
-    return limit_.gpu && recorder_ != nullptr ? limit_.nccl_bytes.value_or(planned_nccl_bytes(recorder_->schedule())) : 0;
+    return limit_.gpu && recorder_ != nullptr
+               ? limit_.nccl_bytes.value_or(planned_nccl_bytes(recorder_->schedule()))
+               : 0;
   }
   int64_t runtime_bytes() {
     return nccl_bytes() + (limit_.gpu ? learner_->device().options().card.runtime_bytes() : kCpuRuntimeBytes);
@@ -74,8 +77,9 @@ class DryRun {
 };
 
 // Nothing if it takes more than `most_bytes`.
-std::optional<MemoryPlan> plan_at(const Config& config, const BatchLayout& layout, Purpose purpose, const MemoryLimit& limit,
-                   const World& world, int64_t micro_batch, int64_t most_bytes = INT64_MAX) {
+std::optional<MemoryPlan> plan_at(const Config& config, const BatchLayout& layout, Purpose purpose,
+                                  const MemoryLimit& limit, const World& world, int64_t micro_batch,
+                                  int64_t most_bytes = INT64_MAX) {
   DryRun run(config, layout, purpose, limit, world, micro_batch);
   if (!run.stays_within(most_bytes)) return {};
   Learner& learner = run.learner();
@@ -85,7 +89,7 @@ std::optional<MemoryPlan> plan_at(const Config& config, const BatchLayout& layou
                   .gpu = limit.gpu,
                   .gradient_bytes = parameters.gradient_bytes(),
                   .runtime_bytes = run.runtime_bytes(),
-.nccl_bytes = run.nccl_bytes()};
+                  .nccl_bytes = run.nccl_bytes()};
   if (learner.optimizer()) {
     for (const Trained& trained : learner.optimizer()->trained())
       plan.optimizer_bytes += trained.state_bytes();
@@ -117,7 +121,8 @@ MemoryPlan largest_fitting_plan(const Config& config, const BatchLayout& layout,
   const int64_t most = std::min(share, kMostAutoTokens / layout.sequence);
   for (int64_t size = most; size > 1; --size) {
     if (share % size != 0) continue;
-    if (std::optional<MemoryPlan> plan = plan_at(config, layout, purpose, limit, world, size, budget)) return *plan;
+    if (std::optional<MemoryPlan> plan = plan_at(config, layout, purpose, limit, world, size, budget))
+      return *plan;
   }
   return *plan_at(config, layout, purpose, limit, world, 1);
 }
@@ -167,9 +172,10 @@ MemoryPlan plan_memory(const Config& config, const BatchLayout& layout, Purpose 
   return largest_fitting_plan(config, layout, purpose, limit, world);
 }
 
-bool fits_in_memory(const Config& config, const BatchLayout& layout, Purpose purpose, const MemoryLimit& limit,
-                    const World& world) {
-  return DryRun(config, layout, purpose, limit, world, config.train.micro_batch.value_or(1)).stays_within(limit.bytes);
+bool fits_in_memory(const Config& config, const BatchLayout& layout, Purpose purpose,
+                    const MemoryLimit& limit, const World& world) {
+  return DryRun(config, layout, purpose, limit, world, config.train.micro_batch.value_or(1))
+      .stays_within(limit.bytes);
 }
 
 std::string describe_parts(const MemoryPlan& plan) {

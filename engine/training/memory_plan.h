@@ -52,8 +52,8 @@ MemoryPlan plan_memory(const Config& config, const BatchLayout& layout, Purpose 
                        const MemoryLimit& limit, const World& world = {});
 
 // At the config's micro-batch. It is quicker than a plan.
-bool fits_in_memory(const Config& config, const BatchLayout& layout, Purpose purpose, const MemoryLimit& limit,
-                    const World& world);
+bool fits_in_memory(const Config& config, const BatchLayout& layout, Purpose purpose,
+                    const MemoryLimit& limit, const World& world);
 
 // "weights 1.2 GiB, gradients ..."
 std::string describe_parts(const MemoryPlan& plan);

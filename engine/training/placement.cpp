@@ -36,15 +36,16 @@ std::string divisors_of(int64_t number, int64_t factor = 1) {
 
 constexpr const char* kMemoryPlans = "the memory plans";
 
-Connect connect_groups(const Config& config, const BatchLayout& layout, Purpose purpose, const World& world, Device& device,
-                       const std::optional<LinkModel>& simulated) {
+Connect connect_groups(const Config& config, const BatchLayout& layout, Purpose purpose, const World& world,
+                       Device& device, const std::optional<LinkModel>& simulated) {
   const bool gpu = !device.options().cpu;
   const Schedule schedule = record_schedule(config, layout, purpose, 1, device.options(), world);
   const Connect real = [gpu](const World& group, Device& own) {
     return gpu ? make_nccl_communicator(group, own) : make_mpi_communicator(group);
   };
-  return connect_ahead(schedule, world, device,
-                       simulated ? connect_stand_ins(*simulated, gpu ? planned_nccl_bytes(schedule) : 0) : real);
+  return connect_ahead(
+      schedule, world, device,
+      simulated ? connect_stand_ins(*simulated, gpu ? planned_nccl_bytes(schedule) : 0) : real);
 }
 
 // Ranks may have different memory free, and all must take the same micro-batch.
@@ -133,8 +134,8 @@ PlacedLearner place_learner(const Config& given, const BatchLayout& layout, Purp
     throw InputError("not enough memory: {}", explain_shortage(config, layout, purpose, limit, plan, world));
   }
   device->reserve(plan.arena_bytes());
-  auto learner = std::make_unique<Learner>(config, layout, purpose, plan.micro_batch, std::move(device),
-                                           world, connect);
+  auto learner =
+      std::make_unique<Learner>(config, layout, purpose, plan.micro_batch, std::move(device), world, connect);
   name_unaligned_linears(learner->model().unaligned_linears());
   return {std::move(learner), plan};
 }

@@ -7,14 +7,16 @@
 
 namespace quaver {
 
-Schedule record_schedule(const Config& config, const BatchLayout& layout, Purpose purpose, int64_t micro_batch,
-                         const DeviceOptions& options, const World& world) {
+Schedule record_schedule(const Config& config, const BatchLayout& layout, Purpose purpose,
+                         int64_t micro_batch, const DeviceOptions& options, const World& world) {
   auto device = std::make_unique<ScheduleRecorder>(options);
   ScheduleRecorder& recorder = *device;
-  Learner learner(config, layout, purpose, micro_batch, std::move(device), world.projection(), recorder.connect());
+  Learner learner(config, layout, purpose, micro_batch, std::move(device), world.projection(),
+                  recorder.connect());
   learner.weights_changed();
   if (purpose == Purpose::train) {
-    const int64_t passes = std::clamp<int64_t>(config.train.batch / learner.mesh().data.size() / micro_batch, 1, 3);
+    const int64_t passes =
+        std::clamp<int64_t>(config.train.batch / learner.mesh().data.size() / micro_batch, 1, 3);
     const Batch batch = blank_batch(layout, passes * micro_batch);
     learner.train(batch);
     const bool measured = learner.measuring_updates() > 0;
@@ -27,8 +29,8 @@ Schedule record_schedule(const Config& config, const BatchLayout& layout, Purpos
 }
 
 std::vector<std::shared_ptr<const Schedule>> record_schedules(const Config& config, const BatchLayout& layout,
-                                                              int64_t micro_batch, const DeviceOptions& options,
-                                                              int ranks) {
+                                                              int64_t micro_batch,
+                                                              const DeviceOptions& options, int ranks) {
   std::vector<std::shared_ptr<const Schedule>> by_rank(ranks);
   std::vector<std::shared_ptr<const Schedule>> distinct;
   std::mutex mutex;
@@ -37,7 +39,9 @@ std::vector<std::shared_ptr<const Schedule>> record_schedules(const Config& conf
                                         World::projected(static_cast<int>(rank), ranks));
     const std::lock_guard lock(mutex);
     const auto same = std::ranges::find_if(distinct, [&](const auto& other) { return *other == schedule; });
-    by_rank[rank] = same != distinct.end() ? *same : distinct.emplace_back(std::make_shared<Schedule>(std::move(schedule)));
+    by_rank[rank] = same != distinct.end()
+                        ? *same
+                        : distinct.emplace_back(std::make_shared<Schedule>(std::move(schedule)));
   });
   return by_rank;
 }

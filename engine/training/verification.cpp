@@ -9,7 +9,8 @@ namespace {
 constexpr const char* kVerifying = "the ranks to verify a checkpoint";
 
 // The names of the files that their ranks found intact. The first rank gives the manifest.
-std::set<std::string> verify_dealt(const World& world, const std::filesystem::path& folder, const std::string& manifest) {
+std::set<std::string> verify_dealt(const World& world, const std::filesystem::path& folder,
+                                   const std::string& manifest) {
   const std::vector<Manifest::File> files =
       parse_manifest(world.broadcast(manifest, kVerifying), (folder / kManifestName).string()).files;
   const std::vector<int> verifiers = deal_files(files, world.size());

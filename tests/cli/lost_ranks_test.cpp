@@ -12,7 +12,7 @@ namespace {
 class LostRanks : public Ranks {
  protected:
   static Words settings() {
-    return {kEndless,        "run.timeout_s=2",    "train.batch=6",           "train.micro_batch=1",
+    return {kEndless,       "run.timeout_s=2",    "train.batch=6",           "train.micro_batch=1",
             "train.keep=1", "train.eval_every=0", "train.checkpoint_every=1"};
   }
 
@@ -27,7 +27,8 @@ class LostRanks : public Ranks {
 
   bool exists(const std::string& name) const { return std::filesystem::exists(at(name)); }
   bool has_entry(const char* parent, std::string_view start) const {
-    return std::ranges::any_of(entries(parent), [&](const std::string& name) { return name.starts_with(start); });
+    return std::ranges::any_of(entries(parent),
+                               [&](const std::string& name) { return name.starts_with(start); });
   }
   // A live run may remove a checkpoint at any time, so this goes by names.
   int64_t newest_saved() const {
@@ -47,7 +48,8 @@ class LostRanks : public Ranks {
     const auto has_failed = [&] { return !entries("signs").empty(); };
     job.wait_until([&] { return exists("run/.waiting") || has_failed(); });
     if (moment != Moment::starting) job.wait_until([&] { return newest_saved() > saved || has_failed(); });
-    if (moment == Moment::saving) job.wait_until([&] { return has_entry("run/checkpoints", ".writing") || has_failed(); });
+    if (moment == Moment::saving)
+      job.wait_until([&] { return has_entry("run/checkpoints", ".writing") || has_failed(); });
     usleep(moment == Moment::saving ? delay_us / 20 : delay_us);
     saved = std::max(saved, newest_saved());
     signal_rank(victim, signal);
@@ -60,7 +62,8 @@ class LostRanks : public Ranks {
     for (int rank = 0; rank < ranks; ++rank) {
       const bool is_lost = rank == victim;
       EXPECT_EQ(read_file(at(fmt::format("signs/{}", rank))), is_lost ? "137\n" : "1\n") << outcome.err;
-      EXPECT_EQ(outcome.err.find(fmt::format(". Rank {}, on ", rank)) != std::string::npos, is_lost) << outcome.err;
+      EXPECT_EQ(outcome.err.find(fmt::format(". Rank {}, on ", rank)) != std::string::npos, is_lost)
+          << outcome.err;
     }
     const CapturedLog log;
     EXPECT_GE(newest_checkpoint(at("run/checkpoints")).value_or(Checkpoint{}).step, saved);
@@ -77,16 +80,21 @@ TEST_F(LostRanks, KillsAndFreezesAtRandomMomentsAreNamedAndLoseNoCheckpoint) {
     const int ranks = loss % 4 == 0 ? 3 : 2;
     const auto victim = static_cast<int>(random() % ranks);
     SCOPED_TRACE(fmt::format("loss {}: rank {} of {}", loss, victim, ranks));
-    lose(victim, ranks, (loss + loss / 12) % 2 == 0 ? SIGSTOP : SIGKILL, static_cast<Moment>(loss % 3), random() % 20'000);
+    lose(victim, ranks, (loss + loss / 12) % 2 == 0 ? SIGSTOP : SIGKILL, static_cast<Moment>(loss % 3),
+         random() % 20'000);
   }
   const int64_t step = newest_saved() + 1;
-  EXPECT_EQ(train_on(2, "run", settings() + Words{fmt::format("train.stop_at={}", step)})["step"].get<int64_t>(), step);
+  EXPECT_EQ(
+      train_on(2, "run", settings() + Words{fmt::format("train.stop_at={}", step)})["step"].get<int64_t>(),
+      step);
   EXPECT_FALSE(exists("run/.waiting"));
 }
 
 TEST_F(LostRanks, RanksWithOnlyAPmixRankFindEachOther) {
-  const Words hidden = {"env", "-u", "OMPI_COMM_WORLD_RANK", "-u", "OMPI_COMM_WORLD_SIZE", "RANK=0", "WORLD_SIZE=1"};
-  EXPECT_EQ(result_of(mpirun(2) + hidden + command("bench", {}) + Words{"--steps", "1"})["ranks"].get<int>(), 2);
+  const Words hidden = {"env",    "-u",          "OMPI_COMM_WORLD_RANK", "-u", "OMPI_COMM_WORLD_SIZE",
+                        "RANK=0", "WORLD_SIZE=1"};
+  EXPECT_EQ(result_of(mpirun(2) + hidden + command("bench", {}) + Words{"--steps", "1"})["ranks"].get<int>(),
+            2);
 }
 
 }  // namespace

@@ -55,7 +55,8 @@ TEST_F(Simulations, RefuseWhatTheyCannotMean) {
 
 TEST_F(Simulations, APlanChecksTheScheduleAndRecommendsALayout) {
   const auto plan = [&](int ranks) {
-    return result_of(command("plan", {"train.batch=1024", "parallel.zero=3"}) + Words{"--ranks", std::to_string(ranks), "--gpu", "h100"});
+    return result_of(command("plan", {"train.batch=1024", "parallel.zero=3"}) +
+                     Words{"--ranks", std::to_string(ranks), "--gpu", "h100"});
   };
   const Json eight = plan(8);
   EXPECT_EQ(eight["schedule"]["ranks"].get<int>(), 8);

@@ -13,7 +13,8 @@ class SlurmScript : public Ranks {
   // Like the real one, this srun passes SIGUSR1 on, and SIGTERM to it kills the tasks before they can save.
   SlurmScript() {
     const auto program = [this](const char* name, const std::string& text) {
-      std::filesystem::permissions(folder.write(name, "#!/bin/bash\n" + text), std::filesystem::perms::owner_all);
+      std::filesystem::permissions(folder.write(name, "#!/bin/bash\n" + text),
+                                   std::filesystem::perms::owner_all);
     };
     program("srun", fmt::format(R"(while [[ $1 == --* ]]; do echo "$1" >> srun-options; shift; done
 trap 'kill -USR1 $(cat pid-*)' USR1
@@ -28,8 +29,12 @@ wait $!
 
   Words job(const Words& settings) const {
     const Words train = training("run", settings + Words{"train.checkpoint_every=0", "train.keep=1"});
-    return Words{fmt::format("PATH={}:{}", folder.path().string(), std::getenv("PATH")), "QUAVER=" + quaver_path(),
-                 "SLURM_JOB_ID=77", "SLURM_CPUS_PER_TASK=8", "bash", source_path("configs/slurm/several-hosts.sbatch")} +
+    return Words{fmt::format("PATH={}:{}", folder.path().string(), std::getenv("PATH")),
+                 "QUAVER=" + quaver_path(),
+                 "SLURM_JOB_ID=77",
+                 "SLURM_CPUS_PER_TASK=8",
+                 "bash",
+                 source_path("configs/slurm/several-hosts.sbatch")} +
            Words(train.begin() + 2, train.end());
   }
   std::string saved() const { return fmt::format("step-{}", last_recorded_step("run")); }
@@ -63,7 +68,8 @@ TEST_F(SlurmScript, LetsTheRanksSaveWhenItIsCancelledAndDoesNotRequeue) {
 }
 
 TEST_F(SlurmScript, EndsWithTheStatusOfAFailure) {
-  expect_failure(execute(job({"train.batch=3", "train.micro_batch=1"})), 2, {"does not divide among 2 ranks"});
+  expect_failure(execute(job({"train.batch=3", "train.micro_batch=1"})), 2,
+                 {"does not divide among 2 ranks"});
   EXPECT_FALSE(std::filesystem::exists(at("scontrol-calls")));
 }
 

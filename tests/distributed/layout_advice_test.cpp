@@ -29,7 +29,8 @@ TEST(LayoutAdvice, FitsWhenItIsFollowedAndRaisesTheOptimizerLevelLast) {
   int64_t least_at_o0 = 0;
   while (const std::optional<Layout> layout = recommend_layout(wide_model(), kLongSamples, limit, world)) {
     SCOPED_TRACE(fmt::format("{}", fmt::join(layout->settings, " ")));
-    const MemoryPlan followed = plan_memory(wide_model(layout->settings), kLongSamples, Purpose::train, limit, world);
+    const MemoryPlan followed =
+        plan_memory(wide_model(layout->settings), kLongSamples, Purpose::train, limit, world);
     ASSERT_EQ(followed.peak_bytes(), layout->plan.peak_bytes());
     ASSERT_LE(followed.peak_bytes(), limit.bytes);
     if (advised.empty()) {
@@ -39,12 +40,14 @@ TEST(LayoutAdvice, FitsWhenItIsFollowedAndRaisesTheOptimizerLevelLast) {
     advised.insert(layout->settings.begin(), layout->settings.end());
     limit.bytes = followed.peak_bytes() - 1;
   }
-  EXPECT_THAT(advised, testing::IsSupersetOf({"parallel.zero=2", "parallel.zero=3", "parallel.tensor=2", "train.recompute=full"}));
+  EXPECT_THAT(advised, testing::IsSupersetOf({"parallel.zero=2", "parallel.zero=3", "parallel.tensor=2",
+                                              "train.recompute=full"}));
   EXPECT_THAT(advised, testing::Contains(testing::StartsWith("optimizer.level=")));
   EXPECT_THAT(advised, testing::Not(testing::Contains("parallel.tensor=8"))) << "there are 4 key heads";
   for (const char* split : {"parallel.tensor=1", "parallel.tensor=2", "parallel.tensor=4"}) {
     const auto frugal = [&](const char* level) {
-      const Config config = wide_model({split, level, "parallel.zero=3", "train.recompute=full", "train.micro_batch=1"});
+      const Config config =
+          wide_model({split, level, "parallel.zero=3", "train.recompute=full", "train.micro_batch=1"});
       return plan_memory(config, kLongSamples, Purpose::train, limit, world).peak_bytes();
     };
     EXPECT_GE(frugal("optimizer.level=O0"), least_at_o0) << split;
@@ -59,7 +62,9 @@ TEST(LayoutAdvice, ForAShortageGoesAsFarAsO3AndThenGivesUp) {
   };
   const Config frugal = wide_model({"optimizer.level=O3", "train.recompute=full", "train.micro_batch=1"});
   const int64_t least = plan_memory(frugal, kLongSamples, Purpose::train, card_of(0)).peak_bytes();
-  EXPECT_THAT(explained(least), testing::EndsWith("--set train.micro_batch=1 --set train.recompute=full --set optimizer.level=O3"));
+  EXPECT_THAT(
+      explained(least),
+      testing::EndsWith("--set train.micro_batch=1 --set train.recompute=full --set optimizer.level=O3"));
   EXPECT_THAT(explained(least - 1), testing::HasSubstr("does not fit, at any optimizer level"));
 }
 

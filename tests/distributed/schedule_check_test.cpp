@@ -34,11 +34,13 @@ TEST(ScheduleCheck, PassesAtEveryZeroLevelAndSplit) {
         // On many ranks the levels take turns.
         for (const char* level : {"O0", "O2"}) {
           if (ranks % tensor != 0 || (ranks > 8 && (level[1] == '0') == ((zero + tensor) % 2 == 0))) continue;
-          const std::vector<std::string> settings = {fmt::format("parallel.zero={}", zero), fmt::format("parallel.tensor={}", tensor),
+          const std::vector<std::string> settings = {fmt::format("parallel.zero={}", zero),
+                                                     fmt::format("parallel.tensor={}", tensor),
                                                      fmt::format("optimizer.level={}", level)};
           const Schedules schedules = schedules_of(ranks, settings);
           EXPECT_GT(schedules.back()->size(), 4);
-          EXPECT_EQ(find_mismatch(schedules), std::nullopt) << fmt::format("{} on {}", fmt::join(settings, " "), ranks);
+          EXPECT_EQ(find_mismatch(schedules), std::nullopt)
+              << fmt::format("{} on {}", fmt::join(settings, " "), ranks);
         }
       }
     }
@@ -46,9 +48,12 @@ TEST(ScheduleCheck, PassesAtEveryZeroLevelAndSplit) {
 }
 
 TEST(ScheduleCheck, PassesWithMuonAdaptersAndEachRecipe) {
-  for (const char* setting : {"optimizer.kind=muon", "lora.rank=16", "fp8.recipe=current", "fp8.recipe=blockwise",
-                              "fp8.calibrate_steps=2", "train.recompute=full", "parallel.overlap=false"}) {
-    EXPECT_EQ(find_mismatch(schedules_of(16, {setting, "parallel.zero=3", "parallel.tensor=2"})), std::nullopt) << setting;
+  for (const char* setting :
+       {"optimizer.kind=muon", "lora.rank=16", "fp8.recipe=current", "fp8.recipe=blockwise",
+        "fp8.calibrate_steps=2", "train.recompute=full", "parallel.overlap=false"}) {
+    EXPECT_EQ(find_mismatch(schedules_of(16, {setting, "parallel.zero=3", "parallel.tensor=2"})),
+              std::nullopt)
+        << setting;
   }
 }
 
@@ -72,15 +77,18 @@ TEST(ScheduleCheck, NamesTheRankAndTheOpOfAPlantedMismatch) {
     std::size_t op = 0;
     while (schedule[op].calls.empty()) op = random() % schedule.size();
     plants[trial % plants.size()](schedule[op]);
-    EXPECT_THAT(find_mismatch(schedules).value_or(""), testing::HasSubstr(fmt::format("rank {}'s op {},", rank, op + 1)));
+    EXPECT_THAT(find_mismatch(schedules).value_or(""),
+                testing::HasSubstr(fmt::format("rank {}'s op {},", rank, op + 1)));
   }
   Schedules schedules = sound;
   own_copy(schedules, 5).pop_back();
   EXPECT_THAT(find_mismatch(schedules).value_or(""), testing::StartsWith("rank 5 ends after op"));
 }
 
-ScheduledOp op_on(int communicator, int size, int stride, Collective::Kind kind, int64_t count = 8, int peer = 0) {
-  return {communicator, size, stride, Payload::weights, false, {{kind, DType::bf16, Reduction::sum, peer, count}}};
+ScheduledOp op_on(int communicator, int size, int stride, Collective::Kind kind, int64_t count = 8,
+                  int peer = 0) {
+  return {communicator,     size,  stride,
+          Payload::weights, false, {{kind, DType::bf16, Reduction::sum, peer, count}}};
 }
 
 std::string mismatch_of(const std::vector<Schedule>& by_rank) {
@@ -92,8 +100,10 @@ std::string mismatch_of(const std::vector<Schedule>& by_rank) {
 TEST(ScheduleCheck, BlamesTheRankThatDiffersFromMost) {
   const Schedule usual = {op_on(0, 3, 1, Collective::Kind::all_gather)};
   EXPECT_EQ(mismatch_of({{op_on(0, 3, 1, Collective::Kind::all_gather, 9)}, usual, usual}),
-            "rank 0's op 1, for the weights on communicator 0 (3 ranks from rank 0, 1 apart), has an all-gather of 9 bf16, but "
-            "rank 1's op 1, for the weights on communicator 0 (3 ranks from rank 0, 1 apart), has an all-gather of 8 bf16");
+            "rank 0's op 1, for the weights on communicator 0 (3 ranks from rank 0, 1 apart), has an "
+            "all-gather of 9 bf16, but "
+            "rank 1's op 1, for the weights on communicator 0 (3 ranks from rank 0, 1 apart), has an "
+            "all-gather of 8 bf16");
 }
 
 // Each of the four groups of a 2 x 2 grid agrees within itself.
@@ -101,8 +111,10 @@ TEST(ScheduleCheck, FindsACycleAcrossGroups) {
   const ScheduledOp row = op_on(0, 2, 1, Collective::Kind::all_reduce);
   const ScheduledOp column = op_on(1, 2, 2, Collective::Kind::all_reduce);
   EXPECT_EQ(mismatch_of({{row, column}, {row, column}, {row, column}, {row, column}}), "");
-  EXPECT_THAT(mismatch_of({{row, column}, {column, row}, {column, row}, {row, column}}),
-              testing::MatchesRegex("ranks wait in a cycle: rank 0's op 1.* for rank 1; .* for rank 3; .* for rank 2; .* for rank 0"));
+  EXPECT_THAT(
+      mismatch_of({{row, column}, {column, row}, {column, row}, {row, column}}),
+      testing::MatchesRegex(
+          "ranks wait in a cycle: rank 0's op 1.* for rank 1; .* for rank 3; .* for rank 2; .* for rank 0"));
 }
 
 TEST(ScheduleCheck, FindsTwoCommunicatorsOfOneGroupInOppositeOrders) {
@@ -113,7 +125,9 @@ TEST(ScheduleCheck, FindsTwoCommunicatorsOfOneGroupInOppositeOrders) {
 
 TEST(ScheduleCheck, MatchesSendsWithReceives) {
   using enum Collective::Kind;
-  const auto pair = [](Collective::Kind kind, int peer, int64_t count = 8) { return op_on(0, 3, 1, kind, count, peer); };
+  const auto pair = [](Collective::Kind kind, int peer, int64_t count = 8) {
+    return op_on(0, 3, 1, kind, count, peer);
+  };
   const auto both = [&](int peer) {
     ScheduledOp op = pair(send, peer);
     op.calls.push_back(pair(receive, peer).calls[0]);
@@ -122,9 +136,12 @@ TEST(ScheduleCheck, MatchesSendsWithReceives) {
   EXPECT_EQ(mismatch_of({{both(2)}, {}, {both(0)}}), "");
   EXPECT_THAT(mismatch_of({{pair(send, 2), pair(receive, 2)}, {}, {pair(send, 0), pair(receive, 0)}}),
               testing::StartsWith("ranks wait in a cycle"));
-  EXPECT_THAT(mismatch_of({{pair(send, 2)}, {}, {pair(receive, 0, 9)}}),
-              testing::MatchesRegex("rank 2's op 1.* receive of 9 bf16 from rank 0, but rank 0's op 1.* send of 8 bf16 to rank 2"));
-  EXPECT_THAT(mismatch_of({{pair(send, 1)}, {}, {}}), testing::StartsWith("rank 1 ends after op 0, but rank 0's op 1"));
+  EXPECT_THAT(
+      mismatch_of({{pair(send, 2)}, {}, {pair(receive, 0, 9)}}),
+      testing::MatchesRegex(
+          "rank 2's op 1.* receive of 9 bf16 from rank 0, but rank 0's op 1.* send of 8 bf16 to rank 2"));
+  EXPECT_THAT(mismatch_of({{pair(send, 1)}, {}, {}}),
+              testing::StartsWith("rank 1 ends after op 0, but rank 0's op 1"));
 }
 
 TEST(NcclMemory, IsPlannedByCommunicatorAndKindOfCall) {

@@ -28,14 +28,17 @@ auto is_one_warning(const std::string& start, const std::string& remedy) {
 TEST(LaunchWarnings, NameARankWithLessThanTwoCores) {
   EXPECT_THAT(launch_warnings(four_ranks(2, 2)), testing::IsEmpty());
   EXPECT_THAT(launch_warnings(four_ranks(4, 0)), testing::IsEmpty());
-  EXPECT_THAT(launch_warnings(four_ranks(1, 1)), is_one_warning("rank 0, on a, has one core", "--bind-to none"));
-  EXPECT_THAT(launch_warnings(four_ranks(3, 0)), is_one_warning("rank 0, on a, is one of 2 on 3 cores", "--cpus-per-task"));
+  EXPECT_THAT(launch_warnings(four_ranks(1, 1)),
+              is_one_warning("rank 0, on a, has one core", "--bind-to none"));
+  EXPECT_THAT(launch_warnings(four_ranks(3, 0)),
+              is_one_warning("rank 0, on a, is one of 2 on 3 cores", "--cpus-per-task"));
 }
 
 TEST(LaunchWarnings, NameARankThatCannotSeeItsNeighboursGpus) {
   std::vector<Surroundings> ranks = four_ranks();
   ranks[2].sees_only_its_gpu = true;
-  EXPECT_THAT(launch_warnings(ranks), is_one_warning("rank 2, on b, sees only its own GPU", "--gpus-per-node"));
+  EXPECT_THAT(launch_warnings(ranks),
+              is_one_warning("rank 2, on b, sees only its own GPU", "--gpus-per-node"));
   ranks.pop_back();
   EXPECT_THAT(launch_warnings(ranks), testing::IsEmpty()) << "it has no neighbours";
 }
@@ -53,9 +56,12 @@ TEST(LaunchWarnings, ComeFromWhatRealRanksHave) {
     cpu_set_t one{};
     CPU_SET(sched_getcpu(), &one);
     ASSERT_EQ(sched_setaffinity(0, sizeof one, &one), 0);
-    EXPECT_THAT(launch_warnings(gather_surroundings(world, own_surroundings())),
-                testing::ElementsAre(testing::StartsWith("rank 0, on " + host_name()),
-                                     testing::MatchesRegex(R"(NCCL_TEST_SETTING is "a=b" for rank 0, .* not set for rank 1, .* -x NCCL_TEST_SETTING)")));
+    EXPECT_THAT(
+        launch_warnings(gather_surroundings(world, own_surroundings())),
+        testing::ElementsAre(
+            testing::StartsWith("rank 0, on " + host_name()),
+            testing::MatchesRegex(
+                R"(NCCL_TEST_SETTING is "a=b" for rank 0, .* not set for rank 1, .* -x NCCL_TEST_SETTING)")));
   });
 }
 
@@ -70,15 +76,21 @@ TEST(Launches, AskMpiIfAnyLauncherShowsPeers) {
   EXPECT_EQ(launch_with({{"SLURM_PROCID", "0"}}).rank, std::nullopt) << "a batch script";
   EXPECT_EQ(launch_with({{"PMIX_RANK", "3"}}).rank, 3);
   EXPECT_EQ(launch_with({{"PMIX_RANK", "3"}, {"RANK", "0"}, {"WORLD_SIZE", "1"}}).rank, 3);
-  EXPECT_EQ(launch_with({{"PMIX_RANK", "0"}, {"SLURM_PROCID", "0"}, {"SLURM_STEP_NUM_TASKS", "1"}}).rank, std::nullopt);
-  EXPECT_EQ(launch_with({{"OMPI_COMM_WORLD_RANK", "0"}, {"OMPI_COMM_WORLD_SIZE", "1"}, {"SLURM_PROCID", "2"}, {"SLURM_STEP_NUM_TASKS", "4"}}).rank,
+  EXPECT_EQ(launch_with({{"PMIX_RANK", "0"}, {"SLURM_PROCID", "0"}, {"SLURM_STEP_NUM_TASKS", "1"}}).rank,
+            std::nullopt);
+  EXPECT_EQ(launch_with({{"OMPI_COMM_WORLD_RANK", "0"},
+                         {"OMPI_COMM_WORLD_SIZE", "1"},
+                         {"SLURM_PROCID", "2"},
+                         {"SLURM_STEP_NUM_TASKS", "4"}})
+                .rank,
             std::nullopt);
   for (const char* stale : {"1", "8"}) {
-    const Launch launch =
-        launch_with({{"RANK", "0"}, {"WORLD_SIZE", stale}, {"SLURM_PROCID", "2"}, {"SLURM_STEP_NUM_TASKS", "4"}});
+    const Launch launch = launch_with(
+        {{"RANK", "0"}, {"WORLD_SIZE", stale}, {"SLURM_PROCID", "2"}, {"SLURM_STEP_NUM_TASKS", "4"}});
     EXPECT_EQ(launch.rank, 2);
     EXPECT_NO_THROW(launch.require_size(4));
-    EXPECT_THAT(input_error_of([&] { launch.require_size(1); }), testing::HasSubstr("SLURM_STEP_NUM_TASKS is 4"));
+    EXPECT_THAT(input_error_of([&] { launch.require_size(1); }),
+                testing::HasSubstr("SLURM_STEP_NUM_TASKS is 4"));
   }
 }
 

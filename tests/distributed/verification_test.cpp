@@ -29,13 +29,15 @@ TEST(Verification, FindsTheDamageInAnyRanksFile) {
   on_ranks(3, [](const World& world) {
     const TempFolder folder;
     for (int step = 1; step <= 4; ++step)
-      CheckpointWriter(folder.path(), 0).save({.step = step, .plain_files = {{"a", "one"}, {"b", "two"}, {"c", "six"}}});
+      CheckpointWriter(folder.path(), 0)
+          .save({.step = step, .plain_files = {{"a", "one"}, {"b", "two"}, {"c", "six"}}});
     for (const char* name : {"step-4/a", "step-3/b", "step-2/c"}) folder.write(name, "ten");
     const CapturedLog log;
     const std::optional<Checkpoint> found = find_checkpoint_together(world, folder.path(), {});
     if (!world.leads()) return;
     EXPECT_EQ(found.value_or(Checkpoint{}).step, 1);
-    EXPECT_THAT(log.text(), testing::ContainsRegex("step-4/a is damaged.*step-3/b is damaged.*step-2/c is damaged"));
+    EXPECT_THAT(log.text(),
+                testing::ContainsRegex("step-4/a is damaged.*step-3/b is damaged.*step-2/c is damaged"));
   });
 }
 

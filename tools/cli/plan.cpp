@@ -60,7 +60,9 @@ void print_table(const MemoryPlan& plan, const MemoryLimit& limit) {
   fmt::print("  gradients   {}\n", format_bytes(plan.gradient_bytes));
   fmt::print("  optimizer   {}\n", format_bytes(plan.optimizer_bytes));
   fmt::print("  activations {}\n", format_bytes(plan.activation_bytes));
-  fmt::print("  runtime     {}{}\n", format_bytes(plan.runtime_bytes), plan.nccl_bytes > 0 ? fmt::format(", with {} allowed for NCCL", format_bytes(plan.nccl_bytes)) : "");
+  fmt::print(
+      "  runtime     {}{}\n", format_bytes(plan.runtime_bytes),
+      plan.nccl_bytes > 0 ? fmt::format(", with {} allowed for NCCL", format_bytes(plan.nccl_bytes)) : "");
   fmt::print("checkpoint    {}\n", format_bytes(plan.checkpoint_bytes));
 }
 
@@ -124,7 +126,7 @@ void run_plan(const PlanArguments& arguments) {
               {"wire_bytes", total(plan.sent_bytes)},
               {"wire_parts", to_json(plan.sent_bytes)},
               {"schedule", findings.schedule_json()},
-{"recommended", findings.layout_json()},
+              {"recommended", findings.layout_json()},
               {"matrix_bytes", matrix_bytes_json(plan)},
               {"routes", routes_json(plan.report)},
               {"slow_paths", slow_paths_json(slow_paths)},
@@ -143,7 +145,9 @@ void add_plan(CLI::App& program) {
   Command command(program, "plan", "Check a config and its data, and show the memory it needs; uses no GPU");
   const auto arguments = std::make_shared<PlanArguments>();
   arguments->declare(command);
-  command.option("--ranks", arguments->ranks, "Project memory and traffic for this many ranks, check their collectives, and recommend a layout", 1);
+  command.option(
+      "--ranks", arguments->ranks,
+      "Project memory and traffic for this many ranks, check their collectives, and recommend a layout", 1);
   command.option("--gpu", arguments->gpu,
                  fmt::format("Plan for one of {}; by default the first", gpu_keys()));
   command.option("--show", arguments->show, "Also print this many samples as the model sees them", 0);

@@ -19,8 +19,8 @@ RankFindings::RankFindings(const Config& config, const BatchLayout& layout, cons
     : ranks_(world.size()), sought_layout_(ranks_ > 1 || plan.peak_bytes() > limit.bytes) {
   if (sought_layout_) layout_ = recommend_layout(config, layout, limit, world);
   if (ranks_ == 1 || ranks_ > kMostCheckedRanks) return;
-  const auto schedules =
-      record_schedules(config, layout, plan.micro_batch, device_options(config, limit.gpu, limit.card), ranks_);
+  const auto schedules = record_schedules(config, layout, plan.micro_batch,
+                                          device_options(config, limit.gpu, limit.card), ranks_);
   if (const std::optional<std::string> mismatch = find_mismatch(schedules))
     throw Error("the ranks' collectives do not agree, which is a fault in Quaver: {}", *mismatch);
   checked_ops_ = std::ssize(*schedules.front());
@@ -35,11 +35,14 @@ void RankFindings::print() const {
   if (!layout_) return fmt::print("{}", sought_layout_ ? "recommended   no layout fits\n" : "");
   const Config& config = layout_->config;
   const std::string sharing =
-      ranks_ > 1 ? fmt::format("ZeRO {}, {}, ", sharding_level(config),
-                               config.parallel.tensor > 1 ? fmt::format("split among {}", config.parallel.tensor) : "no split")
-                 : "";
-  fmt::print("recommended   {}O{}, recompute {}, micro-batch {}: {}\n", sharing, static_cast<int>(config.optimizer.level),
-             name_of(config.train.recompute), layout_->plan.micro_batch, format_bytes(layout_->plan.peak_bytes()));
+      ranks_ > 1
+          ? fmt::format("ZeRO {}, {}, ", sharding_level(config),
+                        config.parallel.tensor > 1 ? fmt::format("split among {}", config.parallel.tensor)
+                                                   : "no split")
+          : "";
+  fmt::print("recommended   {}O{}, recompute {}, micro-batch {}: {}\n", sharing,
+             static_cast<int>(config.optimizer.level), name_of(config.train.recompute),
+             layout_->plan.micro_batch, format_bytes(layout_->plan.peak_bytes()));
   fmt::print("  --set {}\n", fmt::join(layout_->settings, " --set "));
 }
 
