@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "distributed/communicator.h"
+#include "kernels/devices/dry_device.h"
 
 // The collectives of a rank in the order in which it launches them, and whether those of all ranks agree.
 namespace quaver {
@@ -35,21 +36,16 @@ struct ScheduledOp {
 using Schedule = std::vector<ScheduledOp>;
 
 // A dry device that keeps the schedule of the communicators that its `connect` makes.
-class ScheduleRecorder final : public Device {
+class ScheduleRecorder final : public DryDevice {
  public:
-  explicit ScheduleRecorder(const DeviceOptions& options);
+  using DryDevice::DryDevice;
 
   Connect connect();
   const Schedule& schedule() const { return schedule_; }
 
-  std::string name() const override { return "dry"; }
-  MemoryUse memory() const override { return {}; }
-  void upload(const Tensor& /*tensor*/, const void* /*source*/) override {}
-  void download(const Tensor& tensor, void* destination) override;
   std::function<void()> record(std::function<void()> work) override;
 
  private:
-  std::shared_ptr<std::byte> acquire(int64_t bytes) override;
   void launch(const Op& op, const Tensor& scratch) override;
 
   std::vector<const Communicator*> communicators_;

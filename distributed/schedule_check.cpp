@@ -6,6 +6,7 @@
 #include <deque>
 #include <map>
 #include <numeric>
+#include <utility>
 
 #include "distributed/schedule.h"
 

@@ -1,24 +1,9 @@
 #include <algorithm>
-#include <cstring>
-#include <limits>
 
 #include "core/error.h"
 #include "distributed/schedule.h"
 
 namespace quaver {
-
-ScheduleRecorder::ScheduleRecorder(const DeviceOptions& options) : Device(options) {
-  reserve(std::numeric_limits<int64_t>::max() / 4);
-}
-
-// An aligned address that is never read.
-std::shared_ptr<std::byte> ScheduleRecorder::acquire(int64_t /*bytes*/) {
-  return {reinterpret_cast<std::byte*>(Arena::kAlignment), [](std::byte*) {}};
-}
-
-void ScheduleRecorder::download(const Tensor& tensor, void* destination) {
-  std::memset(destination, 0, tensor.bytes());
-}
 
 Connect ScheduleRecorder::connect() {
   return [this](const World& group, Device& /*device*/) {

@@ -1,5 +1,3 @@
-#include <cudnn.h>
-
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
@@ -10,6 +8,7 @@
 #include "distributed/libraries.h"
 #include "distributed/surroundings.h"
 #include "kernels/cuda/runtime.h"
+#include "kernels/cuda/survey.h"
 
 namespace quaver {
 namespace {
@@ -17,12 +16,11 @@ namespace {
 void warn_of_surroundings(const World& world, bool sees_only_its_gpu) {
   Surroundings own = own_surroundings();
   own.sees_only_its_gpu = sees_only_its_gpu;
-  int driver = 0;
-  cuda::check(cudaDriverGetVersion(&driver), "cudaDriverGetVersion");
-  const std::size_t cudnn = cudnnGetVersion();
+  const GpuSurvey found = cuda::survey(true);
   own.settings["NCCL"] = nccl_version();
-  own.settings["cuDNN"] = fmt::format("{}.{}.{}", cudnn / 10'000, cudnn % 10'000 / 100, cudnn % 100);
-  own.settings["the driver's CUDA"] = fmt::format("{}.{}", driver / 1000, driver % 1000 / 10);
+  own.settings["cuDNN"] =
+      fmt::format("{}.{}.{}", found.cudnn / 10'000, found.cudnn % 10'000 / 100, found.cudnn % 100);
+  own.settings["the driver's CUDA"] = fmt::format("{}.{}", found.driver / 1000, found.driver % 1000 / 10);
   const std::vector<Surroundings> all = gather_surroundings(world, own);
   if (!world.leads()) return;
   for (const std::string& warning : launch_warnings(all)) log::warn("{}", warning);

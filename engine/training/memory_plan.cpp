@@ -41,76 +41,82 @@ class DryRun {
  public:
   DryRun(const Config& config, const BatchLayout& layout, Purpose purpose, const MemoryLimit& limit,
          const World& world, int64_t micro_batch)
-      : purpose_(purpose), limit_(limit) {
-    const DeviceOptions options = device_options(config, limit.gpu, limit.card);
-    auto recorder = world.size() > 1 ? std::make_unique<ScheduleRecorder>(options) : nullptr;
-    recorder_ = recorder.get();
-    learner_.emplace(config, layout, purpose, micro_batch,
-                     recorder ? std::move(recorder) : make_dry_device(options), world.projection(),
-                     recorder_ != nullptr ? recorder_->connect() : nullptr);
-    resident_bytes_ = learner_->device().arena().in_use();
-  }
+      : DryRun(config, layout, purpose, limit, world, micro_batch,
+               std::make_unique<ScheduleRecorder>(device_options(config, limit.gpu, limit.card))) {}
 
-  Learner& learner() { return *learner_; }
-  int64_t resident_bytes() const { return resident_bytes_; }
-  int64_t nccl_bytes() const {
-    return limit_.gpu && recorder_ != nullptr
-               ? limit_.nccl_bytes.value_or(planned_nccl_bytes(recorder_->schedule()))
-               : 0;
-  }
-  int64_t runtime_bytes() {
-    return nccl_bytes() + (limit_.gpu ? learner_->device().options().card.runtime_bytes() : kCpuRuntimeBytes);
-  }
-  // Rehearses, unless the state alone is too large.
   bool stays_within(int64_t bytes) {
     if (resident_bytes_ > bytes) return false;
-    rehearse(*learner_, purpose_);
-    return learner_->device().arena().peak() + runtime_bytes() <= bytes;
+    const int64_t peak = arena_peak();
+    return peak + runtime_bytes() <= bytes;
+  }
+
+  MemoryPlan plan() {
+    const int64_t peak = arena_peak();
+    const ParameterStore& parameters = learner_.model().parameters();
+    MemoryPlan plan{.parameters = parameters.element_count(),
+                    .micro_batch = micro_batch_,
+                    .gpu = limit_.gpu,
+                    .gradient_bytes = parameters.gradient_bytes(),
+                    .activation_bytes = peak - resident_bytes_,
+                    .runtime_bytes = runtime_bytes(),
+                    .nccl_bytes = nccl_bytes()};
+    if (learner_.optimizer()) add_training(plan);
+    plan.weight_bytes = resident_bytes_ - plan.gradient_bytes - plan.optimizer_bytes;
+    return plan;
   }
 
  private:
-  Purpose purpose_;
-  const MemoryLimit& limit_;
-  ScheduleRecorder* recorder_ = nullptr;
-  std::optional<Learner> learner_;
-  int64_t resident_bytes_ = 0;
-};
+  DryRun(const Config& config, const BatchLayout& layout, Purpose purpose, const MemoryLimit& limit,
+         const World& world, int64_t micro_batch, std::unique_ptr<ScheduleRecorder> device)
+      : config_(config),
+        purpose_(purpose),
+        limit_(limit),
+        micro_batch_(micro_batch),
+        recorder_(*device),
+        learner_(config, layout, purpose, micro_batch, std::move(device), world.projection(),
+                 recorder_.connect()),
+        resident_bytes_(recorder_.arena().in_use()) {}
 
-// Nothing if it takes more than `most_bytes`.
-std::optional<MemoryPlan> plan_at(const Config& config, const BatchLayout& layout, Purpose purpose,
-                                  const MemoryLimit& limit, const World& world, int64_t micro_batch,
-                                  int64_t most_bytes = INT64_MAX) {
-  DryRun run(config, layout, purpose, limit, world, micro_batch);
-  if (!run.stays_within(most_bytes)) return {};
-  Learner& learner = run.learner();
-  const ParameterStore& parameters = learner.model().parameters();
-  MemoryPlan plan{.parameters = parameters.element_count(),
-                  .micro_batch = micro_batch,
-                  .gpu = limit.gpu,
-                  .gradient_bytes = parameters.gradient_bytes(),
-                  .runtime_bytes = run.runtime_bytes(),
-                  .nccl_bytes = run.nccl_bytes()};
-  if (learner.optimizer()) {
-    for (const Trained& trained : learner.optimizer()->trained())
+  int64_t arena_peak() {
+    if (!std::exchange(rehearsed_, true)) rehearse(learner_, purpose_);
+    return recorder_.arena().peak();
+  }
+  // These two go by the rehearsal's collectives.
+  int64_t nccl_bytes() const {
+    return limit_.gpu ? limit_.nccl_bytes.value_or(planned_nccl_bytes(recorder_.schedule())) : 0;
+  }
+  int64_t runtime_bytes() const {
+    return nccl_bytes() + (limit_.gpu ? recorder_.options().card.runtime_bytes() : kCpuRuntimeBytes);
+  }
+
+  void add_training(MemoryPlan& plan) {
+    const ParameterStore& parameters = learner_.model().parameters();
+    for (const Trained& trained : learner_.optimizer()->trained())
       plan.optimizer_bytes += trained.state_bytes();
-    if (learner.average()) {
-      for (const WeightAverage::Mean& mean : learner.average()->means())
+    if (learner_.average()) {
+      for (const WeightAverage::Mean& mean : learner_.average()->means())
         plan.optimizer_bytes += mean.values.bytes();
     }
     for (const Parameter& parameter : parameters.all())
       plan.trainable_parameters += parameter.trainable ? parameter.element_count() : 0;
-    plan.checkpoint_bytes = snapshot_bytes(learner);
-    plan.report = report_parameters(parameters, *learner.optimizer());
-  }
-  plan.weight_bytes = run.resident_bytes() - plan.gradient_bytes - plan.optimizer_bytes;
-  plan.activation_bytes = learner.device().arena().peak() - run.resident_bytes();
-  if (learner.optimizer() && world.size() > 1) {
-    plan.sent_bytes = step_traffic(learner, config.train.batch / learner.mesh().data.size() / micro_batch);
-    Learner whole(config, layout, purpose, 1, make_dry_device());
+    plan.checkpoint_bytes = snapshot_bytes(learner_);
+    plan.report = report_parameters(parameters, *learner_.optimizer());
+    if (learner_.world().size() == 1) return;
+    plan.sent_bytes =
+        step_traffic(learner_, config_.train.batch / learner_.mesh().data.size() / micro_batch_);
+    Learner whole(config_, learner_.layout(), purpose_, 1, make_dry_device());
     plan.checkpoint_bytes = snapshot_bytes(whole);
   }
-  return plan;
-}
+
+  const Config& config_;
+  Purpose purpose_;
+  const MemoryLimit& limit_;
+  int64_t micro_batch_;
+  ScheduleRecorder& recorder_;  // the learner's device
+  Learner learner_;
+  int64_t resident_bytes_;
+  bool rehearsed_ = false;
+};
 
 MemoryPlan largest_fitting_plan(const Config& config, const BatchLayout& layout, Purpose purpose,
                                 const MemoryLimit& limit, const World& world) {
@@ -121,10 +127,10 @@ MemoryPlan largest_fitting_plan(const Config& config, const BatchLayout& layout,
   const int64_t most = std::min(share, kMostAutoTokens / layout.sequence);
   for (int64_t size = most; size > 1; --size) {
     if (share % size != 0) continue;
-    if (std::optional<MemoryPlan> plan = plan_at(config, layout, purpose, limit, world, size, budget))
-      return *plan;
+    DryRun run(config, layout, purpose, limit, world, size);
+    if (run.stays_within(budget)) return run.plan();
   }
-  return *plan_at(config, layout, purpose, limit, world, 1);
+  return DryRun(config, layout, purpose, limit, world, 1).plan();
 }
 
 }  // namespace
@@ -141,13 +147,24 @@ void rehearse(Learner& learner, Purpose purpose) {
     learner.first_logits(batch, ones, cache);
     if (learner.layout().targets_per_sample() > 1) learner.next_logits(cache, ones);
   };
+  // On several ranks a pass may also gather the last step's weights, and need not send its gradients.
+  const auto take_other_passes = [&] {
+    if (purpose != Purpose::train || learner.mesh().data.size() == 1) return;
+    learner.train(batch);
+    learner.accumulate(batch);
+    learner.accumulate(batch);
+  };
   learner.weights_changed();
   infer();
   if (purpose == Purpose::train) learner.train(batch);
   const bool measured = learner.measuring_updates() > 0;
   learner.skip_calibration();
   if (measured) learner.train(batch);
-  if (learner.stop_sampling_vocab()) learner.train(batch);
+  take_other_passes();
+  if (learner.stop_sampling_vocab()) {
+    learner.train(batch);
+    take_other_passes();
+  }
   infer();
 }
 
@@ -168,7 +185,7 @@ MemoryLimit h100_memory_limit() { return memory_limit_of(gpu_by_key("h100", "the
 MemoryPlan plan_memory(const Config& config, const BatchLayout& layout, Purpose purpose,
                        const MemoryLimit& limit, const World& world) {
   if (config.train.micro_batch)
-    return *plan_at(config, layout, purpose, limit, world, *config.train.micro_batch);
+    return DryRun(config, layout, purpose, limit, world, *config.train.micro_batch).plan();
   return largest_fitting_plan(config, layout, purpose, limit, world);
 }
 

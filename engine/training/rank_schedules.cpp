@@ -15,14 +15,13 @@ Schedule record_schedule(const Config& config, const BatchLayout& layout, Purpos
                   recorder.connect());
   learner.weights_changed();
   if (purpose == Purpose::train) {
-    const int64_t passes =
-        std::clamp<int64_t>(config.train.batch / learner.mesh().data.size() / micro_batch, 1, 3);
-    const Batch batch = blank_batch(layout, passes * micro_batch);
-    learner.train(batch);
-    const bool measured = learner.measuring_updates() > 0;
+    const int64_t passes = config.train.batch / learner.mesh().data.size() / micro_batch;
+    const Batch one = blank_batch(layout, micro_batch);
+    learner.train(one);
     learner.skip_calibration();
-    if (measured) learner.train(batch);
-    if (learner.stop_sampling_vocab()) learner.train(batch);
+    // Only a later step gathers the weights of the one before.
+    learner.train(blank_batch(layout, std::clamp<int64_t>(passes, 1, 3) * micro_batch));
+    if (learner.stop_sampling_vocab()) learner.train(one);
   }
   learner.summed_loss(blank_batch(layout, micro_batch));
   return recorder.schedule();

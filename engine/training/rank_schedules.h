@@ -6,7 +6,8 @@
 namespace quaver {
 
 // One rank's schedule on the dry device, from the first weights to an evaluation, through each kind of step
-// that the config has. A step has as many micro-batches as a real one, up to a first, a middle and a last.
+// that the config has. The second has as many micro-batches as a real one, up to a first, a middle and a
+// last.
 Schedule record_schedule(const Config& config, const BatchLayout& layout, Purpose purpose,
                          int64_t micro_batch, const DeviceOptions& options, const World& world);
 

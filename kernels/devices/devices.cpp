@@ -1,10 +1,8 @@
 #include "kernels/devices/devices.h"
 
-#include <cstring>
-#include <limits>
-
 #include "core/error.h"
 #include "kernels/cpu/cpu_device.h"
+#include "kernels/devices/dry_device.h"
 #include "kernels/devices/gpu_signs.h"
 #ifdef QUAVER_HAS_CUDA
 #include "kernels/cuda/cuda_device.h"
@@ -12,31 +10,6 @@
 #endif
 
 namespace quaver {
-namespace {
-
-class DryDevice final : public Device {
- public:
-  explicit DryDevice(const DeviceOptions& options) : Device(options) { reserve(kUnlimited); }
-
-  std::string name() const override { return "dry"; }
-  MemoryUse memory() const override { return {.used = 0, .available = kUnlimited}; }
-  void upload(const Tensor& /*tensor*/, const void* /*source*/) override {}
-  void download(const Tensor& tensor, void* destination) override {
-    std::memset(destination, 0, tensor.bytes());
-  }
-
- private:
-  static constexpr int64_t kUnlimited = std::numeric_limits<int64_t>::max() / 4;
-
-  std::shared_ptr<std::byte> acquire(int64_t /*bytes*/) override {
-    // An aligned address that is never read; null would make the first tensor look absent.
-    return {reinterpret_cast<std::byte*>(Arena::kAlignment),
-            [](std::byte*) {}};  // NOLINT(performance-no-int-to-ptr)
-  }
-  void launch(const Op& /*op*/, const Tensor& /*scratch*/) override {}
-};
-
-}  // namespace
 
 std::unique_ptr<Device> make_dry_device(const DeviceOptions& options) {
   return std::make_unique<DryDevice>(options);

@@ -23,11 +23,15 @@ PARAMETERS = {
     "llama-1b": 1_235_814_400,
     "qwen2-0.5b": 494_032_768,
     "internlm-7b": 7_321_948_160,
+    "llama3-8b": 8_030_261_248,
+    "llama3-70b": 70_553_706_496,
     "qwen3-0.6b": 596_049_920,
     "gemma3-1b": 999_885_952,
     "modernbert-base": 149_655_232,
     "race": 123_554_304,
 }
+# The others take one.
+RANKS = {"llama3-8b": 8, "llama3-70b": 64}
 
 
 class ConfigsTest(unittest.TestCase):
@@ -36,11 +40,15 @@ class ConfigsTest(unittest.TestCase):
         self.assertLessEqual(set(PARAMETERS), {path.stem for path in paths})
         for path in paths:
             with self.subTest(config=str(path.relative_to(CONFIGS))):
+                ranks = ["--ranks", str(RANKS.get(path.stem, 1))]
                 done = subprocess.run(
-                    [os.environ["QUAVER"], "plan", path, "--json"], capture_output=True, text=True
+                    [os.environ["QUAVER"], "plan", path, "--json", *ranks], capture_output=True, text=True
                 )
                 self.assertEqual(done.returncode, 0, done.stderr)
                 plan = json.loads(done.stdout)
                 self.assertTrue(plan["fits"], done.stderr)
                 if path.parent.name in ("full", "bench"):
                     self.assertEqual(plan["parameters"], PARAMETERS[path.stem])
+                if path.stem in RANKS:
+                    unchanged = [f"train.micro_batch={plan['micro_batch']}"]
+                    self.assertEqual(plan["recommended"]["settings"], unchanged)
