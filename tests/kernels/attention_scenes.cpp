@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "core/random.h"
+#include "kernels/choice/choice.h"
 
 namespace quaver::test {
 namespace {
@@ -64,6 +65,12 @@ AttentionGrad grad_op(OpCase& t, const Scene& s, DType dtype) {
   if (s.bias) in.bias = t.normal(dtype, s.heads, in.packing ? 2 * in.longest() - 1 : s.queries + s.keys - 1);
   in.dropout = t.dropout(s.dropout, 0, s.heads * in.longest());
   in.factored_draws = s.kernel == Kernel::sm90_bounded_attention;
+  if (const Card card = tested_card(); in.factored_draws && !card.sm90()) {
+    // The CPU cannot draw cuDNN's mask. BothPassesDropTheSameEntries checks that one.
+    const Kernel kernel = choose(Attention{in}, {card}).kernel;
+    in.factored_draws = kernel == Kernel::portable_attention;
+    if (kernel == Kernel::cudnn_attention) in.dropout.rate = 0;
+  }
   return {in,
           t.output(dtype, in.q.rows, q_width),
           t.output(f32, batch * s.heads, s.queries),

@@ -54,6 +54,8 @@ Device& cpu_device() {
   return *device;
 }
 
+Card tested_card() { return cuda_unavailable() ? kHopper : card_of_gpu(); }
+
 void OpCase::run(const Op& op, std::optional<Kernel> kernel) {
   if (kernel) {
     const Choice choice = choose_any(op, {kHopper, device_.options().deterministic});
@@ -202,6 +204,8 @@ void compare_devices(const std::string& what, const OpTest& test, const DeviceOp
   try {
     test(candidate);
   } catch (const std::exception& error) {
+    if (std::string_view(error.what()).find(": the card has no ") != std::string_view::npos)
+      GTEST_SKIP() << error.what();
     FAIL() << error.what();
   }
   candidate.check_guards();

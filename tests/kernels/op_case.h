@@ -72,11 +72,13 @@ class OpCase {
 };
 
 Device& cpu_device();
+// The rules of the GPU that the tests compare the CPU with, or a Hopper's if there is none.
+Card tested_card();
 
 using OpTest = std::function<void(OpCase&)>;
 
 // Runs `test` on the CPU and on the GPU and compares what it marked. With no GPU, the CPU's run is
-// still checked and the test counts as skipped.
+// still checked and the test counts as skipped. So it does for a GEMM that the card lacks.
 void compare_devices(const std::string& what, const OpTest& test, const DeviceOptions& options = {});
 // Runs `test`, which makes its own assertions, on the CPU and on any GPU.
 void on_each_device(const OpTest& test);

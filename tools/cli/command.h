@@ -58,6 +58,7 @@ void add_train(CLI::App& program);
 void add_plan(CLI::App& program);
 void add_bench(CLI::App& program);
 void add_smoke(CLI::App& program);
+void add_doctor(CLI::App& program);
 void add_eval(CLI::App& program);
 void add_generate(CLI::App& program);
 void add_report(CLI::App& program);

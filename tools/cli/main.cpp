@@ -107,6 +107,7 @@ int run(int argc, char** argv) {
   add_plan(program);
   add_bench(program);
   add_smoke(program);
+  add_doctor(program);
   add_eval(program);
   add_generate(program);
   add_report(program);

@@ -1,5 +1,6 @@
 #include "engine/smoke/smoke.h"
 
+#include "core/error.h"
 #include "core/log.h"
 #include "engine/training/placement.h"
 #include "tools/cli/command.h"
@@ -17,6 +18,8 @@ struct SmokeArguments {
 void run_smoke(const SmokeArguments& arguments) {
   const smoke::Size size = arguments.full ? smoke::kFull : smoke::kSmall;
   const std::unique_ptr<Device> device = open_device(DeviceChoice::automatic);
+  if (!device->options().card.has_fp8())
+    throw InputError("smoke checks FP8, and this GPU has no FP8: `quaver doctor` checks its kernels");
   device->reserve(smoke::arena_bytes(size));
   const std::vector<smoke::Subject> subjects = smoke::all_subjects(size);
   const std::vector<smoke::NamedRecipe> recipes = smoke::all_recipes();
