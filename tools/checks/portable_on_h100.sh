@@ -30,7 +30,8 @@ expect() {
 # loss_for GPUS [OPTIONS]
 loss_for() {
   run_for "$1" train configs/shakespeare.yaml --json --set run.device=cuda --set "run.dir=$(mktemp -d -p "$scratch")" \
-    --set "data.train=$root/docs/*.md" --set train.steps=200 --set optimizer.warmup=20 "${@:2}" | field val_loss
+    --set "data.train=$root/docs/*.md" --set train.steps=200 --set optimizer.warmup=20 \
+    --set model.attention_dropout=0 "${@:2}" | field val_loss
 }
 
 for pair in 80-on-90:a100:false 89-on-90:rtx4090:true; do
