@@ -20,7 +20,7 @@ struct GroupUse {
 
 constexpr auto kDirectKind = static_cast<std::size_t>(Collective::Kind::all_to_all);
 
-std::vector<GroupUse> uses_in(const Schedule& schedule) {
+std::vector<GroupUse> uses_in(const CallSchedule& schedule) {
   using enum Collective::Kind;
   std::vector<GroupUse> uses;
   for (const ScheduledOp& op : schedule) {
@@ -56,7 +56,7 @@ void run_each_kind(Communicator& communicator, Device& device, const std::bitset
 }  // namespace
 
 // Published for A100s and H100s: 0.5 to 1.6 GB a communicator, and 3.3 GB more for an all-to-all among 8.
-int64_t planned_nccl_bytes(const Schedule& schedule) {
+int64_t planned_nccl_bytes(const CallSchedule& schedule) {
   constexpr int64_t kIdle = 500'000'000;
   constexpr int64_t kWithRings = 1'600'000'000;
   constexpr int64_t kAllToAll = 3'300'000'000;
@@ -69,7 +69,8 @@ int64_t planned_nccl_bytes(const Schedule& schedule) {
   return bytes;
 }
 
-Connect connect_ahead(const Schedule& schedule, const World& world, Device& device, const Connect& connect) {
+Connect connect_ahead(const CallSchedule& schedule, const World& world, Device& device,
+                      const Connect& connect) {
   constexpr const char* kAwaited = "the first collectives";
   const auto made = std::make_shared<std::deque<std::unique_ptr<Communicator>>>();
   for (GroupUse use : uses_in(schedule)) {

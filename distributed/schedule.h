@@ -33,7 +33,7 @@ struct ScheduledOp {
   bool operator==(const ScheduledOp&) const = default;
 };
 
-using Schedule = std::vector<ScheduledOp>;
+using CallSchedule = std::vector<ScheduledOp>;
 
 // A dry device that keeps the schedule of the communicators that its `connect` makes.
 class ScheduleRecorder final : public DryDevice {
@@ -41,7 +41,7 @@ class ScheduleRecorder final : public DryDevice {
   using DryDevice::DryDevice;
 
   Connect connect();
-  const Schedule& schedule() const { return schedule_; }
+  const CallSchedule& schedule() const { return schedule_; }
 
   std::function<void()> record(std::function<void()> work) override;
 
@@ -50,12 +50,12 @@ class ScheduleRecorder final : public DryDevice {
 
   std::vector<const Communicator*> communicators_;
   bool in_graph_ = false;
-  Schedule schedule_;
+  CallSchedule schedule_;
 };
 
 // Plays the schedules, by rank, as if each op ended before its rank began the next, which is the one order
 // that NCCL needs of a GPU's communicators. Names the rank and the op, counted from 1, of the first call that
 // differs from its group's, meets no peer, or waits in a cycle.
-std::optional<std::string> find_mismatch(const std::vector<std::shared_ptr<const Schedule>>& schedules);
+std::optional<std::string> find_mismatch(const std::vector<std::shared_ptr<const CallSchedule>>& schedules);
 
 }  // namespace quaver

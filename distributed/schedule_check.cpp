@@ -56,7 +56,7 @@ std::string describe_call(const ScheduledCall& call, int first, int stride) {
 
 class Replay {
  public:
-  explicit Replay(const std::vector<std::shared_ptr<const Schedule>>& schedules)
+  explicit Replay(const std::vector<std::shared_ptr<const CallSchedule>>& schedules)
       : schedules_(schedules), next_(schedules.size()), unmet_(schedules.size()), ready_(schedules.size()) {
     std::iota(ready_.begin(), ready_.end(), 0);
   }
@@ -198,7 +198,7 @@ class Replay {
     return fmt::format("ranks wait in a cycle: {}", fmt::join(cycle, "; "));
   }
 
-  const std::vector<std::shared_ptr<const Schedule>>& schedules_;
+  const std::vector<std::shared_ptr<const CallSchedule>>& schedules_;
   std::vector<std::size_t> next_;  // each rank's op
   std::vector<int> unmet_;         // parts of that op
   std::deque<int> ready_;
@@ -209,7 +209,7 @@ class Replay {
 
 }  // namespace
 
-std::optional<std::string> find_mismatch(const std::vector<std::shared_ptr<const Schedule>>& schedules) {
+std::optional<std::string> find_mismatch(const std::vector<std::shared_ptr<const CallSchedule>>& schedules) {
   return Replay(schedules).run();
 }
 

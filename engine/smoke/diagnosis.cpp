@@ -12,7 +12,8 @@ constexpr int kLeastBlackwellCudnn = 91801;
 
 // For a survey that lists no GPU, or whose driver is too old for the build.
 std::string remedy_for(const GpuSurvey& survey) {
-  if (!survey.code) return "set CUDA_HOME, remove the build folder and build again, or build with tools/conda";
+  if (!survey.code)
+    return "set CUDA_HOME, remove the build folder and build again, or build with tools/conda";
   if (survey.driver == 0)
     return "install NVIDIA's driver; a container also needs `docker run --gpus all` or `apptainer run --nv`";
   if (survey.driver / 1000 >= survey.runtime / 1000) return "check nvidia-smi and CUDA_VISIBLE_DEVICES";
@@ -29,11 +30,14 @@ void judge_gpu(Diagnosis& found, const GpuSurvey& survey, const FoundGpu& gpu, c
     return add_once(found.problems, *obstacle);
   const Card card = rules_of(gpu, *survey.code, imitated);
   if (card.held_back)
-    add_once(found.notes, "this build lacks Hopper's own kernels, which are faster: build with -DQUAVER_GPUS=90");
-  if (!card.has_fp8()) add_once(found.notes, fmt::format("the {} has no FP8, so fp8.enabled acts as false", gpu.name));
+    add_once(found.notes,
+             "this build lacks Hopper's own kernels, which are faster: build with -DQUAVER_GPUS=90");
+  if (!card.has_fp8())
+    add_once(found.notes, fmt::format("the {} has no FP8, so fp8.enabled acts as false", gpu.name));
   if (gpu.capability >= 100 && survey.cudnn < kLeastBlackwellCudnn) {
-    add_once(found.notes, fmt::format("cuDNN is {}: for the {}, install {} or later", library_version_text(survey.cudnn),
-                                      gpu.name, library_version_text(kLeastBlackwellCudnn)));
+    add_once(found.notes,
+             fmt::format("cuDNN is {}: for the {}, install {} or later", library_version_text(survey.cudnn),
+                         gpu.name, library_version_text(kLeastBlackwellCudnn)));
   }
   if (gpu.capability != survey.gpus.front().capability)
     add_once(found.notes, "the ranks of a run need GPUs of one kind: pick them with CUDA_VISIBLE_DEVICES");
@@ -46,7 +50,9 @@ void judge_gpu(Diagnosis& found, const GpuSurvey& survey, const FoundGpu& gpu, c
 
 }  // namespace
 
-std::string cuda_version_text(int version) { return fmt::format("{}.{}", version / 1000, version % 1000 / 10); }
+std::string cuda_version_text(int version) {
+  return fmt::format("{}.{}", version / 1000, version % 1000 / 10);
+}
 
 std::string library_version_text(int version) {
   return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);

@@ -181,7 +181,8 @@ std::vector<Probe> probes_for(const Card& card) {
     probes.push_back({"GEMM, fp8", kProductTolerance, probe_fp8_gemms});
     probes.push_back({"GEMM, fp8 with GELU", kCodesTolerance, probe_activating_gemm});
   }
-  if (card.has_block_scales()) probes.push_back({"GEMM, fp8 by blocks", kProductTolerance, probe_blockwise_gemm});
+  if (card.has_block_scales())
+    probes.push_back({"GEMM, fp8 by blocks", kProductTolerance, probe_blockwise_gemm});
   probes.push_back({"GEMM, Muon's", kProductTolerance, probe_stacked_gemms});
   for (const ProbedAttention& kind : {ProbedAttention{"width 64"},
                                       {"width 128", 128},

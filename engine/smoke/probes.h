@@ -5,8 +5,8 @@
 
 #include "kernels/device.h"
 
-// One small GEMM and attention of each kind, against the CPU. Which kernels cuBLASLt and cuDNN have for a card
-// can only be found out on that card.
+// One small GEMM and attention of each kind, against the CPU. Which kernels cuBLASLt and cuDNN have for a
+// card can only be found out on that card.
 namespace quaver::smoke {
 
 constexpr int64_t kProbeArenaBytes = 64 << 20;

@@ -39,7 +39,7 @@ constexpr const char* kMemoryPlans = "the memory plans";
 Connect connect_groups(const Config& config, const BatchLayout& layout, Purpose purpose, const World& world,
                        Device& device, const std::optional<LinkModel>& simulated) {
   const bool gpu = !device.options().cpu;
-  const Schedule schedule = record_schedule(config, layout, purpose, 1, device.options(), world);
+  const CallSchedule schedule = record_schedule(config, layout, purpose, 1, device.options(), world);
   const Connect real = [gpu](const World& group, Device& own) {
     return gpu ? make_nccl_communicator(group, own) : make_mpi_communicator(group);
   };

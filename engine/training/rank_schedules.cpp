@@ -7,8 +7,8 @@
 
 namespace quaver {
 
-Schedule record_schedule(const Config& config, const BatchLayout& layout, Purpose purpose,
-                         int64_t micro_batch, const DeviceOptions& options, const World& world) {
+CallSchedule record_schedule(const Config& config, const BatchLayout& layout, Purpose purpose,
+                             int64_t micro_batch, const DeviceOptions& options, const World& world) {
   auto device = std::make_unique<ScheduleRecorder>(options);
   ScheduleRecorder& recorder = *device;
   Learner learner(config, layout, purpose, micro_batch, std::move(device), world.projection(),
@@ -27,20 +27,21 @@ Schedule record_schedule(const Config& config, const BatchLayout& layout, Purpos
   return recorder.schedule();
 }
 
-std::vector<std::shared_ptr<const Schedule>> record_schedules(const Config& config, const BatchLayout& layout,
-                                                              int64_t micro_batch,
-                                                              const DeviceOptions& options, int ranks) {
-  std::vector<std::shared_ptr<const Schedule>> by_rank(ranks);
-  std::vector<std::shared_ptr<const Schedule>> distinct;
+std::vector<std::shared_ptr<const CallSchedule>> record_schedules(const Config& config,
+                                                                  const BatchLayout& layout,
+                                                                  int64_t micro_batch,
+                                                                  const DeviceOptions& options, int ranks) {
+  std::vector<std::shared_ptr<const CallSchedule>> by_rank(ranks);
+  std::vector<std::shared_ptr<const CallSchedule>> distinct;
   std::mutex mutex;
   parallel_for(ranks, 1, [&](int64_t rank, int64_t /*end*/) {
-    Schedule schedule = record_schedule(config, layout, Purpose::train, micro_batch, options,
-                                        World::projected(static_cast<int>(rank), ranks));
+    CallSchedule schedule = record_schedule(config, layout, Purpose::train, micro_batch, options,
+                                            World::projected(static_cast<int>(rank), ranks));
     const std::lock_guard lock(mutex);
     const auto same = std::ranges::find_if(distinct, [&](const auto& other) { return *other == schedule; });
     by_rank[rank] = same != distinct.end()
                         ? *same
-                        : distinct.emplace_back(std::make_shared<Schedule>(std::move(schedule)));
+                        : distinct.emplace_back(std::make_shared<CallSchedule>(std::move(schedule)));
   });
   return by_rank;
 }

@@ -6,7 +6,9 @@ namespace {
 
 class OtherCards : public Workspace {
  protected:
-  static Words as(const std::string& gpu, const Words& words) { return Words{"env", "QUAVER_AS_GPU=" + gpu} + words; }
+  static Words as(const std::string& gpu, const Words& words) {
+    return Words{"env", "QUAVER_AS_GPU=" + gpu} + words;
+  }
   static Words in_gpu_job(const Words& words) { return Words{"env", "SLURM_GPUS_ON_NODE=1"} + words; }
   static Words outside_slurm(const Words& words) { return Words{"env", "-u", "SLURM_GPUS_ON_NODE"} + words; }
 };
@@ -43,7 +45,8 @@ TEST_F(OtherCards, PlanShowsWhatACardLacks) {
 }
 
 TEST_F(OtherCards, RefuseWhatTheyCannotRunBeforeTheFirstStep) {
-  expect_failure(execute(as("l40s", training("run", {"fp8.recipe=blockwise"}))), 2, {"use fp8.recipe=current"});
+  expect_failure(execute(as("l40s", training("run", {"fp8.recipe=blockwise"}))), 2,
+                 {"use fp8.recipe=current"});
   EXPECT_THAT(metrics("run"), testing::IsEmpty());
   expect_failure(execute(as("a100", {quaver_path(), "smoke"})), 2, {"has no FP8", "quaver doctor"});
 }
@@ -64,7 +67,8 @@ TEST_F(OtherCards, DoctorFailsOnlyWhereAGpuIsExpected) {
 
   const Outcome outcome = execute(in_gpu_job({quaver_path(), "doctor"}));
   EXPECT_EQ(outcome.status, 1);
-  EXPECT_THAT(outcome.out, testing::AllOf(testing::HasSubstr("cuDNN"), testing::HasSubstr("problem: Slurm gave this job GPUs")));
+  EXPECT_THAT(outcome.out, testing::AllOf(testing::HasSubstr("cuDNN"),
+                                          testing::HasSubstr("problem: Slurm gave this job GPUs")));
 }
 
 }  // namespace

@@ -10,7 +10,7 @@
 namespace quaver::test {
 namespace {
 
-using Schedules = std::vector<std::shared_ptr<const Schedule>>;
+using Schedules = std::vector<std::shared_ptr<const CallSchedule>>;
 
 Schedules schedules_of(int ranks, const std::vector<std::string>& settings) {
   const Config config = parse_config(
@@ -21,8 +21,8 @@ Schedules schedules_of(int ranks, const std::vector<std::string>& settings) {
   return record_schedules(config, {.sequence = 16}, 1, {}, ranks);
 }
 
-Schedule& own_copy(Schedules& schedules, int rank) {
-  const auto copy = std::make_shared<Schedule>(*schedules[rank]);
+CallSchedule& own_copy(Schedules& schedules, int rank) {
+  const auto copy = std::make_shared<CallSchedule>(*schedules[rank]);
   schedules[rank] = copy;
   return *copy;
 }
@@ -73,7 +73,7 @@ TEST(ScheduleCheck, NamesTheRankAndTheOpOfAPlantedMismatch) {
   for (std::size_t trial = 0; trial < 10 * plants.size(); ++trial) {
     Schedules schedules = sound;
     const auto rank = static_cast<int>(random() % 16);
-    Schedule& schedule = own_copy(schedules, rank);
+    CallSchedule& schedule = own_copy(schedules, rank);
     std::size_t op = 0;
     while (schedule[op].calls.empty()) op = random() % schedule.size();
     plants[trial % plants.size()](schedule[op]);
@@ -91,14 +91,14 @@ ScheduledOp op_on(int communicator, int size, int stride, Collective::Kind kind,
           Payload::weights, false, {{kind, DType::bf16, Reduction::sum, peer, count}}};
 }
 
-std::string mismatch_of(const std::vector<Schedule>& by_rank) {
+std::string mismatch_of(const std::vector<CallSchedule>& by_rank) {
   Schedules schedules;
-  for (const Schedule& schedule : by_rank) schedules.push_back(std::make_shared<Schedule>(schedule));
+  for (const CallSchedule& schedule : by_rank) schedules.push_back(std::make_shared<CallSchedule>(schedule));
   return find_mismatch(schedules).value_or("");
 }
 
 TEST(ScheduleCheck, BlamesTheRankThatDiffersFromMost) {
-  const Schedule usual = {op_on(0, 3, 1, Collective::Kind::all_gather)};
+  const CallSchedule usual = {op_on(0, 3, 1, Collective::Kind::all_gather)};
   EXPECT_EQ(mismatch_of({{op_on(0, 3, 1, Collective::Kind::all_gather, 9)}, usual, usual}),
             "rank 0's op 1, for the weights on communicator 0 (3 ranks from rank 0, 1 apart), has an "
             "all-gather of 9 bf16, but "
@@ -146,7 +146,7 @@ TEST(ScheduleCheck, MatchesSendsWithReceives) {
 
 TEST(NcclMemory, IsPlannedByCommunicatorAndKindOfCall) {
   using enum Collective::Kind;
-  Schedule schedule = {{0, 8, 1}, {1, 8, 8}};
+  CallSchedule schedule = {{0, 8, 1}, {1, 8, 8}};
   EXPECT_EQ(planned_nccl_bytes(schedule), 1'000'000'000);
   schedule.insert(schedule.end(), {op_on(1, 8, 8, all_gather), op_on(1, 8, 8, all_reduce)});
   EXPECT_EQ(planned_nccl_bytes(schedule), 2'100'000'000);

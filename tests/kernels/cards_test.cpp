@@ -13,11 +13,11 @@ namespace {
 
 class CardRules : public testing::Test {
  protected:
-  void use(int capability) {
-    devices_.push_back(make_dry_device({.card = {capability}}));
-  }
+  void use(int capability) { devices_.push_back(make_dry_device({.card = {capability}})); }
   Device& dry() { return *devices_.back(); }
-  Tensor matrix(int64_t rows, int64_t cols, DType dtype = DType::bf16) { return dry().allocate(dtype, rows, cols); }
+  Tensor matrix(int64_t rows, int64_t cols, DType dtype = DType::bf16) {
+    return dry().allocate(dtype, rows, cols);
+  }
 
   std::string refusal_of(const Op& op) {
     try {
@@ -45,7 +45,8 @@ TEST_F(CardRules, RefuseTheGemmsThatACardLacks) {
 }
 
 TEST_F(CardRules, NormsOfEveryWidthFitSharedMemory) {
-  for (const auto& [capability, kibibytes] : {std::pair{80, 163}, {86, 99}, {89, 99}, {90, 227}, {100, 227}, {120, 99}}) {
+  for (const auto& [capability, kibibytes] :
+       {std::pair{80, 163}, {86, 99}, {89, 99}, {90, 227}, {100, 227}, {120, 99}}) {
     use(capability);
     for (int64_t width = 3072; width <= 8192; width += 16) {
       const CastOut out{.columns = matrix(width, 4096, DType::e4m3), .slot = dry().place(ScaleSlot{})};
@@ -65,7 +66,8 @@ TEST_F(CardRules, BothPassesOfAttentionTakeOneKernelOffHopper) {
   use(89);
   const auto kernel_of = [&](const Target& target, int64_t width, DType dtype, int64_t window, bool packed) {
     const Tensor x = matrix(256, 2 * width, dtype);
-    AttentionInputs in{.q = x, .k = x, .v = x, .heads = 2, .causal = true, .dropout = {0.1F}, .window = window};
+    AttentionInputs in{
+        .q = x, .k = x, .v = x, .heads = 2, .causal = true, .dropout = {0.1F}, .window = window};
     if (packed) in.packing.query_samples = in.packing.key_samples = matrix(256, 1, DType::i32);
     const Kernel forward = choose(Attention{in, {x}}, target).kernel;
     EXPECT_EQ(forward, choose(AttentionGrad{in, x, {}, x, x, x, x}, target).kernel);
@@ -78,7 +80,8 @@ TEST_F(CardRules, BothPassesOfAttentionTakeOneKernelOffHopper) {
     EXPECT_EQ(kernel_of(target, 64, DType::bf16, 0, true), "portable_attention");
     EXPECT_EQ(kernel_of(target, 256, DType::bf16, 0, false), "portable_attention");
     EXPECT_EQ(kernel_of(target, 256, DType::f16, 0, false), "plain_attention");
-    EXPECT_EQ(kernel_of(target, 64, DType::bf16, 32, false), capability < 100 ? "cudnn_attention" : "portable_attention");
+    EXPECT_EQ(kernel_of(target, 64, DType::bf16, 32, false),
+              capability < 100 ? "cudnn_attention" : "portable_attention");
     EXPECT_EQ(kernel_of({{capability}, true}, 64, DType::bf16, 0, false), "portable_attention");
   }
 }

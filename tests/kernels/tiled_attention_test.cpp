@@ -38,7 +38,9 @@ class SimulatedWarp {
   static float power_of_two(float x) { return std::exp2(x); }
   static uint32_t pack(float low, float high) { return BFloat16::encode(low) | BFloat16::encode(high) << 16; }
 
-  static float exchange(float value, int distance) { return share({.value = value})[lane() ^ distance].value; }
+  static float exchange(float value, int distance) {
+    return share({.value = value})[lane() ^ distance].value;
+  }
 
   // ldmatrix.x4: a lane gets two neighbours in row lane / 4 of each matrix, or of its transpose.
   template <bool kTransposed>
@@ -52,8 +54,9 @@ class SimulatedWarp {
     }
   }
 
-  // mma.m16n8k16: with g = lane / 4 and t = lane % 4, a holds columns 2 t and 2 t + 1 of rows g and g + 8, and
-  // then the same 8 columns on. b holds those rows of column g, and the sums lie as a's first two words do.
+  // mma.m16n8k16: with g = lane / 4 and t = lane % 4, a holds columns 2 t and 2 t + 1 of rows g and g + 8,
+  // and then the same 8 columns on. b holds those rows of column g, and the sums lie as a's first two words
+  // do.
   static void multiply(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
     const uint32_t words[6] = {a[0], a[2], a[1], a[3], b0, b1};
     Offer own;
@@ -85,7 +88,9 @@ class SimulatedWarp {
 
   static int lane() { return current_ % 32; }
 
-  static void switch_to(int next) { swapcontext(&threads_[std::exchange(current_, next)].context, &threads_[next].context); }
+  static void switch_to(int next) {
+    swapcontext(&threads_[std::exchange(current_, next)].context, &threads_[next].context);
+  }
 
   static void start() {
     (*kernel_)();
@@ -138,9 +143,11 @@ struct SimulatedSpans {
       const std::span own = std::span(queries).last(in.queries());
       for (int key = 0; key < length; ++key) {
         const auto before = [&](int tiled::Span::*edge) {
-          return static_cast<int>(std::ranges::count_if(own, [&](const tiled::Span& span) { return span.*edge <= key; }));
+          return static_cast<int>(
+              std::ranges::count_if(own, [&](const tiled::Span& span) { return span.*edge <= key; }));
         };
-        keys.push_back({before(&tiled::Span::end), before(&tiled::Span::first), draw(FactoredDraws::key_word, sample, key)});
+        keys.push_back({before(&tiled::Span::end), before(&tiled::Span::first),
+                        draw(FactoredDraws::key_word, sample, key)});
       }
     }
   }
@@ -192,15 +199,31 @@ void compare_simulation(const Scene& scene) {
 }
 
 TEST(SimulatedAttention, OverPackedSamplesWithDropoutAndGroupedHeads) {
-  compare_simulation({.name = "", .queries = 90, .keys = 90, .heads = 2, .kv_heads = 1, .width = 40, .causal = true, .dropout = 0.25F, .query_lengths = {20, 1, 55}});
+  compare_simulation({.name = "",
+                      .queries = 90,
+                      .keys = 90,
+                      .heads = 2,
+                      .kv_heads = 1,
+                      .width = 40,
+                      .causal = true,
+                      .dropout = 0.25F,
+                      .query_lengths = {20, 1, 55}});
 }
 
 TEST(SimulatedAttention, AcrossToPaddedKeys) {
-  compare_simulation({.name = "", .queries = 17, .keys = 35, .heads = 1, .kv_heads = 1, .width = 128, .padded = true});
+  compare_simulation(
+      {.name = "", .queries = 17, .keys = 35, .heads = 1, .kv_heads = 1, .width = 128, .padded = true});
 }
 
 TEST(SimulatedAttention, InAWindowWithTheWidestHeads) {
-  compare_simulation({.name = "", .queries = 20, .keys = 20, .heads = 2, .kv_heads = 2, .width = 256, .window = 7, .query_lengths = {20}});
+  compare_simulation({.name = "",
+                      .queries = 20,
+                      .keys = 20,
+                      .heads = 2,
+                      .kv_heads = 2,
+                      .width = 256,
+                      .window = 7,
+                      .query_lengths = {20}});
 }
 
 }  // namespace

@@ -70,8 +70,9 @@ TEST(EveryCard, RunsEveryShippedConfig) {
 
 TEST(EveryCard, RunsEachSettingThatChangesKernels) {
   for (const std::string setting :
-       {"optimizer.level=O3", "optimizer.kind=muon", "fp8.recipe=current", "precision.dtype=fp16", "lora.rank=16",
-        "run.deterministic=true", "train.recompute=full", "model.attention_dropout=0.1", "model.hidden=8192"}) {
+       {"optimizer.level=O3", "optimizer.kind=muon", "fp8.recipe=current", "precision.dtype=fp16",
+        "lora.rank=16", "run.deterministic=true", "train.recompute=full", "model.attention_dropout=0.1",
+        "model.hidden=8192"}) {
     SCOPED_TRACE(setting);
     expect_runs_on_every_card(shortened_config("bench/llama-1b.yaml", {setting}));
   }
@@ -87,7 +88,8 @@ TEST(EveryCard, PortableKernelsOnAHopperAreThoseOfAda) {
 TEST(EveryCard, ButAHopperRefusesBlockScalesBeforeTheRun) {
   const Config config = shortened_config("bench/llama-1b.yaml", {"fp8.recipe=blockwise"});
   for (const int capability : {89, 100, 120})
-    EXPECT_THAT(input_error_of([&] { fit_to_card(config, {capability}); }), testing::HasSubstr("use fp8.recipe=current"));
+    EXPECT_THAT(input_error_of([&] { fit_to_card(config, {capability}); }),
+                testing::HasSubstr("use fp8.recipe=current"));
   EXPECT_TRUE(fit_to_card(config, kHopper).fp8.enabled);
   const CapturedLog quiet;
   EXPECT_FALSE(fit_to_card(config, {80}).fp8.enabled);
@@ -105,7 +107,8 @@ TEST(Doctor, ProbesTellFaultyKernelsFromSoundOnes) {
   faulty.reserve(smoke::kProbeArenaBytes);
   Settings failed;
   for (const smoke::ProbeResult& probe : smoke::run_probes(faulty)) {
-    if (!probe.passed()) failed.push_back(fmt::format("{}: {}: {}", probe.name, probe.kernels, probe.failure));
+    if (!probe.passed())
+      failed.push_back(fmt::format("{}: {}: {}", probe.name, probe.kernels, probe.failure));
   }
   EXPECT_THAT(failed, testing::ElementsAre("GEMM, Muon's: cublas_stacked_gemm: no such kernel",
                                            "attention, packed: portable_attention: "));
@@ -124,22 +127,27 @@ TEST(Doctor, SaysWhatToDo) {
   using testing::ElementsAre;
   using testing::HasSubstr;
   const GpuSurvey sound{GpuCode{{80, 90, 120}, false, true}, 13010, 13000, 130102, 91000, "", {{"H100", 90}}};
-  const auto with = [&](int driver, const std::vector<FoundGpu>& gpus, const std::optional<std::string>& sign = "it has a GPU") {
+  const auto with = [&](int driver, const std::vector<FoundGpu>& gpus,
+                        const std::optional<std::string>& sign = "it has a GPU") {
     GpuSurvey survey = sound;
     survey.driver = driver;
     survey.gpus = gpus;
     return smoke::diagnose(survey, sign, "NCCL is missing");
   };
   EXPECT_THAT(with(13010, sound.gpus).problems + with(13010, sound.gpus).notes, ElementsAre());
-  EXPECT_THAT(with(0, {}).problems, ElementsAre(HasSubstr("it has a GPU, but there is no NVIDIA driver: install")));
-  EXPECT_THAT(with(12040, {}).problems, ElementsAre(HasSubstr("up to 12.4, and this build has CUDA 13: update")));
+  EXPECT_THAT(with(0, {}).problems,
+              ElementsAre(HasSubstr("it has a GPU, but there is no NVIDIA driver: install")));
+  EXPECT_THAT(with(12040, {}).problems,
+              ElementsAre(HasSubstr("up to 12.4, and this build has CUDA 13: update")));
   EXPECT_THAT(with(0, {}, {}).problems, ElementsAre());
   EXPECT_THAT(with(0, {}, {}).notes, ElementsAre(HasSubstr("runs will take the CPU")));
-  EXPECT_THAT(with(13010, {{"H100", 90}, {"B200", 100}}).problems, ElementsAre(HasSubstr("-DQUAVER_GPUS=100")));
+  EXPECT_THAT(with(13010, {{"H100", 90}, {"B200", 100}}).problems,
+              ElementsAre(HasSubstr("-DQUAVER_GPUS=100")));
   EXPECT_THAT(with(13010, {{"A100", 80}}).notes, ElementsAre(HasSubstr("the A100 has no FP8")));
-  EXPECT_THAT(with(13010, {{"GeForce RTX 5090", 120}, {"GeForce RTX 5090", 120}}).notes,
-              ElementsAre(HasSubstr("cuDNN is 9.10.0: for the GeForce RTX 5090, install 9.18.1"),
-                          HasSubstr("through the host's memory"), HasSubstr("only one GPU, since NCCL is missing")));
+  EXPECT_THAT(
+      with(13010, {{"GeForce RTX 5090", 120}, {"GeForce RTX 5090", 120}}).notes,
+      ElementsAre(HasSubstr("cuDNN is 9.10.0: for the GeForce RTX 5090, install 9.18.1"),
+                  HasSubstr("through the host's memory"), HasSubstr("only one GPU, since NCCL is missing")));
 }
 
 }  // namespace

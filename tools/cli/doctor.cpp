@@ -47,7 +47,8 @@ struct Examination {
           fmt::format("GPU 0 cannot be opened ({}): see with nvidia-smi whether it is in use", error.what()));
     }
     if (!std::ranges::all_of(probes, &smoke::ProbeResult::passed))
-      found.problems.emplace_back("some kernels fail on GPU 0: do not train on it, and send this report to Quaver's maintainers");
+      found.problems.emplace_back(
+          "some kernels fail on GPU 0: do not train on it, and send this report to Quaver's maintainers");
   }
 
   void print() const {
