@@ -39,7 +39,8 @@ std::string portable_obstacle(const AttentionInputs& in) {
 
 constexpr const char* kUnordered = "run.deterministic is set";
 
-// What cuDNN lacks on a card that is no Hopper: the stricter of what its frontend and Transformer Engine allow.
+// What cuDNN lacks on a card that is no Hopper: the stricter of what its frontend and Transformer Engine
+// allow.
 std::string cudnn_obstacle(const AttentionInputs& in, const Target& target) {
   const int capability = target.card.capability;
   // Most masks reach it as a bias.

@@ -35,11 +35,15 @@ int64_t check_results(const Pass& op, std::initializer_list<Tensor> results, con
     throw Error("{}: the results must be aligned as the inputs are", op.label());
   return 0;
 }
-int64_t check_rules(const Attention& op, const Target& target) { return check_results(op, {op.out.wide}, target); }
+int64_t check_rules(const Attention& op, const Target& target) {
+  return check_results(op, {op.out.wide}, target);
+}
 int64_t check_rules(const AttentionGrad& op, const Target& target) {
   return check_results(op, {op.out, op.dout, op.dq, op.dk, op.dv}, target);
 }
-int64_t check_rules(const AttentionGradCast& op, const Target& target) { return check_rules(op.grad, target); }
+int64_t check_rules(const AttentionGradCast& op, const Target& target) {
+  return check_rules(op.grad, target);
+}
 
 }  // namespace
 

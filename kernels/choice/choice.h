@@ -24,7 +24,8 @@ Choice choose(const NormRotateGrad& op, const Target& target);
 
 Choice choose_any(const Op& op, const Target& target);
 
-// Throws Error if no kernel of the card can run the op. Gives the bytes that it needs there after its scratch.
+// Throws Error if no kernel of the card can run the op. Gives the bytes that it needs there after its
+// scratch.
 int64_t check_on_card(const Op& op, const Target& target);
 
 // Where cuDNN has refused what it was chosen for.
@@ -32,7 +33,7 @@ Kernel attention_without_cudnn(const AttentionInputs& in);
 
 // A block of a norm's kernel spans the width, and gathers a strip of rows in shared memory to transpose them.
 struct NormTiling {
-  static constexpr int kRun = 8;              // columns to a thread
+  static constexpr int kRun = 8;                // columns to a thread
   static constexpr int kStaticBytes = 2 << 10;  // of shared memory, for the rows' sums
 
   int threads = 0;

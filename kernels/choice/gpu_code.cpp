@@ -30,15 +30,17 @@ std::optional<std::string> gpu_obstacle(const FoundGpu& gpu, const GpuCode& code
                        dotted(gpu.capability), dotted(Card::kOldest));
   }
   if (!code.runs_on(gpu.capability)) {
-    return fmt::format("the {} has compute capability {}, and this build has code for {}: build with -DQUAVER_GPUS={}",
-                       gpu.name, dotted(gpu.capability), code.describe(), gpu.capability);
+    return fmt::format(
+        "the {} has compute capability {}, and this build has code for {}: build with -DQUAVER_GPUS={}",
+        gpu.name, dotted(gpu.capability), code.describe(), gpu.capability);
   }
   if (imitated == nullptr) return std::nullopt;
   const Card own{gpu.capability};
   const Card& wanted = imitated->card;
   if (wanted.shared_bytes() > own.shared_bytes() || (wanted.has_fp8() && !own.has_fp8()) ||
       (wanted.sm90() && !rules_of(gpu, code).sm90()))
-    return fmt::format("the {} lacks some of what {} has, which QUAVER_AS_GPU asks for", gpu.name, imitated->title);
+    return fmt::format("the {} lacks some of what {} has, which QUAVER_AS_GPU asks for", gpu.name,
+                       imitated->title);
   return std::nullopt;
 }
 

@@ -20,6 +20,7 @@ struct GpuSurvey {
 };
 
 // The ranks of a host take its visible GPUs in turn. Why this rank's cannot be used, or nothing if it can.
-std::optional<std::string> survey_obstacle(const GpuSurvey& survey, int local_rank, const GpuModel* imitated = nullptr);
+std::optional<std::string> survey_obstacle(const GpuSurvey& survey, int local_rank,
+                                           const GpuModel* imitated = nullptr);
 
 }  // namespace quaver

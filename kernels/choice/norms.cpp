@@ -44,7 +44,9 @@ NormTiling tile_norm(int64_t width, const CastOut& out, const Card& card, bool f
 Choice choose(const AddNorm& op, const Target& target) {
   return choose_norm(op.branch ? op.branch : op.stream, op.y, target.card);
 }
-Choice choose(const AddNormGrad& op, const Target& target) { return choose_norm(op.dy, op.dbranch, target.card); }
+Choice choose(const AddNormGrad& op, const Target& target) {
+  return choose_norm(op.dy, op.dbranch, target.card);
+}
 
 Choice choose(const NormRotate& op, const Target& /*target*/) { return choose_head_norm(op.norm, op.rotate); }
 Choice choose(const NormRotateGrad& op, const Target& /*target*/) {

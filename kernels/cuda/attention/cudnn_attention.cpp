@@ -267,8 +267,10 @@ std::byte* CudnnAttention::workspace(const Tensor& scratch, int64_t bytes) {
   // Less than this is within the runtime's reserve.
   constexpr int64_t kNoticedBytes = 32 << 20;
   if (bytes > kNoticedBytes) {
-    log::warn("cuDNN's attention takes {} of memory that the plan does not count; if that is too much, lower "
-              "train.micro_batch", format_bytes(bytes));
+    log::warn(
+        "cuDNN's attention takes {} of memory that the plan does not count; if that is too much, lower "
+        "train.micro_batch",
+        format_bytes(bytes));
   }
   return spare_workspaces_.emplace(bytes, allocate(bytes)).first->second.get();
 }

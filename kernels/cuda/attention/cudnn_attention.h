@@ -18,8 +18,8 @@ class CudnnAttention {
   explicit CudnnAttention(cudaStream_t stream);
   ~CudnnAttention();
 
-  // Each gives false, and a warning, if the library has no kernel for the op. The backward pass is then left to
-  // another kernel wherever the forward pass was. It throws InputError if the two would differ in dropout.
+  // Each gives false, and a warning, if the library has no kernel for the op. The backward pass is then left
+  // to another kernel wherever the forward pass was. It throws InputError if the two would differ in dropout.
   bool run(const Launch& launch, const Attention& op);
   bool run(const Launch& launch, const AttentionGrad& op);
 

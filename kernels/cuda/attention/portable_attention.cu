@@ -93,8 +93,9 @@ void start_pass(const Launch& launch, const tiled::Args& args, int samples) {
       kPass == Pass::key_grad
           ? dim3(blocks_for(args.keys, tiled::kOwnRows) * Passes::kKeyParts, args.heads / args.group, samples)
           : dim3(blocks_for(args.queries, tiled::kOwnRows), args.heads, samples);
-  check(cudaFuncSetAttribute(tiled_kernel<kWidth, kPass>, cudaFuncAttributeMaxDynamicSharedMemorySize, kBytes),
-        "cudaFuncSetAttribute");
+  check(
+      cudaFuncSetAttribute(tiled_kernel<kWidth, kPass>, cudaFuncAttributeMaxDynamicSharedMemorySize, kBytes),
+      "cudaFuncSetAttribute");
   tiled_kernel<kWidth, kPass><<<grid, tiled::kThreads, kBytes, launch.stream>>>(args);
 }
 
@@ -126,8 +127,8 @@ void run_portable_attention(const Launch& launch, const AttentionGrad& op) {
   float* expected = op.dout ? take<float>(scratch, op.stats.size()) : nullptr;
   query_spans_kernel<<<blocks_for(op.in.q.rows, kSpanThreads), kSpanThreads, 0, launch.stream>>>(in,
                                                                                                  query_spans);
-  key_spans_kernel<<<blocks_for(op.in.k.rows, kSpanThreads), kSpanThreads, 0, launch.stream>>>(in, query_spans,
-                                                                                               key_spans);
+  key_spans_kernel<<<blocks_for(op.in.k.rows, kSpanThreads), kSpanThreads, 0, launch.stream>>>(
+      in, query_spans, key_spans);
   const tiled::Args args = tiled::args_of(op, query_spans, key_spans, expected);
   tiled::with_width(args.width, Starter{launch, args, in.batch});
 }

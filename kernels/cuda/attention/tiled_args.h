@@ -6,7 +6,8 @@
 namespace quaver::cuda::tiled {
 
 // A forward pass is an AttentionGrad with no dout.
-inline Args args_of(const AttentionGrad& op, const Span* query_spans, const Span* key_spans, float* expected) {
+inline Args args_of(const AttentionGrad& op, const Span* query_spans, const Span* key_spans,
+                    float* expected) {
   const AttentionInputs& in = op.in;
   const auto rows = [](const Tensor& x) { return Rows{x.as<uint16_t>(), x.stride}; };
   const DropoutMask mask = in.dropout.mask();

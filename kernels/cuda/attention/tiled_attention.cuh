@@ -154,9 +154,10 @@ class Passes {
       multiply_rows(scores, 0);
       multiply_rows(dscores, 1);
       for_each(scores, dscores, [&](float score, float& dscore, int half, int key) {
-        dscore = own.spans[half].holds(first + key)
-                     ? probability(score, stats[half]) * (dscore * kept(own.words[half], key) - expected[half])
-                     : 0;
+        dscore =
+            own.spans[half].holds(first + key)
+                ? probability(score, stats[half]) * (dscore * kept(own.words[half], key) - expected[half])
+                : 0;
       });
       add_weighted(dq, dscores, 0);
     }

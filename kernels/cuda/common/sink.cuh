@@ -11,7 +11,7 @@ namespace quaver::cuda {
 
 // Four FP8 codes, the first in the lowest byte.
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 890
-// Out of line: such a card has FP8 only as the optimizer's storage, and unrolled copies would dwarf the kernels.
+// Out of line: such a card has FP8 only as the optimizer's storage, and copies would dwarf the kernels.
 template <bool kE5m2>
 __device__ __noinline__ uint32_t encode_four(float a, float b, float c, float d) {
   return encode_word<std::conditional_t<kE5m2, E5M2, E4M3>>(a, b, c, d);

@@ -42,7 +42,8 @@ uint32_t alignment_of(const Tensor& tensor) {
   return static_cast<uint32_t>(bits & (~bits + 1));
 }
 
-// cuBLAS is column-major, so it sees each of our matrices transposed. `count` of them lie one below the other.
+// cuBLAS is column-major, so it sees each of our matrices transposed. `count` of them lie one below the
+// other.
 std::shared_ptr<cublasLtMatrixLayoutOpaque_t> layout_of(const Tensor& tensor, int32_t count) {
   cublasLtMatrixLayout_t raw = nullptr;
   check_blas(cublasLtMatrixLayoutCreate(&raw, type_of(tensor.dtype), tensor.cols, tensor.rows, tensor.stride),
@@ -72,7 +73,10 @@ struct Stack {
 class CublasGemm::Plan {
  public:
   Plan(const CublasGemm& owner, const Launch& launch, const Gemm& op, const Stack& stack = {})
-      : owner_(owner), a_(layout_of(op.b.data, stack.count)), b_(layout_of(op.a.data, stack.count)), out_(layout_of(op.out, stack.count)) {
+      : owner_(owner),
+        a_(layout_of(op.b.data, stack.count)),
+        b_(layout_of(op.a.data, stack.count)),
+        out_(layout_of(op.out, stack.count)) {
     cublasLtMatmulDesc_t raw = nullptr;
     check_blas(cublasLtMatmulDescCreate(&raw, CUBLAS_COMPUTE_32F, CUDA_R_32F), "cublasLtMatmulDescCreate");
     description_ = {raw, cublasLtMatmulDescDestroy};
@@ -85,7 +89,8 @@ class CublasGemm::Plan {
       set(CUBLASLT_MATMUL_DESC_B_SCALE_MODE, mode_of(op.a.layout));
     }
     point_at(op);
-    algorithm_ = stack.count > 1 || stack.addend ? suggestions(op, stack.addend).front().algo : choose(launch, op);
+    algorithm_ =
+        stack.count > 1 || stack.addend ? suggestions(op, stack.addend).front().algo : choose(launch, op);
   }
 
   void run(const Launch& launch, const Gemm& op, const Stack& stack = {}) {

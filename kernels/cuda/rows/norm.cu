@@ -66,7 +66,8 @@ struct StripStage {
   }
 
   __device__ static void put(int band, const uint2 (&codes)[kBand]) {
-    auto* target = reinterpret_cast<uint4*>(words() + band * NormTiling::pitch(blockDim.x) + threadIdx.x * kRun);
+    auto* target =
+        reinterpret_cast<uint4*>(words() + band * NormTiling::pitch(blockDim.x) + threadIdx.x * kRun);
     target[0] = transpose_bytes(codes[0].x, codes[1].x, codes[2].x, codes[3].x);
     target[1] = transpose_bytes(codes[0].y, codes[1].y, codes[2].y, codes[3].y);
   }
@@ -313,7 +314,8 @@ struct Geometry : NormTiling {
   CastOut written;  // by the norm's own kernel
 
   Geometry(const Launch& launch, const NormSettings& norm, const Tensor& x, const CastOut& out)
-      : NormTiling(tile_norm(x.cols, out, launch.target.card, ceil_div(x.rows, 32) >= launch.multiprocessors * 3 / 4)),
+      : NormTiling(tile_norm(x.cols, out, launch.target.card,
+                             ceil_div(x.rows, 32) >= launch.multiprocessors * 3 / 4)),
         most_shared_bytes(std::min<int>(160 << 10, launch.target.card.shared_bytes() - kStaticBytes)),
         written(out) {
     shape = {static_cast<int>(x.rows),
@@ -329,7 +331,8 @@ struct Geometry : NormTiling {
     if (!transposes_apart) return;
     written.columns = {};
     if (out.rows) return;
-    written.rows = {launch.scratch.data + launch.scratch.cols - x.size(), out.columns.dtype, x.rows, x.cols, x.cols};
+    written.rows = {launch.scratch.data + launch.scratch.cols - x.size(), out.columns.dtype, x.rows, x.cols,
+                    x.cols};
   }
 
   void finish(const Launch& launch, const CastOut& out) const {
@@ -360,8 +363,9 @@ struct Geometry : NormTiling {
 void run(const Launch& launch, const AddNorm& op) {
   const Tensor& x = op.branch ? op.branch : op.stream;
   const Geometry geometry(launch, op.norm, x, op.y);
-  const ForwardArgs args{geometry.shape,        op.stream, op.branch, op.bias, op.norm.gamma, op.beta, op.sum,
-                         op.stats.as<float2>(), Sink(geometry.written)};
+  const ForwardArgs args{geometry.shape,        op.stream, op.branch, op.bias,
+                         op.norm.gamma,         op.beta,   op.sum,    op.stats.as<float2>(),
+                         Sink(geometry.written)};
   geometry.with_kernel(
       choose(op, launch.target).kernel, {x, op.stream, op.bias, op.norm.gamma, op.beta, op.sum, op.y.wide},
       []<typename Access>(Access, auto dropout) { return add_norm_kernel<Access, dropout.value>; },

@@ -8,12 +8,15 @@
 namespace quaver::cuda {
 namespace {
 
-[[noreturn]] void refuse(const std::string& label) { throw Error("{}: this build has no sm_90a code", label); }
+[[noreturn]] void refuse(const std::string& label) {
+  throw Error("{}: this build has no sm_90a code", label);
+}
 
 }  // namespace
 
 void fast::run(const Launch& /*launch*/, Kernel /*kernel*/, const Attention& op) { refuse(op.label()); }
-void fast::run(const Launch& /*launch*/, Kernel /*kernel*/, const AttentionGrad& op, const KeyFinish& /*finish*/) {
+void fast::run(const Launch& /*launch*/, Kernel /*kernel*/, const AttentionGrad& op,
+               const KeyFinish& /*finish*/) {
   refuse(op.label());
 }
 void fused::run(const Launch& /*launch*/, const GemmActivate& op) { refuse(op.label()); }
