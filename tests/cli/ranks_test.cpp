@@ -181,7 +181,9 @@ TEST_F(Ranks, APlanProjectsMemoryAndTraffic) {
   EXPECT_LT(figure(plan(8, {"parallel.zero=3"}), "parts", "weights"), figure(one, "parts", "weights") / 6);
 
   // A rank sends 7/8 of the gradients: as FP32, and then as one byte each but for vectors and embeddings.
-  EXPECT_NEAR(figure(sharded, "wire_parts", "gradients") / parameters, 3.5, 0.01);
+  // It sends that of a vector twice, since all ranks update it.
+  constexpr double kVectors = 16 * (9 * 256 + 1024) + 2 * 256;
+  EXPECT_NEAR(figure(sharded, "wire_parts", "gradients") / (parameters + kVectors), 3.5, 0.01);
   EXPECT_NEAR(figure(plan(8, {"optimizer.level=O2"}), "wire_parts", "gradients") / parameters, 0.9, 0.03);
 }
 

@@ -59,6 +59,8 @@ double slope_against(const std::vector<float>& own, const Piece& piece, const st
     products += own[i] * value;
     squares += value * value;
   }
+  // No position may reach a shard of T5's relative bias.
+  if (squares == 0) return std::ranges::count(own, 0) == std::ssize(own) ? 1 : INFINITY;
   return products / squares;
 }
 

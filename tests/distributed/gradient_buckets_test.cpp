@@ -38,12 +38,16 @@ void expect_sums_of_six(Device& device, const Mesh& mesh, const DataLinks& links
   ParameterStore parameters({"frozen"});
   const ScaleTable scales({});
   Unit& unit = parameters.add_unit();
-  parameters.declare({"table", {{"table", 7}}, 16, Role::table});
+  parameters.declare({"table", {{"table", 7}}, 16, Role::table}).forms.wide = true;
   parameters.declare({"bias", {{"bias", 5}}, 1, Role::vector});
   for (const auto& [name, rows, cols] :
        {std::tuple{"small", 40, 16}, {"large", 40, 80}, {"odd", 40, 24}, {"flat", 2, 16}, {"frozen", 40, 16}})
-    parameters.declare(
-        {.name = name, .parts = {{name, rows}}, .cols = cols, .role = Role::matrix, .unit = &unit});
+    parameters.declare({.name = name,
+                        .parts = {{name, rows}},
+                        .cols = cols,
+                        .role = Role::matrix,
+                        .unit = &unit,
+                        .forms = {.wide = true}});
   const Precision precision{.scaled_matrices = scaled};
   place_parameters(parameters, precision, mesh, zero);
   Sharding sharding(device, links, parameters, scales);
