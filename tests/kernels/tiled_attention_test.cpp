@@ -4,7 +4,10 @@
 #include <ucontext.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
+#include <span>
+#include <utility>
 
 #include "core/codec.h"
 #include "kernels/cuda/attention/tiled_args.h"
