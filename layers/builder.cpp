@@ -53,6 +53,7 @@ std::shared_ptr<Adapter> Builder::adapter_for(const std::string& name, Parameter
   if (shared_->scales.frozen_weight_plan().layout != ScaleLayout::tensor)
     return separate("scales are by block");
   if (lora.dropout > 0) return separate("lora.dropout is on");
+  if (lora.fp8_base) return separate("lora.fp8_base is on");
   if (!lora.merge) return separate("lora.merge is false");
   return std::make_shared<MergedAdapter>(*this, name, weight, lora);
 }
@@ -68,7 +69,9 @@ std::shared_ptr<const LinearForm> Builder::form_for(const std::string& name, Par
 LinearGemms Builder::gemms_for(const std::string& name, Parameter& weight, const LinearForm& form) {
   const bool aligned = suits_fp8(weight);
   if (gemms_.enabled && !aligned) shared_->unaligned.push_back(name);
-  return {name, weight, shared_->scales, aligned ? gemms_ : GemmPlan{}, form.extra_forms()};
+  LinearGemms gemms(name, weight, shared_->scales, aligned ? gemms_ : GemmPlan{}, form.extra_forms());
+  weight.fp8_alone = shared_->lora.fp8_base && !weight.trainable && !weight.forms.wide;
+  return gemms;
 }
 
 }  // namespace quaver

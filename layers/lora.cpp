@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "core/parallel.h"
+#include "params/host_master.h"
 
 namespace quaver {
 namespace {
@@ -168,26 +169,29 @@ void SeparateAdapter::add_pair_grads(const Step& step, const Tensor& dy, const T
 
 void Adapter::fuse(Device& device) {
   if (fused()) throw Error("the adapter of {} is fused already", weight_->name);
-  base_ = device.fetch<std::byte>(weight_->master);
-  for (std::size_t i = 0; i < targets_.size(); ++i) {
-    const Tensor rows = weight_->slice(weight_->master, targets_[i]);
-    std::vector<float> values = device.read_floats(rows);
-    add_low_rank(values, device.read_floats(a_->slice(a_->master, a_->parts[i])),
-                 device.read_floats(b_->slice(b_->master, b_->parts[i])), rank_, scale_);
-    device.write_floats(rows, values);
-  }
+  change_master(device, *weight_, [&](const Tensor& master) {
+    base_ = device.fetch<std::byte>(master);
+    for (std::size_t i = 0; i < targets_.size(); ++i) {
+      const Tensor rows = weight_->slice(master, targets_[i]);
+      std::vector<float> values = device.read_floats(rows);
+      add_low_rank(values, device.read_floats(a_->slice(a_->master, a_->parts[i])),
+                   device.read_floats(b_->slice(b_->master, b_->parts[i])), rank_, scale_);
+      device.write_floats(rows, values);
+    }
+  });
   recast(device);
 }
 
 void Adapter::unfuse(Device& device) {
   if (!fused()) throw Error("the adapter of {} is not fused", weight_->name);
-  device.upload(weight_->master, std::exchange(base_, {}).data());
+  change_master(device, *weight_,
+                [&](const Tensor& master) { device.upload(master, std::exchange(base_, {}).data()); });
   recast(device);
 }
 
 void Adapter::recast(Device& device) {
   weight_->compute.forget_amax(device);
-  weight_->compute.fill_from(device, weight_->master);
+  read_master(device, *weight_, [&](const Tensor& master) { weight_->compute.fill_from(device, master); });
   refresh(device);
 }
 

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "params/host_master.h"
 #include "params/replacer.h"
 
 namespace quaver {
@@ -80,6 +81,7 @@ void ParameterStore::allocate(Device& device, Precision precision, const ScaleTa
     Forms forms = parameter.forms;
     forms.columns = forms.columns && with_gradients;
     allocate_weights(device, parameter, forms, plan_of(parameter, scales));
+    if (parameter.fp8_alone) move_master_to_host(parameter);
   }
   if (!unused.empty()) {
     throw InputError("model.freeze: '{}' matches no parameter; names look like '{}'", unused.front(),
@@ -92,8 +94,9 @@ void ParameterStore::allocate(Device& device, Precision precision, const ScaleTa
 
 void ParameterStore::allocate_weights(Device& device, Parameter& parameter, Forms forms, CastPlan plan) const {
   const Placement& placement = parameter.placement;
+  const bool frugal = parameter.fp8_alone || (precision_.one_fp8_form && parameter.scaled);
   // Gathered forms serve one pass of a layer, and only the backward one needs the transpose.
-  const bool one_form = placement.sharded_forms || (precision_.one_fp8_form && parameter.scaled && !parameter.stores_transpose);
+  const bool one_form = placement.sharded_forms || (frugal && !parameter.stores_transpose);
   // Block scales would have to be transposed too.
   if (one_form && forms.rows && forms.columns && plan.layout == ScaleLayout::tensor) {
     forms.columns = false;
@@ -166,22 +169,25 @@ void ParameterStore::clear_gradients(Device& device) const {
 
 void ParameterStore::initialize(Device& device, uint64_t seed) const {
   for (const Parameter& parameter : parameters_) {
+    change_master(device, parameter, [&](const Tensor& master) {
     for (const Part& part : parameter.parts) {
       const Piece piece = parameter.kept_piece(part);
       if (piece.rows == 0) continue;
-      device.run(Initialize{.out = parameter.kept_slice(parameter.master, part),
+      device.run(Initialize{.out = parameter.kept_slice(master, part),
                             .mean = part.mean,
                             .deviation = part.deviation,
                             .key = key_for(seed, part.name),
                             .first_row = parameter.is_vector() ? 0 : piece.first_row,
                             .first_col = parameter.is_vector() ? piece.first_row : piece.first_col});
     }
+    });
   }
 }
 
 void ParameterStore::refresh(Device& device, bool measure_scales) {
-  for (Parameter& parameter : parameters_)
-    parameter.written().fill_from(device, parameter.master, measure_scales);
+  for (Parameter& parameter : parameters_) {
+    read_master(device, parameter, [&](const Tensor& master) { parameter.written().fill_from(device, master, measure_scales); });
+  }
 }
 
 int64_t ParameterStore::element_count() const {

@@ -241,6 +241,17 @@ void check_lora(const ModelSpec& model, const Given& given) {
   }
 }
 
+void check_fp8_base(const Config& config, const Given& given) {
+  if (!config.model.lora.fp8_base) return;
+  const auto refuse = [&](const char* cause) {
+    given.fail({"lora.fp8_base"}, fmt::format("{}; change that, or set lora.fp8_base to false", cause));
+  };
+  if (config.model.lora.rank == 0) refuse("lora.rank is 0, so there is no frozen base");
+  if (!config.fp8.enabled) refuse("fp8.enabled is false, so no GEMM could read the base");
+  if (config.fp8.keep_wide[kFprop] || config.fp8.keep_wide[kDgrad])
+    refuse("fp8.override_linear_precision has fprop or dgrad read a wide base");
+}
+
 void check_split(const Config& config, const Given& given) {
   const std::string obstacle =
       config.parallel.tensor > 1 ? split_obstacle(config, config.parallel.tensor) : "";
@@ -297,6 +308,7 @@ void check_combinations(const Config& config, const Given& given) {
   check_task(config, given);
   check_added_tokens(config, given);
   check_lora(config.model, given);
+  check_fp8_base(config, given);
   check_split(config, given);
 }
 

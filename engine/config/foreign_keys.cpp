@@ -114,7 +114,7 @@ constexpr ForeignKeys kForeignKeys[] = {
      "precision.dtype; fp8.enabled: false keeps the GEMMs in it too"},
     {"initial_loss_scale", "precision.loss_scale"},
     {"load_in_8bit load_in_4bit",
-     "precision.parameters, where bf16 halves the weights; it reads no quantized model"},
+     "precision.parameters, where bf16 halves the weights, and lora.fp8_base; it reads no quantized model"},
     {"fp8_format", "fp8.format"},
     {"fp8_recipe", "fp8.recipe"},
     {"fp8_margin", "fp8.margin"},

@@ -230,6 +230,8 @@ void add_lora(Schema& s, Config& config) {
   add(s, "lora.dropout", real(lora.dropout, kBelowOne), "On the input of the adapters.");
   add(s, "lora.merge", flag(lora.merge),
       "Casts each weight to FP8 together with its pairs, once a step, which is faster. It takes effect without `dropout`, and with `delayed` or `current` scaling.");
+  add(s, "lora.fp8_base", flag(lora.fp8_base),
+      "Holds the frozen matrices on the device in FP8 alone, and their true values in host memory. The pairs are then not merged.");
   add(s, "lora.targets", texts(lora.targets), "The projections that get a pair: q, k, v, o, gate, up, down.")
       .otherwise("all that the model has", [&] {
         lora.targets.assign(kLoraTargets.begin(), kLoraTargets.end());

@@ -14,6 +14,7 @@
 #include "engine/io/file.h"
 #include "layers/lora.h"
 #include "layers/models/model.h"
+#include "params/host_master.h"
 
 namespace quaver {
 namespace {
@@ -244,7 +245,7 @@ std::vector<float> StoredWeights::read_grown(const Part& part, int64_t cols) con
 
 void StoredWeights::load_into(Device& device, const ParameterStore& parameters) const {
   int64_t loaded = 0;
-  for (const Parameter& parameter : parameters.all()) {
+  const auto fill = [&](const Parameter& parameter, const Tensor& master) {
     for (const Part& part : parameter.parts) {
       const Piece piece = parameter.kept_piece(part);
       if (piece.rows == 0 || !contains(part)) continue;
@@ -256,11 +257,13 @@ void StoredWeights::load_into(Device& device, const ParameterStore& parameters) 
         return pair == adapter_.matrices.end() ? read_block(part.name, block)
                                                : block_of(pair->second, parameter.cols, block);
       };
-      device.write_floats(parameter.kept_slice(parameter.master, part), values());
+      device.write_floats(parameter.kept_slice(master, part), values());
       log::progress(fmt::format("loading weights: {} of {} tensors", ++loaded,
                                 places_.size() + adapter_.matrices.size()));
     }
-  }
+  };
+  for (const Parameter& parameter : parameters.all())
+    change_master(device, parameter, [&](const Tensor& master) { fill(parameter, master); });
 }
 
 }  // namespace quaver

@@ -42,8 +42,9 @@ Config fit_to_card(Config config, const Card& card) {
     if (!std::exchange(said, true)) {
       log::warn("a GPU of compute capability {}.{} has no FP8, so fp8.enabled acts as false: GEMMs run in {}",
                 rules.capability / 10, rules.capability % 10, name_of(config.precision.dtype));
+      if (config.model.lora.fp8_base) log::warn("so does lora.fp8_base: the GPU holds the wide base");
     }
-    config.fp8.enabled = false;
+    config.fp8.enabled = config.model.lora.fp8_base = false;
     config.card_lacks_fp8 = true;
   }
   if (config.fp8.enabled && config.fp8.scaling == Scaling::blockwise && !rules.has_block_scales()) {

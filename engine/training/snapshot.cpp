@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <iterator>
 
+#include "core/convert.h"
 #include "core/error.h"
 #include "distributed/writers.h"
 #include "engine/config/saved_model.h"
@@ -30,6 +31,7 @@ struct SavedTensor {
   Block block;
   int writer = 0;  // the rank that saves that block
   bool frozen = false;
+  bool on_host = false;  // the block is dense rows of a master in host memory instead
 };
 using SavedTensors = std::vector<SavedTensor>;
 
@@ -47,7 +49,8 @@ void add_parts(SavedTensors& list, const Parameter& parameter, const Tensor& val
                       parameter.kept_slice(values, part),
                       {part.first - named.first + piece.first_row, piece.rows, piece.first_col, piece.cols},
                       writer,
-                      !parameter.trainable});
+                      !parameter.trainable,
+                      parameter.fp8_alone});
     }
   }
 }
@@ -71,7 +74,7 @@ SavedTensors weight_tensors(const Learner& learner) {
   const Writers writers(parameters, learner.mesh());
   SavedTensors list;
   for (const Parameter& parameter : parameters.all())
-    add_state(list, parameter, {.tensor = parameter.master}, writers);
+    add_state(list, parameter, {.tensor = parameter.fp8_alone ? parameter.host_master : parameter.master}, writers);
   return list;
 }
 
@@ -145,10 +148,20 @@ int64_t bytes_in(const SavedTensors& tensors) {
   return bytes;
 }
 
-// Moves `next` past what it has used.
-std::vector<NamedTensor> download_all(Device& device, const SavedTensors& tensors, std::byte*& next) {
+void keep_alive(Snapshot& snapshot, std::shared_ptr<const void> memory) {
+  using Both = std::array<std::shared_ptr<const void>, 2>;
+  snapshot.memory = std::make_shared<Both>(Both{snapshot.memory, std::move(memory)});
+}
+
+// Moves `next` past what it has used. A master on the host is frozen, and so needs no copy.
+std::vector<NamedTensor> download_all(Snapshot& snapshot, Device& device, const SavedTensors& tensors, std::byte*& next) {
   std::vector<NamedTensor> copies;
   for (const SavedTensor& saved : tensors) {
+    if (saved.on_host) {
+      copies.push_back(as_written(saved, std::span(saved.tensor.data, saved.tensor.bytes())));
+      keep_alive(snapshot, saved.tensor.owner);
+      continue;
+    }
     device.download(saved.tensor, next);
     copies.push_back(as_written(saved, std::span(next, saved.tensor.bytes())));
     next += saved.tensor.bytes();
@@ -166,13 +179,12 @@ void add_frozen(Snapshot& snapshot, Device& device, const std::string& file, con
   // Ordinary memory, since pinning it for one use would take longer than it saves.
   const std::shared_ptr<std::byte> memory = device.Device::host_buffer(bytes_in(tensors));
   std::byte* next = memory.get();
-  snapshot.tensor_files[file] = download_all(device, tensors, next);
-  snapshot.memory = std::make_shared<std::array<std::shared_ptr<const void>, 2>>(
-      std::array<std::shared_ptr<const void>, 2>{snapshot.memory, memory});
+  snapshot.tensor_files[file] = download_all(snapshot, device, tensors, next);
+  keep_alive(snapshot, memory);
 }
 
 void load(Device& device, const TensorFiles& files, const SavedTensors& wanted) {
-  for (const auto& [name, shape, tensor, block, writer, frozen] : wanted) {
+  for (const auto& [name, shape, tensor, block, writer, frozen, on_host] : wanted) {
     const StoredTensor stored = files.tensor(name);
     if (stored.shape != shape ||
         (stored.dtype != tensor.dtype && !(is_wide(stored.dtype) && is_wide(tensor.dtype)))) {
@@ -180,7 +192,9 @@ void load(Device& device, const TensorFiles& files, const SavedTensors& wanted) 
                        name_of(stored.dtype), fmt::join(stored.shape, ", "), name_of(tensor.dtype),
                        fmt::join(shape, ", "));
     }
-    if (stored.dtype == tensor.dtype) {
+    if (on_host) {
+      encode(stored.read_floats(block), tensor.dtype, tensor.data);
+    } else if (stored.dtype == tensor.dtype) {
       device.upload(tensor, stored.read(block).data());
     } else {
       device.write_floats(tensor, stored.read_floats(block));
@@ -223,7 +237,7 @@ Snapshot take_snapshot(Learner& learner, const Config& config, const Tokenizer& 
     if (is_frozen_file(file)) {
       add_frozen(snapshot, learner.device(), file, tensors, previous);
     } else {
-      snapshot.tensor_files[file] = download_all(learner.device(), tensors, next);
+      snapshot.tensor_files[file] = download_all(snapshot, learner.device(), tensors, next);
     }
   }
   if (!learner.world().leads()) return snapshot;

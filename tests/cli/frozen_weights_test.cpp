@@ -113,6 +113,54 @@ TEST_F(FrozenWeights, RanksShareAndRestoreTheirOwnPieces) {
   EXPECT_EQ(fs::hard_link_count(frozen(4)), 2);
 }
 
+// Pairs that are not merged read the same codes of the base, wherever its master is.
+TEST_F(FrozenWeights, InFp8AloneGiveTheCheckpointsOfAWideBase) {
+  const Words wide = {"lora.rank=4", "lora.merge=false", "precision.parameters=bf16"};
+  const Words narrow = wide + Words{"lora.merge=true", "lora.fp8_base=true"};
+  train("wide", until(4, wide));
+  train("run", until(2, narrow));
+  train("run", until(3, wide));
+  train("run", until(4, narrow));
+  expect_same_run("run", "wide", 4);
+  EXPECT_TRUE(read_file(frozen(4)) == read_file(at("wide/checkpoints/step-4/frozen.safetensors")));
+
+  const auto merged_text = [&](const std::string& run) {
+    result_of({quaver_path(), "export", run, "--out", run + "-merged", "--merge-lora", "--json"});
+    return result_of({quaver_path(), "generate", run, "--merge-lora", "--json", "--prompt", "the",
+                      "--max-tokens", "8"})["text"]
+        .get<std::string>();
+  };
+  EXPECT_EQ(merged_text("run"), merged_text("wide"));
+  EXPECT_TRUE(read_file(at("run-merged/model.safetensors")) ==
+              read_file(at("wide-merged/model.safetensors")));
+}
+
+TEST_F(FrozenWeights, InFp8AloneAreDrawnSplitAndShardedLikeOthers) {
+  const Words settings = {"lora.rank=4",        "lora.merge=false",  "model.tied=false", "train.steps=2",
+                          "train.eval_every=0", "parallel.tensor=2", "parallel.zero=3"};
+  train_on(4, "wide", settings);
+  train_on(4, "run", settings + Words{"lora.fp8_base=true"});
+  expect_same_run("run", "wide", 2);
+}
+
+TEST_F(FrozenWeights, InFp8AloneFitLlama3OnASmallCard) {
+  const auto plan_with = [&](const char* setting) {
+    return execute({quaver_path(), "plan", source_path("configs/full/llama3-8b.yaml").string(), "--gpu",
+                    "rtx4090", "--json", "--set", "lora.rank=16", "--set", "data.sequence=2048", "--set",
+                    "train.micro_batch=1", "--set", "precision.parameters=bf16", "--set", setting});
+  };
+  EXPECT_TRUE(Json::parse(plan_with("lora.fp8_base=true").out)["fits"].get<bool>());
+  EXPECT_FALSE(Json::parse(plan_with("train.recompute=full").out)["fits"].get<bool>());
+}
+
+TEST_F(FrozenWeights, InFp8AloneNeedLoraAndFp8Gemms) {
+  for (const std::string setting :
+       {"lora.rank=0", "fp8.enabled=false", "fp8.override_linear_precision=[false, true, false]"}) {
+    expect_failure(execute(training("run", {"lora.rank=4", "lora.fp8_base=true", setting})), 2,
+                   {"lora.fp8_base", setting.substr(0, setting.find('='))});
+  }
+}
+
 TEST_F(FrozenWeights, WithNoSourceToRestoreThemNothingIsShared) {
   train("run", {"model.freeze=layers.0.*", "train.steps=1"});
   EXPECT_FALSE(fs::exists(frozen(1)));
