@@ -4,7 +4,7 @@ namespace quaver {
 namespace {
 
 // The thin matrices take little time to measure, and B grows from zero faster than a delayed scale follows.
-CastPlan measured_e4m3() { return {.measured = true}; }
+CastPlan measured_e4m3(const Peers* peers = nullptr) { return {.measured = true, .peers = peers}; }
 
 void cast_anew(Device& device, Operand& operand, const Tensor& values) {
   operand.forget_amax(device);
@@ -13,6 +13,12 @@ void cast_anew(Device& device, Operand& operand, const Tensor& values) {
 
 }  // namespace
 
+MergedAdapter::MergedAdapter(Builder& builder, const std::string& name, Parameter& weight,
+                             const LoraSpec& spec)
+    : Adapter(builder, name, weight, spec) {
+  a_->partial_gradient = b_->partial_gradient = false;
+}
+
 void MergedAdapter::allocate(Device& device, const Precision& precision) {
   // W + scale * B A is summed in FP32, or beside a 16-bit master in FP16: BF16 would lose what is below 0.3%
   // of a weight.
@@ -20,8 +26,10 @@ void MergedAdapter::allocate(Device& device, const Precision& precision) {
   const int64_t ranks = round_up(a_->own_rows(), kFp8Multiple);
   wide_a_ = device.zeros(factors, ranks, weight_->own_cols());
   wide_b_ = device.zeros(factors, weight_->own_rows(), ranks);
-  narrow_a_ = Operand::over(device, wide_a_, factors, {.rows = true}, measured_e4m3());
-  narrow_b_ = Operand::over(device, wide_b_, factors, {.columns = true}, measured_e4m3());
+  narrow_a_ =
+      Operand::over(device, wide_a_, factors, {.rows = true}, measured_e4m3(a_->placement.split.peers()));
+  narrow_b_ =
+      Operand::over(device, wide_b_, factors, {.columns = true}, measured_e4m3(b_->placement.split.peers()));
   times_scale_.scale_inv = device.allocate(DType::f32, 1, 1);
   device.upload(times_scale_.scale_inv, &scale_);
 }
@@ -54,11 +62,13 @@ void MergedAdapter::merge(Device& device) const {
   cast_anew(device, weight_->written(), sum);
 }
 
-GemmInput MergedAdapter::thin_product(const Step& step, const GemmInput& rows, const GemmInput& factor) {
+GemmInput MergedAdapter::thin_product(const Step& step, const GemmInput& rows, const GemmInput& factor,
+                                      const Parameter& matrix) {
   // A cast would hide an overflow of FP16.
   const DType dtype = step.dtype == DType::bf16 ? DType::bf16 : DType::f32;
   const Tensor product = step.device.allocate(dtype, rows.height(), factor.height());
   step.run(Gemm{.a = rows, .b = factor, .out = product});
+  if (const Peers* peers = matrix.placement.split.peers()) peers->sum(product);
   Operand narrow = Operand::over(step.device, product, dtype, {.columns = true}, measured_e4m3());
   narrow.fill_from(step.device, product);
   return narrow.by_columns(true);
@@ -68,7 +78,7 @@ Gemm MergedAdapter::fprop(const Step& step, const LinearGemms& gemms, Operand& x
   require_unfused(step);
   if (step.training()) {
     x.finish(step.device);
-    x.carry(thin_product(step, x.by_rows(true), narrow_a_.by_rows(true)));
+    x.carry(thin_product(step, x.by_rows(true), narrow_a_.by_rows(true), *a_));
   }
   return gemms.fprop(step, x, bias);
 }
@@ -78,7 +88,7 @@ void MergedAdapter::wgrad(const Step& step, const LinearGemms& /*gemms*/, Operan
   x.finish(step.device);
   // An input that was recomputed only for this has been through no fprop, and so still has its rows.
   const GemmInput u =
-      x.carried().data ? x.carried() : thin_product(step, x.by_rows(true), narrow_a_.by_rows(true));
+      x.carried().data ? x.carried() : thin_product(step, x.by_rows(true), narrow_a_.by_rows(true), *a_);
   const Tensor db = step.device.allocate(DType::f32, wide_b_.rows, wide_b_.cols);
   step.run(Gemm{.a = dy.by_columns(true), .b = u, .out = db});
   for (std::size_t i = 0; i < targets_.size(); ++i) {
@@ -86,7 +96,7 @@ void MergedAdapter::wgrad(const Step& step, const LinearGemms& /*gemms*/, Operan
                     .y = b_->slice(b_->grad, b_->parts[i]),
                     .kind = Recasting::add});
   }
-  GemmInput v = thin_product(step, dy.by_rows(true), narrow_b_.by_columns(true));
+  GemmInput v = thin_product(step, dy.by_rows(true), narrow_b_.by_columns(true), *b_);
   v.data = v.data.row_range(0, a_->own_rows());
   step.run(Gemm{.a = v, .b = x.by_columns(true), .out = a_->grad, .accumulate = true});
 }

@@ -8,9 +8,11 @@ namespace quaver {
 // from the wide master, so fprop and dgrad are those of a trained weight and fuse as they do. With u = x A^T
 // and v = scale * dy B, the gradients are dA = v^T x and dB = scale * dy^T u. Those four thin GEMMs read the
 // FP8 forms of x and dy that wgrad would have, each once for all targets.
+// Of a split weight, u or v is summed over the peers before its cast, so that it rounds as on one rank. Each
+// then has the whole gradient of the matrix that is not split.
 class MergedAdapter final : public Adapter {
  public:
-  using Adapter::Adapter;
+  MergedAdapter(Builder& builder, const std::string& name, Parameter& weight, const LoraSpec& spec);
 
   void allocate(Device& device, const Precision& precision) override;
   void refresh(Device& device) override;
@@ -23,8 +25,9 @@ class MergedAdapter final : public Adapter {
   void merge(Device& device) const;
   // The block of a matrix [outputs, R] that belongs to a target.
   Tensor block_of(const Tensor& matrix, std::size_t target) const;
-  // The FP8 transpose [R, N] of rows * factor^T.
-  static GemmInput thin_product(const Step& step, const GemmInput& rows, const GemmInput& factor);
+  // The FP8 transpose [R, N] of rows * factor^T, where `factor` is a form of `matrix`.
+  static GemmInput thin_product(const Step& step, const GemmInput& rows, const GemmInput& factor,
+                                const Parameter& matrix);
 
   // R is the sum of the targets' ranks, rounded up to 16. All but the pairs' own values is zero.
   Tensor wide_a_;  // [R, inputs]

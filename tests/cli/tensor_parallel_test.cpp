@@ -242,8 +242,9 @@ TEST_F(SplitRanks, LayoutsThatDoNotFitAreRefused) {
 }
 
 TEST_F(SplitRanks, EachHoldsAShareOfTheActivationsAndOfTheVocabulary) {
-  const Words model = {"model.layers=32",   "model.hidden=256", "model.heads=4",      "model.ffn=256",
-                       "model.vocab=50257", "model.tied=false", "data.sequence=2048", "train.head_chunk=256"};
+  const Words model = {"model.layers=32",    "model.hidden=256",     "model.heads=4",
+                       "model.ffn=256",      "model.vocab=50257",    "model.tied=false",
+                       "data.sequence=2048", "train.head_chunk=256", "data.train=null"};
   const Json one = result_of(command("plan", model))["parts"];
   const Json split = result_of(command("plan", model + Words{"parallel.tensor=4"}))["parts"];
   for (const char* part : {"weights", "gradients", "optimizer", "activations"})

@@ -182,6 +182,8 @@ TEST(TensorGroup, EachGradientIsThatOfOneRankHoweverRowsTravel) {
              {"model.family=llama", "train.recompute=full", "fp8.calibrate_steps=1"},
              {"model.family=llama", "fp8.override_linear_precision=[false, false, true]"},
              {"model.family=llama", "fp8.override_linear_precision=[true, false, false]"},
+             {"model.family=llama", "lora.rank=4"},
+             {"model.family=t5", "lora.rank=4", "lora.targets=[k, o, down]", "train.recompute=full"},
              {"model.family=gpt", "model.freeze=*.attention.*"}}) {
       settings.emplace_back("fp8.enabled=true");
       expect_steps_of_one_rank(world, settings, 0.02);
