@@ -92,7 +92,8 @@ void ParameterStore::allocate(Device& device, Precision precision, const ScaleTa
   scaled_gradients_ = allocate_gradients(device, true);
 }
 
-void ParameterStore::allocate_weights(Device& device, Parameter& parameter, Forms forms, CastPlan plan) const {
+void ParameterStore::allocate_weights(Device& device, Parameter& parameter, Forms forms,
+                                      CastPlan plan) const {
   const Placement& placement = parameter.placement;
   const bool frugal = parameter.fp8_alone || (precision_.one_fp8_form && parameter.scaled);
   // Gathered forms serve one pass of a layer, and only the backward one needs the transpose.
@@ -114,7 +115,9 @@ void ParameterStore::allocate_weights(Device& device, Parameter& parameter, Form
                                          .tensor = slot.col_range(offsetof(ScaleSlot, amax), sizeof(float)),
                                          .reduction = Reduction::max}});
   };
-  parameter.shard = {device, parameter.master, placement.cut.count, parameter.own_rows(), precision_.activations, forms, plan};
+  parameter.shard = {
+      device, parameter.master, placement.cut.count, parameter.own_rows(), precision_.activations, forms,
+      plan};
   if (placement.sharded_forms) return;
   const Tensor landing = parameter.shard.new_landing(device);
   parameter.compute = parameter.shard.whole_over(device, landing);
@@ -157,9 +160,7 @@ Tensor ParameterStore::unsharded_gradients() const {
   return count > 0 ? gradients_.col_range(0, count) : Tensor{};
 }
 
-int64_t ParameterStore::gradient_bytes() const {
-  return gradients_.bytes() + scaled_gradients_.bytes();
-}
+int64_t ParameterStore::gradient_bytes() const { return gradients_.bytes() + scaled_gradients_.bytes(); }
 
 void ParameterStore::clear_gradients(Device& device) const {
   for (const Tensor& all : {gradients_, scaled_gradients_}) {
@@ -170,23 +171,24 @@ void ParameterStore::clear_gradients(Device& device) const {
 void ParameterStore::initialize(Device& device, uint64_t seed) const {
   for (const Parameter& parameter : parameters_) {
     change_master(device, parameter, [&](const Tensor& master) {
-    for (const Part& part : parameter.parts) {
-      const Piece piece = parameter.kept_piece(part);
-      if (piece.rows == 0) continue;
-      device.run(Initialize{.out = parameter.kept_slice(master, part),
-                            .mean = part.mean,
-                            .deviation = part.deviation,
-                            .key = key_for(seed, part.name),
-                            .first_row = parameter.is_vector() ? 0 : piece.first_row,
-                            .first_col = parameter.is_vector() ? piece.first_row : piece.first_col});
-    }
+      for (const Part& part : parameter.parts) {
+        const Piece piece = parameter.kept_piece(part);
+        if (piece.rows == 0) continue;
+        device.run(Initialize{.out = parameter.kept_slice(master, part),
+                              .mean = part.mean,
+                              .deviation = part.deviation,
+                              .key = key_for(seed, part.name),
+                              .first_row = parameter.is_vector() ? 0 : piece.first_row,
+                              .first_col = parameter.is_vector() ? piece.first_row : piece.first_col});
+      }
     });
   }
 }
 
 void ParameterStore::refresh(Device& device, bool measure_scales) {
   for (Parameter& parameter : parameters_) {
-    read_master(device, parameter, [&](const Tensor& master) { parameter.written().fill_from(device, master, measure_scales); });
+    read_master(device, parameter,
+                [&](const Tensor& master) { parameter.written().fill_from(device, master, measure_scales); });
   }
 }
 

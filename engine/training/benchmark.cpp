@@ -14,8 +14,9 @@
 namespace quaver {
 namespace {
 
-// The first step chooses kernels, and the second records the optimizer's graph.
-constexpr int64_t kWarmUpSteps = 2;
+// The first step chooses kernels, and the second records the optimizer's graph. A pass that gathers the last
+// step's weights comes to both a step later.
+constexpr int64_t kWarmUpSteps = 3;
 
 double flops_per_token(const Config& config, Learner& real, const Batch& batch) {
   auto device = make_dry_device(real.device().options());

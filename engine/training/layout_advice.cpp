@@ -130,11 +130,15 @@ std::string explain_shortage(const Config& config, const BatchLayout& layout, Pu
                        format_bytes(advice->plan.peak_bytes()), fmt::join(advice->settings, " --set "));
   }
   if (purpose != Purpose::train) return shortage + ". Even train.micro_batch=1 does not fit";
+  const LoraSpec& lora = config.model.lora;
+  const char* remedy = lora.rank == 0 ? "freeze part of it with model.freeze, "
+                       : config.fp8.enabled && !lora.fp8_base
+                           ? "hold its base in FP8 alone with lora.fp8_base, "
+                           : "";
   return fmt::format(
       "{}. Even train.micro_batch=1 with train.recompute=full does not fit, at any optimizer level{}: make "
-      "the model "
-      "smaller, freeze part of it with model.freeze, or use more GPUs",
-      shortage, world.size() > 1 ? ", ZeRO level or split" : "");
+      "the model smaller, {}or use more GPUs",
+      shortage, world.size() > 1 ? ", ZeRO level or split" : "", remedy);
 }
 
 }  // namespace quaver

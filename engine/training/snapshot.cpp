@@ -74,7 +74,8 @@ SavedTensors weight_tensors(const Learner& learner) {
   const Writers writers(parameters, learner.mesh());
   SavedTensors list;
   for (const Parameter& parameter : parameters.all())
-    add_state(list, parameter, {.tensor = parameter.fp8_alone ? parameter.host_master : parameter.master}, writers);
+    add_state(list, parameter, {.tensor = parameter.fp8_alone ? parameter.host_master : parameter.master},
+              writers);
   return list;
 }
 
@@ -154,7 +155,8 @@ void keep_alive(Snapshot& snapshot, std::shared_ptr<const void> memory) {
 }
 
 // Moves `next` past what it has used. A master on the host is frozen, and so needs no copy.
-std::vector<NamedTensor> download_all(Snapshot& snapshot, Device& device, const SavedTensors& tensors, std::byte*& next) {
+std::vector<NamedTensor> download_all(Snapshot& snapshot, Device& device, const SavedTensors& tensors,
+                                      std::byte*& next) {
   std::vector<NamedTensor> copies;
   for (const SavedTensor& saved : tensors) {
     if (saved.on_host) {

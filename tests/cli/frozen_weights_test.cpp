@@ -123,6 +123,8 @@ TEST_F(FrozenWeights, InFp8AloneGiveTheCheckpointsOfAWideBase) {
   train("run", until(4, narrow));
   expect_same_run("run", "wide", 4);
   EXPECT_TRUE(read_file(frozen(4)) == read_file(at("wide/checkpoints/step-4/frozen.safetensors")));
+  train("bf16", until(4, wide + Words{"fp8.enabled=false"}));
+  EXPECT_THAT(figures("run", "loss"), testing::Pointwise(testing::DoubleNear(0.02), figures("bf16", "loss")));
 
   const auto merged_text = [&](const std::string& run) {
     result_of({quaver_path(), "export", run, "--out", run + "-merged", "--merge-lora", "--json"});
@@ -150,7 +152,7 @@ TEST_F(FrozenWeights, InFp8AloneFitLlama3OnASmallCard) {
                     "train.micro_batch=1", "--set", "precision.parameters=bf16", "--set", setting});
   };
   EXPECT_TRUE(Json::parse(plan_with("lora.fp8_base=true").out)["fits"].get<bool>());
-  EXPECT_FALSE(Json::parse(plan_with("train.recompute=full").out)["fits"].get<bool>());
+  EXPECT_THAT(plan_with("lora.fp8_base=false").err, HasSubstr("in FP8 alone with lora.fp8_base"));
 }
 
 TEST_F(FrozenWeights, InFp8AloneNeedLoraAndFp8Gemms) {
