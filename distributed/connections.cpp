@@ -71,14 +71,15 @@ int64_t planned_nccl_bytes(const CallSchedule& schedule) {
 
 Connect connect_ahead(const CallSchedule& schedule, const World& world, Device& device,
                       const Connect& connect) {
-  constexpr const char* kAwaited = "the first collectives";
+  // Direct access between PCIe cards hangs under an IOMMU or with ACS, and this is where that shows.
+  const char* awaited = device.options().cpu ? "the first collectives" : "the first collectives (PCIe cards may need NCCL_P2P_DISABLE=1)";
   const auto made = std::make_shared<std::deque<std::unique_ptr<Communicator>>>();
   for (GroupUse use : uses_in(schedule)) {
     const World group = world.group(use.size, use.stride);
     // A member may have nothing to send or receive.
-    for (const std::bitset<32>& theirs : group.gather(use.kinds, kAwaited)) use.kinds |= theirs;
+    for (const std::bitset<32>& theirs : group.gather(use.kinds, "the ranks to connect")) use.kinds |= theirs;
     made->push_back(connect(group, device));
-    world.waiting_for(kAwaited, [&] { run_each_kind(*made->back(), device, use.kinds); });
+    world.waiting_for(awaited, [&] { run_each_kind(*made->back(), device, use.kinds); });
   }
   return [made](const World& group, Device& /*device*/) {
     if (made->empty() || made->front()->size() != group.size() ||
