@@ -11,7 +11,6 @@
 #include "core/random.h"
 #include "distributed/connections.h"
 #include "kernels/math/copies.h"
-#include "kernels/math/scaled.h"
 #ifdef QUAVER_HAS_CUDA
 #include "kernels/cuda/cuda_device.h"
 #include "kernels/cuda/links/paced_copies.h"
@@ -20,20 +19,15 @@
 namespace quaver {
 namespace {
 
-constexpr int64_t kNoiseValues = 64 * kPacketBlock;
+constexpr int64_t kNoiseValues = 1 << 14;
 
-// Values of about the size of weights. The only plain bytes that are sent are packets of gradients.
+// What ranks send each other directly are Muon's directions, whose iteration diverges on a matrix with a norm
+// above 1. This size keeps 2^30 values below that.
 std::vector<std::byte> noise_of(DType dtype) {
-  const bool packets = dtype == DType::u8;
   std::vector<float> values(kNoiseValues);
-  for (int64_t i = 0; i < kNoiseValues; ++i) values[i] = random_normal(0, 0, i) * (packets ? 64 : 1.0F / 16);
-  std::vector<std::byte> bytes(packets ? packet_bytes(kNoiseValues) : kNoiseValues * size_of(dtype));
-  if (!packets) encode(values, dtype, bytes.data());
-  for (int64_t first = 0; packets && first < kNoiseValues; first += kPacketBlock) {
-    PacketBlock block{.scale_inv = 0x1p-20F};
-    encode(std::span(values).subspan(first, kPacketBlock), DType::e4m3, block.codes);
-    std::memcpy(&bytes[packet_bytes(first)], &block, sizeof block);
-  }
+  for (int64_t i = 0; i < kNoiseValues; ++i) values[i] = random_normal(0, 0, i) * 0x1p-16F;
+  std::vector<std::byte> bytes(kNoiseValues * size_of(dtype));
+  encode(values, dtype, bytes.data());
   return bytes;
 }
 
@@ -46,7 +40,7 @@ struct StandInMemory {
   std::map<DType, Tensor> noise;
 
   StandInMemory(Device& device, int64_t reserved_bytes) {
-    constexpr std::array kTypes = {DType::f32, DType::bf16, DType::f16, DType::e4m3, DType::e5m2, DType::u8};
+    constexpr std::array kTypes = {DType::f32, DType::bf16, DType::f16};
     constexpr int64_t kRoom = kNoiseValues * sizeof(float);
     block = allocate_outside_arena(device, std::max(reserved_bytes, kSinkBytes + kRoom * std::ssize(kTypes)));
     for (const DType dtype : kTypes) {
@@ -82,8 +76,7 @@ class CopyPlan {
       case reduce:
       case reduce_scatter:
       case send: return drain(tensor);
-      // Bytes that are broadcast are structs, for which noise would not do.
-      case broadcast: return call.rank == rank_ || tensor.dtype == DType::u8 ? drain(tensor) : fill(tensor);
+      case broadcast: return call.rank == rank_ ? drain(tensor) : fill(tensor);
       case receive: return fill(tensor);
       case all_gather:
         if (call.source) return repeat(call.source.data, piece, tensor.data, ranks_);
@@ -106,6 +99,8 @@ class CopyPlan {
   }
 
   void fill(const Tensor& tensor) {
+    // Plain bytes are structs, for which noise would not do.
+    if (!memory_.noise.contains(tensor.dtype)) return drain(tensor);
     const Tensor& noise = memory_.noise.at(tensor.dtype);
     const int64_t whole = tensor.bytes() / noise.bytes();
     repeat(noise.data, noise.bytes(), tensor.data, whole);

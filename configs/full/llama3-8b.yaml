@@ -4,3 +4,4 @@ model: {layers: 32, hidden: 4096, heads: 32, kv_heads: 8, ffn: 14336, tied: fals
 data: {sequence: 8192}
 train: {batch: 128}
 optimizer: {lr: 3.0e-4}
+parallel: {zero: 2}

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <mutex>
 
+#include "core/log.h"
 #include "core/parallel.h"
 
 namespace quaver {
@@ -34,10 +35,12 @@ std::vector<std::shared_ptr<const CallSchedule>> record_schedules(const Config& 
   std::vector<std::shared_ptr<const CallSchedule>> by_rank(ranks);
   std::vector<std::shared_ptr<const CallSchedule>> distinct;
   std::mutex mutex;
+  int done = 0;
   parallel_for(ranks, 1, [&](int64_t rank, int64_t /*end*/) {
     CallSchedule schedule = record_schedule(config, layout, Purpose::train, micro_batch, options,
                                             World::projected(static_cast<int>(rank), ranks));
     const std::lock_guard lock(mutex);
+    log::progress(fmt::format("recording collectives  rank {}/{}", ++done, ranks));
     const auto same = std::ranges::find_if(distinct, [&](const auto& other) { return *other == schedule; });
     by_rank[rank] = same != distinct.end()
                         ? *same

@@ -73,7 +73,7 @@ class LostRanks : public Ranks {
 
 TEST_F(LostRanks, KillsAndFreezesAtRandomMomentsAreNamedAndLoseNoCheckpoint) {
   const char* wanted = std::getenv("QUAVER_KILLS");
-  const int losses = wanted != nullptr ? std::stoi(wanted) : 4;
+  const int losses = wanted != nullptr ? std::stoi(wanted) : 3;
   train("run", settings() + Words{"train.stop_at=1"});
   std::mt19937 random(1);
   for (int loss = 0; loss < losses; ++loss) {

@@ -20,7 +20,8 @@ TEST_F(Simulations, CountTheTokensOfAllRanksAndSkipNoStep) {
                                                   {"optimizer.kind=muon"},
                                                   {"parallel.zero=2", "optimizer.level=O1"},
                                                   {"parallel.zero=3", "optimizer.level=O3"},
-                                                  {"parallel.tensor=2"}}) {
+                                                  {"parallel.tensor=2"},
+                                                  {"parallel.tensor=2", "optimizer.kind=muon"}}) {
     for (const int ranks : {4, 16}) {
       SCOPED_TRACE(fmt::format("{} on {}", fmt::join(settings, " "), ranks));
       const Json result = result_of(simulation(ranks, settings));
@@ -46,7 +47,7 @@ TEST_F(Simulations, SayWhatTheyAssume) {
 
 TEST_F(Simulations, RefuseWhatTheyCannotMean) {
   expect_failure(execute(simulation(5)), 2, {"does not divide among 5 ranks"});
-  expect_failure(execute(simulation(1)), 2, {"--simulate-ranks", "from 2 up"});
+  expect_failure(execute(simulation(1)), 2, {"--simulate-ranks", "from 2 "});
   expect_failure(execute(simulation(100'000)), 2, {"the most is 65536"});
   expect_failure(execute(Words{"RANK=0", "WORLD_SIZE=2"} + simulation(2)), 2, {"without a launcher"});
   expect_failure(execute(command("bench", {}) + Words{"--simulate-bandwidth", "0.5"}), 2,

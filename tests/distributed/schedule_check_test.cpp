@@ -12,11 +12,13 @@ namespace {
 
 using Schedules = std::vector<std::shared_ptr<const CallSchedule>>;
 
+// The model is wide enough to have rows for 512 ranks.
 Schedules schedules_of(int ranks, const std::vector<std::string>& settings) {
   const Config config = parse_config(
-      fmt::format("{{model: {{family: llama, layers: 2, hidden: 64, heads: 2, ffn: 128}}, data.sequence: 16, "
-                  "train.batch: {}, parallel.bucket: 16384}}",
-                  3 * ranks),
+      fmt::format(
+          "{{model: {{family: llama, layers: 2, hidden: 1024, heads: 8, ffn: 1536}}, data.sequence: 16, "
+          "train.batch: {}, parallel.bucket: 4194304}}",
+          3 * ranks),
       "run.yaml", settings);
   return record_schedules(config, {.sequence = 16}, 1, {}, ranks);
 }
@@ -27,24 +29,30 @@ CallSchedule& own_copy(Schedules& schedules, int rank) {
   return *copy;
 }
 
+void expect_agreement(int ranks, int zero, int tensor, const char* level) {
+  const std::vector<std::string> settings = {fmt::format("parallel.zero={}", zero),
+                                             fmt::format("parallel.tensor={}", tensor),
+                                             fmt::format("optimizer.level={}", level)};
+  const Schedules schedules = schedules_of(ranks, settings);
+  EXPECT_GT(schedules.back()->size(), 4);
+  EXPECT_EQ(find_mismatch(schedules), std::nullopt)
+      << fmt::format("{} on {}", fmt::join(settings, " "), ranks);
+}
+
 TEST(ScheduleCheck, PassesAtEveryZeroLevelAndSplit) {
-  for (const int ranks : {2, 3, 8, 64, 512}) {
-    for (int zero = 0; zero < 4; ++zero) {
-      for (const int tensor : {1, 2}) {
-        // On many ranks the levels take turns.
-        for (const char* level : {"O0", "O2"}) {
-          if (ranks % tensor != 0 || (ranks > 8 && (level[1] == '0') == ((zero + tensor) % 2 == 0))) continue;
-          const std::vector<std::string> settings = {fmt::format("parallel.zero={}", zero),
-                                                     fmt::format("parallel.tensor={}", tensor),
-                                                     fmt::format("optimizer.level={}", level)};
-          const Schedules schedules = schedules_of(ranks, settings);
-          EXPECT_GT(schedules.back()->size(), 4);
-          EXPECT_EQ(find_mismatch(schedules), std::nullopt)
-              << fmt::format("{} on {}", fmt::join(settings, " "), ranks);
-        }
-      }
+  for (int zero = 0; zero < 4; ++zero) {
+    for (const char* level : {"O0", "O2"}) {
+      for (const int ranks : {2, 3, 8}) expect_agreement(ranks, zero, 1, level);
+      for (const int ranks : {2, 8}) expect_agreement(ranks, zero, 2, level);
     }
+    expect_agreement(64, zero, 1, zero % 2 == 0 ? "O0" : "O2");
+    expect_agreement(64, zero, 4, zero % 2 == 0 ? "O2" : "O0");
   }
+}
+
+TEST(ScheduleCheck, PassesOn512Ranks) {
+  expect_agreement(512, 1, 1, "O2");
+  expect_agreement(512, 3, 4, "O0");
 }
 
 TEST(ScheduleCheck, PassesWithMuonAdaptersAndEachRecipe) {

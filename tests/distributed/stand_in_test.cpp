@@ -92,12 +92,14 @@ void expect_usual_values(Device& device, int64_t length) {
   const Tensor gathered = filled();
   const Tensor exchanged = filled();
   const Tensor broadcast_here = device.zeros(DType::bf16, 3, length);
+  const Tensor landed = device.zeros(DType::bf16, 3, length);
   const auto run = device.record([&] {
     stand_in->run(device, Payload::weights,
                   {{all_reduce, summed},
                    {reduce_scatter, summed},
                    {broadcast, summed, 1},
                    {all_gather, gathered},
+                   {.kind = all_gather, .tensor = landed, .source = summed.row_range(1, 1)},
                    {.kind = all_to_all, .tensor = summed, .received = exchanged},
                    {broadcast, broadcast_here, 0}});
   });
@@ -106,11 +108,12 @@ void expect_usual_values(Device& device, int64_t length) {
     run();
     EXPECT_TRUE(device.read_floats(summed) == values);
     EXPECT_TRUE(device.read_floats(gathered) == own_thrice);
+    EXPECT_TRUE(device.read_floats(landed) == own_thrice);
     EXPECT_TRUE(device.read_floats(exchanged) == own_thrice);
   }
   const std::vector<float> noise = device.read_floats(broadcast_here);
   EXPECT_NEAR(std::sqrt(std::inner_product(noise.begin(), noise.end(), noise.begin(), 0.0) / (3.0 * length)),
-              1.0 / 16, 0.005);
+              0x1p-16, 0x1p-20);
   EXPECT_NE(noise.back(), 0);
 }
 
