@@ -72,7 +72,9 @@ int64_t planned_nccl_bytes(const CallSchedule& schedule) {
 Connect connect_ahead(const CallSchedule& schedule, const World& world, Device& device,
                       const Connect& connect) {
   // Direct access between PCIe cards hangs under an IOMMU or with ACS, and this is where that shows.
-  const char* awaited = device.options().cpu ? "the first collectives" : "the first collectives (PCIe cards may need NCCL_P2P_DISABLE=1)";
+  const char* awaited = device.options().cpu
+                            ? "the first collectives"
+                            : "the first collectives (PCIe cards may need NCCL_P2P_DISABLE=1)";
   const auto made = std::make_shared<std::deque<std::unique_ptr<Communicator>>>();
   for (GroupUse use : uses_in(schedule)) {
     const World group = world.group(use.size, use.stride);

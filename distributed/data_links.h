@@ -10,15 +10,17 @@ namespace quaver {
 std::unique_ptr<Communicator> connect_group(const World& group, Device& device, const Connect& connect);
 
 // The communicators among the data-parallel ranks. A scaled parameter travels in two stages, since an
-// all-to-all between hosts gets only one port's rate: among the ranks of a host, and among those that have the
-// same place in theirs. All else takes a ring through all ranks, which uses every port.
+// all-to-all between hosts gets only one port's rate: among the ranks of a host, and among those that have
+// the same place in theirs. All else takes a ring through all ranks, which uses every port.
 class DataLinks {
  public:
   // Without `staged`, nothing will travel in stages.
   DataLinks(const Mesh& mesh, Device& device, const Connect& connect, bool staged);
 
   // This rank's shard of what travels in stages. The shards of one place in the hosts lie side by side.
-  static int staged_shard(const Mesh& mesh) { return mesh.host.rank() * mesh.across.size() + mesh.across.rank(); }
+  static int staged_shard(const Mesh& mesh) {
+    return mesh.host.rank() * mesh.across.size() + mesh.across.rank();
+  }
 
   Communicator& all() const { return *all_; }
   // If a host has all of the ranks or only one, the first stage takes them all, and the second has one rank.

@@ -34,7 +34,8 @@ int64_t ScaledReducer::staging_bytes() const {
   return 2 * (staged_bytes(DType::u8, ranks_, packet_bytes(widest_round_)) + sums);
 }
 
-std::vector<ScaledReducer::Round> ScaledReducer::rounds_of(const std::vector<ScaledGradient>& gradients) const {
+std::vector<ScaledReducer::Round> ScaledReducer::rounds_of(
+    const std::vector<ScaledGradient>& gradients) const {
   std::vector<Round> rounds;
   int64_t used = widest_round_;
   for (const ScaledGradient& gradient : gradients) {
@@ -59,17 +60,20 @@ Tensor ScaledReducer::own_sum(const ScaledGradient& gradient) const {
 void ScaledReducer::sum_shards(Device& device, const Round& round, Tensor staging) const {
   const auto exchange = [&](Communicator& link, const Tensor& sent) {
     Tensor received = take(staging, sent.dtype, sent.rows, sent.cols);
-    link.run(device, Payload::matrix_gradients, {{.kind = Kind::all_to_all, .tensor = sent, .received = received}});
+    link.run(device, Payload::matrix_gradients,
+             {{.kind = Kind::all_to_all, .tensor = sent, .received = received}});
     return received;
   };
   const Tensor packets = take(staging, DType::u8, ranks_, packet_bytes(width_of(round)));
-  for (const Stretch& stretch : round) device.run(Pack{stretch.of(stretch.gradient->term), stretch.in_packets(packets)});
+  for (const Stretch& stretch : round)
+    device.run(Pack{stretch.of(stretch.gradient->term), stretch.in_packets(packets)});
   const Tensor of_this_host = exchange(links_.first_stage(), packets);
 
   Tensor of_all_hosts;
   if (hosts_ > 1) {
     const Tensor sums = take(staging, DType::bf16, hosts_, width_of(round));
-    for (const Stretch& stretch : round) device.run(AddPackets{stretch.in_packets(of_this_host), stretch.in_sums(sums)});
+    for (const Stretch& stretch : round)
+      device.run(AddPackets{stretch.in_packets(of_this_host), stretch.in_sums(sums)});
     of_all_hosts = exchange(links_.second_stage(), sums);
   }
   for (const Stretch& stretch : round) {
@@ -83,15 +87,19 @@ void ScaledReducer::share_sums(Device& device, Round round, Tensor staging) cons
   std::erase_if(round, [](const Stretch& stretch) { return stretch.gradient->sum.rows == 1; });
   if (round.empty()) return;
   int64_t place = 0;
-  for (Stretch& stretch : round) stretch.place = std::exchange(place, place + round_up(stretch.size, kPacketBlock));
+  for (Stretch& stretch : round)
+    stretch.place = std::exchange(place, place + round_up(stretch.size, kPacketBlock));
   const Tensor packets = take(staging, DType::u8, ranks_, packet_bytes(width_of(round)));
   for (const Stretch& stretch : round)
-    device.run(Pack{stretch.of(own_sum(*stretch.gradient)), stretch.in_packets(packets).row_range(shard_, 1)});
+    device.run(
+        Pack{stretch.of(own_sum(*stretch.gradient)), stretch.in_packets(packets).row_range(shard_, 1)});
   links_.gather_in_stages(device, Payload::matrix_gradients, {{Kind::all_gather, packets}});
-  for (const Stretch& stretch : round) device.run(AddPackets{stretch.in_packets(packets), stretch.of(stretch.gradient->sum)});
+  for (const Stretch& stretch : round)
+    device.run(AddPackets{stretch.in_packets(packets), stretch.of(stretch.gradient->sum)});
 }
 
-void ScaledReducer::reduce(Device& device, const std::vector<ScaledGradient>& gradients, const Tensor& staging) const {
+void ScaledReducer::reduce(Device& device, const std::vector<ScaledGradient>& gradients,
+                           const Tensor& staging) const {
   for (const Round& round : rounds_of(gradients)) {
     sum_shards(device, round, staging);
     share_sums(device, round, staging);

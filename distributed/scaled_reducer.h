@@ -33,12 +33,16 @@ class ScaledReducer {
     int64_t first, size, place;
 
     Tensor of(const Tensor& values) const { return values.col_range(first, size); }
-    Tensor in_packets(const Tensor& packets) const { return packets.col_range(packet_bytes(place), packet_bytes(size)); }
+    Tensor in_packets(const Tensor& packets) const {
+      return packets.col_range(packet_bytes(place), packet_bytes(size));
+    }
     Tensor in_sums(const Tensor& sums) const { return sums.col_range(place, size); }
   };
   using Round = std::vector<Stretch>;  // what the staging memory holds at once
 
-  static int64_t width_of(const Round& round) { return round.back().place + round_up(round.back().size, kPacketBlock); }
+  static int64_t width_of(const Round& round) {
+    return round.back().place + round_up(round.back().size, kPacketBlock);
+  }
   std::vector<Round> rounds_of(const std::vector<ScaledGradient>& gradients) const;
   Tensor own_sum(const ScaledGradient& gradient) const;
   void sum_shards(Device& device, const Round& round, Tensor staging) const;

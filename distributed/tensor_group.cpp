@@ -8,9 +8,7 @@ namespace {
 using Kind = Collective::Kind;
 
 // Whether every rank of the group updates its own copy. They cut their parameters into the same shards.
-bool has_copies(const Parameter& parameter) {
-  return parameter.grad && !parameter.placement.split;
-}
+bool has_copies(const Parameter& parameter) { return parameter.grad && !parameter.placement.split; }
 
 }  // namespace
 

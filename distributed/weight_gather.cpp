@@ -12,7 +12,8 @@ WeightGather::WeightGather(Device& device, const DataLinks& links, ParameterStor
   std::map<const Unit*, std::vector<Parameter*>> members;
   for (Parameter& parameter : parameters.all()) {
     if (!parameter.placement.sharded_master) continue;
-    (parameter.gemm_only() && parameter.unit != nullptr ? members[parameter.unit] : at_hand_.members).push_back(&parameter);
+    (parameter.gemm_only() && parameter.unit != nullptr ? members[parameter.unit] : at_hand_.members)
+        .push_back(&parameter);
   }
   for (const Unit& unit : parameters.units()) {
     if (!members.contains(&unit)) continue;
@@ -29,7 +30,9 @@ WeightGather::Shipment WeightGather::ship(const Group& group, bool aside) const 
   for (const Parameter* member : group.members) {
     shipment.landings.push_back(member->landing ? member->landing : member->shard.new_landing(device_));
     (member->scaled ? staged : direct)
-        .push_back({.kind = Collective::Kind::all_gather, .tensor = shipment.landings.back(), .source = member->shard.travelling()});
+        .push_back({.kind = Collective::Kind::all_gather,
+                    .tensor = shipment.landings.back(),
+                    .source = member->shard.travelling()});
   }
   const auto work = [&] {
     links_.all().run(device_, Payload::weights, direct);

@@ -9,8 +9,8 @@
 namespace quaver {
 
 // Gathers the shards of the weights, and gives ops the forms of the whole. A unit's matrices travel together,
-// while the unit before it runs: after an update in the first forward pass, and where the forms are sharded in
-// every pass, forward and backward.
+// while the unit before it runs: after an update in the first forward pass, and where the forms are sharded
+// in every pass, forward and backward.
 class WeightGather {
  public:
   // The parameters are allocated. Without `overlap`, nothing travels beside other ops.

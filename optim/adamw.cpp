@@ -34,7 +34,7 @@ void AdamWRule::apply(Device& device, std::span<const Trained> parameters, const
                           .compute = parameter.written().target(),
                           .rules = rules,
                           .rounding_key = key_for(seed_, "rounding " + parameter.name),
- .first_row = static_cast<int32_t>(parameter.kept_rows().first)});
+                          .first_row = static_cast<int32_t>(parameter.kept_rows().first)});
   }
   device.run(op);
 }

@@ -47,8 +47,8 @@ Tensor move_momenta(Device& device, std::span<const MuonMatrix> matrices, const 
                   .rules = settings.momentum,
                   .state = step_state};
   for (const MuonMatrix& matrix : matrices) {
-    op.matrices.push_back(
-        {matrix.of(matrix.trained->gradient.payload()), matrix.of(matrix.trained->state[0].tensor.payload())});
+    op.matrices.push_back({matrix.of(matrix.trained->gradient.payload()),
+                           matrix.of(matrix.trained->state[0].tensor.payload())});
   }
   device.run(op);
   return op.directions;
@@ -68,7 +68,8 @@ void descend(Device& device, std::span<const MuonMatrix> matrices, const Tensor&
     const Parameter& parameter = matrix.parameter();
     const Tensor weight = matrix.of(parameter.master);
     const float tallness = static_cast<float>(matrix.part->size) / static_cast<float>(parameter.cols);
-    const int64_t first_row = parameter.kept_piece(*matrix.part).first_row - parameter.piece_of(*matrix.part).first_row;
+    const int64_t first_row =
+        parameter.kept_piece(*matrix.part).first_row - parameter.piece_of(*matrix.part).first_row;
     op.matrices.push_back(
         {.weight = weight,
          .direction = directions.row_range(std::ssize(op.matrices) * weight.rows, weight.rows),

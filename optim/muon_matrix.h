@@ -28,8 +28,8 @@ struct MuonMatrix {
   DType iteration_type(const MuonSettings& settings) const;
 };
 
-// Moves the momenta of matrices whose kept rows have one shape. Returns the stack of their directions there, and
-// leaves each one's sum of squares in `squares`.
+// Moves the momenta of matrices whose kept rows have one shape. Returns the stack of their directions there,
+// and leaves each one's sum of squares in `squares`.
 Tensor move_momenta(Device& device, std::span<const MuonMatrix> matrices, const MuonSettings& settings,
                     const Tensor& step_state, const Tensor& squares);
 // That stack over itself, for the iteration. `squares` are those of the whole matrices.

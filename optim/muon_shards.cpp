@@ -36,8 +36,8 @@ std::vector<ShardStack> shard_stacks(std::span<const MuonMatrix> matrices) {
   return stacks;
 }
 
-void find_directions(Device& device, std::span<ShardStack> stacks, int64_t count, const MuonSettings& settings,
-                     const Tensor& step_state) {
+void find_directions(Device& device, std::span<ShardStack> stacks, int64_t count,
+                     const MuonSettings& settings, const Tensor& step_state) {
   const Tensor squares = device.zeros(DType::f32, 1, count);
   int64_t first = 0;
   for (ShardStack& stack : stacks) {
@@ -47,7 +47,8 @@ void find_directions(Device& device, std::span<ShardStack> stacks, int64_t count
     if (any.of(any.parameter().master))
       stack.directions = move_momenta(device, stack.matrices, settings, step_state, stack.squares);
   }
-  stacks.front().matrices.front().parameter().exchange->run(Payload::statistics, {{Kind::all_reduce, squares}});
+  stacks.front().matrices.front().parameter().exchange->run(Payload::statistics,
+                                                            {{Kind::all_reduce, squares}});
   for (ShardStack& stack : stacks) {
     if (const Peers* peers = stack.matrices.front().iteration(1).peers) peers->sum(stack.squares);
     if (stack.directions) stack.directions = normalize_directions(device, stack.directions, stack.squares);
@@ -66,7 +67,8 @@ std::vector<Trip> plan_trips(std::span<const ShardStack> stacks, int ranks) {
     const MuonMatrix& matrix = trip.matrix;
     return matrix.stacked_elements() * (matrix.iteration(1).reduces_rows ? matrix.cols() : matrix.rows());
   };
-  std::stable_sort(trips.begin(), trips.end(), [&](const Trip& a, const Trip& b) { return work(a) > work(b); });
+  std::stable_sort(trips.begin(), trips.end(),
+                   [&](const Trip& a, const Trip& b) { return work(a) > work(b); });
   std::vector<int64_t> loads(ranks);
   for (Trip& trip : trips) {
     const auto least = std::ranges::min_element(loads);
@@ -100,7 +102,8 @@ void travel(Device& device, std::span<const Trip> trips, bool outward) {
 void solve(Device& device, std::vector<Trip> trips, const MuonSettings& settings) {
   std::map<decltype(MuonMatrix{}.kind()), std::pair<std::vector<Trip*>, Tensor>> own;
   for (Trip& trip : trips) {
-    if (trip.solver == trip.matrix.parameter().placement.cut.index) own[trip.matrix.kind()].first.push_back(&trip);
+    if (trip.solver == trip.matrix.parameter().placement.cut.index)
+      own[trip.matrix.kind()].first.push_back(&trip);
   }
   const auto point_into = [](const std::vector<Trip*>& members, const Tensor& stack) {
     const int64_t rows = members.front()->matrix.rows();
@@ -116,7 +119,8 @@ void solve(Device& device, std::vector<Trip> trips, const MuonSettings& settings
   for (auto& [kind, alike] : own) {
     auto& [members, stack] = alike;
     point_into(members, {});
-    stack = orthogonalize(device, std::exchange(stack, {}), members.front()->matrix.iteration(std::ssize(members)));
+    stack = orthogonalize(device, std::exchange(stack, {}),
+                          members.front()->matrix.iteration(std::ssize(members)));
     point_into(members, stack);
   }
   travel(device, trips, false);

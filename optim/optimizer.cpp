@@ -47,8 +47,7 @@ void Optimizer::give_amaxes(Device& device) {
   std::vector<ScalingTensor*> sums;
   for (Work& work : work_) {
     for (Trained& trained : work.parameters) {
-      if (work.rule->needs().gradient_amax && trained.parameter->scaled)
-        sums.push_back(&trained.gradient);
+      if (work.rule->needs().gradient_amax && trained.parameter->scaled) sums.push_back(&trained.gradient);
     }
   }
   if (sums.empty()) return;

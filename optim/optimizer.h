@@ -24,8 +24,8 @@ class Optimizer {
   Optimizer(Device& device, const StepSettings& settings, const std::vector<UpdateGroup>& groups,
             ParameterStore& parameters, const ScaleTable& scales);
 
-  // Adds the squares of the summed gradients to the state's: of its shards, and with `counts_unsharded`, which
-  // one data-parallel rank sets, of all else.
+  // Adds the squares of the summed gradients to the state's: of its shards, and with `counts_unsharded`,
+  // which one data-parallel rank sets, of all else.
   void measure(Device& device, bool counts_unsharded = true) const;
   // Ends a step whose loss and squares are complete, and leaves everything ready for the next:
   // gradients cleared, scales updated, and the weights' compute forms rewritten.

@@ -17,8 +17,8 @@ struct NamedState {
   std::string amax_name;
 };
 
-// A parameter that is trained. Its parts and `cols` give the whole shapes, and `kept_slice` and `kept_piece` this
-// rank's share of each part. The peers of `placement.split` and the ranks of `exchange` hold the rest.
+// A parameter that is trained. Its parts and `cols` give the whole shapes, and `kept_slice` and `kept_piece`
+// this rank's share of each part. The peers of `placement.split` and the ranks of `exchange` hold the rest.
 struct Trained {
   Parameter* parameter = nullptr;
   ScalingTensor gradient;  // summed over all ranks; to be multiplied by StepState::grad_multiplier

@@ -35,12 +35,15 @@ Tensor Parameter::slice(const Tensor& buffer, const Part& part) const {
 int64_t Parameter::shard_rows() const {
   if (!placement.cut) return own_rows();
   // Every shard then starts on a whole run of 16 elements.
-  return round_up(ceil_div(own_rows(), placement.cut.count), kFp8Multiple / std::gcd(own_cols(), kFp8Multiple));
+  return round_up(ceil_div(own_rows(), placement.cut.count),
+                  kFp8Multiple / std::gcd(own_cols(), kFp8Multiple));
 }
 
 Rows Parameter::rows_in_shard(const Part& part, int shard_index) const {
   const Part own = own_part(part);
-  const auto before = [&](int index) { return std::clamp<int64_t>(index * shard_rows() - own.first, 0, own.size); };
+  const auto before = [&](int index) {
+    return std::clamp<int64_t>(index * shard_rows() - own.first, 0, own.size);
+  };
   return {before(shard_index), before(shard_index + 1) - before(shard_index)};
 }
 

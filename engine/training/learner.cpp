@@ -21,7 +21,8 @@ Learner::Learner(const Config& config, const BatchLayout& layout, Purpose purpos
                  std::unique_ptr<Device> device, const World& world, const Connect& connect)
     : device_(std::move(device)),
       mesh_(world, config.parallel.tensor, config.parallel.ranks_per_host),
-      data_links_(mesh_, *device_, purpose == Purpose::train ? connect : nullptr, config.optimizer.level != OptimizerLevel::o0),
+      data_links_(mesh_, *device_, purpose == Purpose::train ? connect : nullptr,
+                  config.optimizer.level != OptimizerLevel::o0),
       tensor_communicator_(connect_group(mesh_.tensor, *device_, connect)),
       tensor_group_(mesh_.tensor.size() > 1 ? std::make_unique<TensorGroup>(*device_, *tensor_communicator_)
                                             : nullptr),
@@ -175,7 +176,8 @@ void Learner::update() {
   if (tensor_group_) tensor_group_->keep_one_copy(model_.parameters(), state);
   optimizer_->measure(*device_, mesh_.data.leads());
   if (tensor_group_)
-    tensor_group_->share_results(model_.parameters(), state, {model_.scales().slots(), optimizer_->gradient_amaxes()});
+    tensor_group_->share_results(model_.parameters(), state,
+                                 {model_.scales().slots(), optimizer_->gradient_amaxes()});
   if (sharding_) sharding_->reduce_statistics(state, optimizer_->gradient_amaxes());
   optimizer_->step(*device_, batch_state_);
   if (measures_scales()) optimizer_->measure_weights(*device_);
