@@ -9,7 +9,7 @@
 
 namespace quaver {
 
-// The projections of a layer. T5's cross attention has a q, k, v and o too.
+// The projections of a layer. Cross attention has a q, k, v and o too.
 inline constexpr std::array kLoraTargets = {"q", "k", "v", "o", "gate", "up", "down"};
 // The three pairs of QKV are one matrix, which must fit the widest norm.
 constexpr int64_t kMostLoraRank = 2048;
