@@ -116,7 +116,9 @@ class SourcesTest(unittest.TestCase):
 
     def test_each_user_of_join_includes_the_header_that_has_it_in_conda_forges_fmt(self):
         folders = [path for path in ROOT.iterdir() if (path / "CMakeLists.txt").exists()]
-        paths = [path for folder in folders for end in ("cpp", "h", "cu") for path in folder.rglob(f"*.{end}")]
+        paths = [
+            path for folder in folders for end in ("cpp", "h", "cu") for path in folder.rglob(f"*.{end}")
+        ]
         users = {path: text for path in paths if "fmt::join" in (text := path.read_text())}
         self.assertTrue(users)
         self.assertEqual([path for path, text in users.items() if "<fmt/ranges.h>" not in text], [])
