@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import peft
+import tokenizers
 import torch
 from exports_parity import EXPORT_CASES
 from muon_parity import check_muon
@@ -133,10 +134,12 @@ def check_generation(programs: Programs, folder: Path, tokenizer: Any) -> list[s
         folder, [{"prompt": each} for each in prompts], "--max-tokens=9", "--set=data.sequence=40"
     )
     model = load_model(folder)  # dynamic scaling remembers the longest text that it has seen
+    # Beside a Qwen2, AutoTokenizer adds a token of its own to those of the export.
+    spelled = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json")).get_vocab_size()
+    unspelled = list(range(spelled, model.config.vocab_size)) or None
     faults = []
     for prompt, reply in zip(prompts, replies, strict=True):
         inputs = tokenizer(prompt, return_tensors="pt")
-        unspelled = list(range(len(tokenizer), model.config.vocab_size)) or None
         ids = model.generate(
             **inputs, max_new_tokens=9, do_sample=False, use_cache=False, suppress_tokens=unspelled
         )[0]
