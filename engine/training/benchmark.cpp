@@ -14,10 +14,6 @@
 namespace quaver {
 namespace {
 
-// The first step chooses kernels, and the second records the optimizer's graph. On several ranks, a pass that
-// gathers the last step's weights comes to both a step later.
-int64_t warm_up_steps(const World& world) { return world.size() > 1 ? 3 : 2; }
-
 double flops_per_token(const Config& config, Learner& real, const Batch& batch) {
   auto device = make_dry_device(real.device().options());
   Learner dry(config, real.layout(), Purpose::train, real.micro_batch(), std::move(device));
@@ -35,7 +31,7 @@ BenchmarkResult run_benchmark(Config config, const BenchmarkOptions& options, co
   const BatchLayout& layout = data->layout();
   const auto [learner, plan] = place_learner(config, layout, Purpose::train, world, options.links);
   learner->initialize();
-  const int64_t warm_up = warm_up_steps(world) + learner->measuring_updates();
+  const int64_t warm_up = kWarmUpSteps + learner->measuring_updates();
 
   const int64_t samples = config.train.batch;
   const World& sharers = learner->mesh().data;

@@ -7,6 +7,10 @@
 
 namespace quaver {
 
+// The first step chooses kernels, and the second records the optimizer's graph. A pass that gathers the last
+// step's weights comes to both a step later. One rank takes as many, so that every layout ends at one loss.
+constexpr int64_t kWarmUpSteps = 3;
+
 struct BenchmarkOptions {
   int64_t steps = 10;
   bool profile = false;

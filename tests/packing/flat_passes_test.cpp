@@ -305,7 +305,7 @@ TEST(FlatPasses, AreTimedByTheirRealTokens) {
   const TempFolder folder;
   const Config config = small_config(on_examples(folder));
   const BenchmarkResult result = run_benchmark(config, {.steps = 1, .own_data = true}, {});
-  const Batch timed = open_dataset(config)->training(2 * config.train.batch, config.train.batch);
+  const Batch timed = open_dataset(config)->training(kWarmUpSteps * config.train.batch, config.train.batch);
   ASSERT_GT(timed.padding, timed.unpadded_tokens());
   EXPECT_NEAR(result.tokens_per_s * result.seconds_per_step, static_cast<double>(timed.unpadded_tokens()),
               1e-3);
