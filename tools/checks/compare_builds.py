@@ -274,9 +274,8 @@ def differences(old: Facts, new: Facts) -> list[str]:
 def compare_figures(name: str, old: Facts, new: Facts, reason: str) -> bool:
     gaps = [abs(new[key] / old[key] - 1) for key in old if key.startswith("step ") and key.endswith(FIGURES)]
     close = all(gap <= ROUNDING for gap in gaps)
-    print(
-        f"{'close' if close else 'FAIL '} {name}: {len(gaps)} figures within {max(gaps):.2%}; in OLD, {reason}"
-    )
+    verdict = "close" if close else "FAIL "
+    print(f"{verdict} {name}: {len(gaps)} figures within {max(gaps):.2%}; in OLD, {reason}")
     return close
 
 
