@@ -8,8 +8,7 @@ NEW writes. A change in the memory or traffic that `plan --json` gives is report
 A NAME may be a shell pattern. OLD's results are kept, so a second call runs only NEW.
 
 If OLD is the first release, which always pads, NEW is told to pad too, and a case whose wrong result has been
-corrected since must differ. Some layouts of ranks have rounded differently since, and their losses and
-gradient norms must be within 1%. Neither kind counts as a match, and each is listed with the reason.
+corrected since must differ. It is listed with the reason.
 """
 
 import argparse
@@ -38,8 +37,6 @@ TINY = "model.layers=2 model.hidden=32 model.heads=2 model.ffn=64"
 TIMES = {"tokens_per_s", "elapsed_s", "mfu"}
 PLANNED = ("peak_bytes", "parts", "checkpoint_bytes", "micro_batch", "wire_bytes")
 MOST_LINES = 6
-FIGURES = (" loss", " val_loss", " grad_norm")
-ROUNDING = 0.01
 
 Facts = dict[str, Any]
 
@@ -113,12 +110,6 @@ CASES = {
         trains=False,
         shape="model.layers=32 model.hidden=4096 model.heads=32",
     ),
-}
-SCALED_SUMS = "the sum of one-byte gradients was rounded to one byte again"
-SPLIT_SUMS = "a split left the sequence and the vocabulary whole"
-ROUNDED_OTHERWISE_AT_FIRST = {
-    **dict.fromkeys(["zero-1", "zero-2", "zero-3"], SCALED_SUMS),
-    **dict.fromkeys(["tensor", "tensor-lora", "tensor-zero"], SPLIT_SUMS),
 }
 
 # Naming the transports saves probing for others.
@@ -271,14 +262,6 @@ def differences(old: Facts, new: Facts) -> list[str]:
     ]
 
 
-def compare_figures(name: str, old: Facts, new: Facts, reason: str) -> bool:
-    gaps = [abs(new[key] / old[key] - 1) for key in old if key.startswith("step ") and key.endswith(FIGURES)]
-    close = all(gap <= ROUNDING for gap in gaps)
-    verdict = "close" if close else "FAIL "
-    print(f"{verdict} {name}: {len(gaps)} figures within {max(gaps):.2%}; in OLD, {reason}")
-    return close
-
-
 def compare(name: str, old: dict[str, Facts], new: dict[str, Facts], corrected: str = "") -> bool:
     found = differences(old["exact"], new["exact"])
     if corrected:
@@ -322,27 +305,21 @@ def main() -> int:
     if first_release:
         print(f"OLD always pads, so NEW runs with {KEEP_PADDING}.")
     corrected = {name: CASES[name].corrected for name in names if first_release and CASES[name].corrected}
-    rounded = [name for name in names if first_release and name in ROUNDED_OTHERWISE_AT_FIRST]
     failed = []
     for name in names:
         try:
             old = kept_results(arguments.old.resolve(), name, arguments.keep / key)
             new = run_case(arguments.new.resolve(), CASES[name], KEEP_PADDING if first_release else "")
-            if name in rounded:
-                same = compare_figures(name, old["exact"], new["exact"], ROUNDED_OTHERWISE_AT_FIRST[name])
-            else:
-                same = compare(name, old, new, corrected.get(name, ""))
+            same = compare(name, old, new, corrected.get(name, ""))
         except RunFailed as failure:
             print(f"FAIL  {name}: {failure}")
             same = False
         sys.stdout.flush()
         if not same:
             failed.append(name)
-    print(f"{len(set(names) - {*failed, *corrected, *rounded})} of {len(names)} cases match.")
+    print(f"{len(set(names) - {*failed, *corrected})} of {len(names)} cases match.")
     if fixed := [name for name in corrected if name not in failed]:
         print("Corrected on purpose:", *fixed)
-    if close := [name for name in rounded if name not in failed]:
-        print("Rounded differently:", *close)
     if failed:
         print("Failed:", *failed)
     return 1 if failed else 0
