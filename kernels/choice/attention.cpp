@@ -106,6 +106,14 @@ Choice choose(const AttentionGrad& op, const Target& target) {
 
 Choice choose(const AttentionGradCast& op, const Target& target) { return choose(op.grad, target); }
 
+bool deals_by_query_head(const AttentionInputs& in) {
+  constexpr int64_t kKeysOfUnit = 256;  // an early and a late block
+  constexpr int64_t kMultiprocessors = 132;
+  constexpr int64_t kShortestSample = 1024;
+  return in.heads > in.kv_heads() && in.q.rows == in.k.rows && in.longest() >= kShortestSample &&
+         in.kv_heads() * ceil_div(in.k.rows, kKeysOfUnit) < kMultiprocessors * 3 / 4;
+}
+
 std::string packing_obstacle(DType dtype, int64_t head_dim, bool biased, const Target& target) {
   if (!target.card.sm90()) return portable_head_obstacle(dtype, head_dim, biased);
   return target.deterministic ? kUnordered : head_obstacle(dtype, head_dim, biased);

@@ -11,6 +11,10 @@ Choice choose(const Attention& op, const Target& target);
 Choice choose(const AttentionGrad& op, const Target& target);
 Choice choose(const AttentionGradCast& op, const Target& target);
 
+// Whether Hopper's backward pass has so few and long units of work, one for each key head and block of keys,
+// that it gives each query head its own.
+bool deals_by_query_head(const AttentionInputs& in);
+
 // Where the fused kernel is possible, timing may still prefer the pair.
 Choice choose(const GemmActivate& op, const Target& target);
 Choice choose(const GemmActivateGrad& op, const Target& target);

@@ -12,26 +12,24 @@ bool is_packed_bf16(const Tensor& x) { return !x || (x.dtype == DType::bf16 && i
 std::string product_obstacle(const Gemm& op) {
   if (op.b.layout != ScaleLayout::tensor) return "fp8.recipe is blockwise";
   if (!op.fast_accumulation) return "fast accumulation is off";
-  if (op.bias) return "the head has a bias";
   if (op.accumulate) return "the product is added to a sum";
-  return is_packed_bf16(op.out) ? "" : "precision.dtype is not bf16";
+  return is_packed_bf16(op.out) && is_packed_bf16(op.bias) ? "" : "precision.dtype is not bf16";
 }
 
 template <typename Activating>
 std::string activation_obstacle(const Gemm& gemm, const Activating& op, const CastOut& out) {
   std::string product = product_obstacle(gemm);
   if (!product.empty()) return product;
-  if (!out.has_fp8()) return "its result is measured before it is cast, or not read in FP8";
-  if (out.wide) return "its result is also read in 16 bits";
-  if (!out.rows || out.rows.dtype != gemm.a.data.dtype) return "the next GEMM is not in FP8";
+  if (gemm.bias) return "the product has a bias of its own";
   if (gemm.out.rows % kFusedTile != 0 || op.x.rows != gemm.out.rows)
     return fmt::format("a pass has {} tokens, which is no multiple of {}", op.x.rows, kFusedTile);
   if (gemm.out.cols % kFusedTile != 0)
     return fmt::format("the MLP's width, {}, is no multiple of {}", gemm.out.cols, kFusedTile);
   if (!is_fusable(op.kind, op.gated)) return "no fused kernel has this activation";
-  if (op.dropout.active()) return "activation dropout is on";
   if (op.gated && (op.bias || out.column_sums)) return "a gated MLP has a bias";
-  return is_packed_bf16(op.x) && is_packed_bf16(op.bias) ? "" : "a tensor is not aligned";
+  return is_packed_bf16(op.x) && is_packed_bf16(op.bias) && is_packed_bf16(out.wide)
+             ? ""
+             : "a tensor is not aligned";
 }
 
 Choice fused_unless(const Card& card, const Gemm& gemm, std::string obstacle, bool input_fits = true) {

@@ -14,7 +14,7 @@ Row update_row(const WeightUpdate& update, const StepState state, int64_t row) {
   Row weights = read_row(update.weight, row);
   const Tensor& grad = update.grad.payload;
   const Row grads = read_row(grad, row);
-  if (is_wide(grad.dtype)) std::memset(grad.row(row), 0, grad.cols * size_of(grad.dtype));
+  std::memset(grad.row(row), 0, grad.cols * size_of(grad.dtype));
   if (state.skipped != 0) return weights;
 
   Row m = read_row(update.first_moment.payload, row);

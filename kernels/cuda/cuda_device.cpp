@@ -56,8 +56,11 @@ class CudaDevice final : public Device {
         stream_(new_stream()),
         side_stream_(new_stream(true)),
         staging_(CudaDevice::host_buffer(kStagingBytes)),
+        counter_(cuda::allocate(sizeof(uint32_t))),
         attention_(stream_.get()),
-        origin_(record_event(stream_.get())) {}
+        origin_(record_event(stream_.get())) {
+    check(cudaMemsetAsync(counter_.get(), 0, sizeof(uint32_t), stream_.get()), "cudaMemsetAsync");
+  }
   ~CudaDevice() override {
     cudaStreamSynchronize(side_stream_.get());
     cudaStreamSynchronize(stream_.get());
@@ -123,7 +126,8 @@ class CudaDevice final : public Device {
   std::shared_ptr<std::byte> acquire(int64_t bytes) override { return cuda::allocate(bytes); }
 
   void launch(const Op& op, const Tensor& scratch) override {
-    const Launch launch{stream(), gpu_.multiprocessors, options().target(), scratch};
+    const Launch launch{stream(), gpu_.multiprocessors, options().target(), scratch,
+                        reinterpret_cast<uint32_t*>(counter_.get())};
     std::visit(
         [&]<typename Concrete>(const Concrete& concrete) {
           if constexpr (std::is_same_v<Concrete, Collectives>) {
@@ -176,6 +180,7 @@ class CudaDevice final : public Device {
   std::shared_ptr<CUstream_st> side_stream_;
   std::shared_ptr<std::byte> staging_;
   int64_t staged_ = 0;
+  std::shared_ptr<std::byte> counter_;  // no op that uses it may run on the side stream
   GemmDispatch gemms_;
   AttentionDispatch attention_;
   Event origin_;

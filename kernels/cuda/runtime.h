@@ -25,7 +25,8 @@ struct Launch {
   cudaStream_t stream = nullptr;
   int multiprocessors = 1;
   Target target;
-  Tensor scratch;  // as many bytes as the op's cost asks for
+  Tensor scratch;               // as many bytes as the op's cost asks for
+  uint32_t* counter = nullptr;  // on the device; it is 0 between kernels. See UnitCounter.
 };
 
 // Cuts a piece off the front of a scratch.

@@ -104,6 +104,7 @@ Cost AttentionGrad::check() const {
   // FP32 sums of dq and of each row; dk and dv by query head; the score gradients of every sample.
   const int64_t rows = in.batch * in.heads * round_up(in.queries(), 128);
   int64_t scratch = forward_scratch(in) + rows * (round_up(in.head_dim(), 64) + 2) * 4;
+  // Quaver's own kernels keep no such sums of dq, and use that room for dk and dv.
   if (in.packing) return check.cost(4 * product_flops(in), scratch);
   if (in.kv_heads() != in.heads) scratch += 2 * in.k.rows * in.q.cols * 2;
   if (dbias || deterministic) scratch += rows * round_up(in.keys(), 128) * 2;

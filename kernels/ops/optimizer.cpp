@@ -5,9 +5,7 @@
 namespace quaver {
 namespace {
 
-DType gradient_type(const Tensor& grad) {
-  return grad.dtype == DType::bf16 || grad.dtype == DType::e4m3 ? grad.dtype : DType::f32;
-}
+DType gradient_type(const Tensor& grad) { return grad.dtype == DType::bf16 ? grad.dtype : DType::f32; }
 
 }  // namespace
 
@@ -15,8 +13,6 @@ Cost SumSquares::check() const {
   Checker check("sum_squares");
   const Tensor& payload = x.payload;
   check.list("x", payload, gradient_type(payload), round_up(payload.size(), 8));
-  check.require(payload.dtype != DType::e4m3 || reinterpret_cast<uintptr_t>(payload.data) % 8 == 0,
-                "E4M3 codes must be aligned to 8 bytes");
   x.meta.check(check);
   check.holds<StepState>("state", state);
   return check.cost(0, kPartialSums * int64_t{sizeof(double)});
@@ -42,8 +38,7 @@ Cost AdamW::check() const {
     const auto& [weight, grad, first, second, compute, rules, key, first_row] = update;
     const bool narrow = static_cast<bool>(first.meta.scale);
     stored.wide("weight", weight, rows, cols);
-    Checker& grad_check = is_fp8(grad.payload.dtype) ? written : stored;  // codes are only read
-    grad_check.tensor("grad", grad.payload, gradient_type(grad.payload), rows, cols);
+    stored.tensor("grad", grad.payload, gradient_type(grad.payload), rows, cols);
     stored.tensor("first_moment", first.payload, narrow ? DType::e4m3 : DType::f32, rows, cols);
     stored.tensor("second_moment", second.payload, narrow ? DType::f16 : DType::f32, rows, cols);
     for (const Scaled* tensor : {&grad, &first, &second}) {

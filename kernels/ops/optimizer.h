@@ -8,11 +8,11 @@
 namespace quaver {
 
 // Adds the sum of the squares of x's values to state.grad_squares, and raises x's amax if it has one. An amax
-// that is not finite makes the sum infinite, since FP8 codes hide an infinity.
+// that is not finite makes the sum infinite.
 struct SumSquares {
   static constexpr int64_t kPartialSums = 1024;
 
-  Scaled x;      // dense FP32, BF16 or E4M3, a multiple of 8 long
+  Scaled x;      // dense FP32 or BF16, a multiple of 8 long
   Tensor state;  // the StepState
 
   Cost check() const;
@@ -33,7 +33,7 @@ struct FinishStep {
 // One parameter [R, C] and its state. Whatever is narrower than FP32 is rounded stochastically.
 struct WeightUpdate {
   Tensor weight;
-  Scaled grad;           // FP32 or BF16, or scaled E4M3; with an amax if the moments are scaled
+  Scaled grad;           // FP32 or BF16; with an amax if the moments are scaled
   Scaled first_moment;   // FP32, or scaled E4M3
   Scaled second_moment;  // FP32, or scaled FP16 beside E4M3
   CastOut compute;
@@ -49,9 +49,8 @@ struct WeightUpdate {
   }
 };
 
-// Updates the parameters unless the step is skipped. Either way it clears the gradients' amaxes and the
-// gradients that are sums, which E4M3 ones are not, and writes the forms of the weights that the next step
-// reads.
+// Updates the parameters unless the step is skipped. Either way it clears the gradients and their amaxes, and
+// writes the forms of the weights that the next step reads.
 struct AdamW {
   std::vector<WeightUpdate> updates;
   Tensor state;

@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include "core/random.h"
+#include "kernels/choice/choice.h"
 #include "tests/kernels/attention_scenes.h"
 
 namespace quaver::test {
@@ -149,6 +150,26 @@ TEST(Devices, PackedAttentionWithCasts) {
       compare_with_casts(scene, !scene.causal ? Turning::none
                                 : width == 64 ? Turning::by_position
                                               : Turning::normed);
+    }
+  }
+}
+
+TEST(Devices, AttentionByQueryHead) {
+  for (const int64_t width : {64, 128}) {
+    Scene regular{"regular", 1024, 1024, 4, 2, width, true};
+    regular.coarse_dq = true;
+    regular.kernel = Kernel::sm90_attention;
+    Scene packed = packed_scene("packed", 1200, {1, 1030, 129});
+    packed.kernel = Kernel::sm90_bounded_attention;
+    packed.heads = 3;
+    packed.kv_heads = 1;
+    packed.width = width;
+    packed.causal = true;
+    packed.dropout = 0.25F;
+    for (const Scene& scene : {regular, packed}) {
+      OpCase shapes(cpu_device());
+      EXPECT_TRUE(deals_by_query_head(grad_op(shapes, scene, DType::bf16).in));
+      compare_with_casts(scene, width == 64 ? Turning::by_position : Turning::normed);
     }
   }
 }

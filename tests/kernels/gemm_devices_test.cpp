@@ -96,7 +96,23 @@ TEST(Devices, BlockwiseGemm) {
 // Whole tiles, ragged ones, and more of them than the GPU has multiprocessors.
 constexpr std::initializer_list<Shape> kFusedShapes = {{512, 512, 528}, {333, 400, 208}, {4608, 1280, 128}};
 
-void compare_activation(const Shape& s, Activation kind, bool gated, bool transposed = true) {
+// What an activation writes: both FP8 forms, only the rows, all three forms, or 16 bits and their amax.
+enum class Written : uint8_t { fp8, rows, all, measured };
+
+CastOut activation_out(OpCase& t, int64_t rows, int64_t cols, Written written, DType fp8, bool sums) {
+  CastOut out = t.cast_out(bf16, rows, cols, {written >= Written::all, true, sums}, fp8, 8);
+  if (written == Written::rows || written == Written::measured) out.columns = {};
+  if (written == Written::measured) out.rows = {};
+  return out;
+}
+
+void expect_activation(OpCase& t, const std::string& name, const CastOut& out) {
+  t.expect(name, out, {5e-3});
+  if (!out.has_fp8()) t.expect_value(name + "'s amax", t.device().fetch<ScaleSlot>(out.slot)[0].amax, {2e-2});
+}
+
+void compare_activation(const Shape& s, Activation kind, bool gated, Written written = Written::fp8,
+                        float dropout = 0) {
   const bool fuses = is_fusable(kind, gated) && s.m % 256 == 0 && s.n % 256 == 0;
   const Kernel kernel = fuses ? Kernel::sm90_fused_gemm : Kernel::gemm_then_rest;
   compare_devices(
@@ -112,20 +128,20 @@ void compare_activation(const Shape& s, Activation kind, bool gated, bool transp
                       true};
         };
         const Gemm up = product(e4m3, width);
-        Activate forward{up.out, bias, t.cast_out(bf16, s.m, s.n, {.fp8 = true}, e4m3, 8), kind, gated};
-        if (!transposed) forward.y.columns = {};
+        Activate forward{up.out, bias, activation_out(t, s.m, s.n, written, e4m3, false), kind, gated};
+        if (dropout > 0) forward.dropout = t.dropout(dropout, 0, s.m / 2);
         t.run(GemmActivate{up, forward}, kernel);
         t.expect("pre", up.out, fp8_product(bf16));
-        t.expect("y", forward.y, {5e-3});
+        expect_activation(t, "y", forward.y);
 
         for (const DType gradient : {e5m2, e4m3}) {
           const Gemm down = product(gradient, s.n);
-          ActivateGrad backward{down.out, t.normal(bf16, s.m, width),
-                                bias,     t.cast_out(bf16, s.m, width, {false, true, !gated}, gradient, 8),
-                                kind,     gated};
-          if (!transposed) backward.dx.columns = {};
+          ActivateGrad backward{down.out,       t.normal(bf16, s.m, width),
+                                bias,           activation_out(t, s.m, width, written, gradient, !gated),
+                                kind,           gated,
+                                forward.dropout};
           t.run(GemmActivateGrad{down, backward}, kernel);
-          t.expect(fmt::format("dx in {}", name_of(gradient)), backward.dx, {5e-3});
+          expect_activation(t, fmt::format("dx in {}", name_of(gradient)), backward.dx);
         }
       });
 }
@@ -141,13 +157,13 @@ TEST(Devices, GemmWithActivation) {
   }
 }
 
-void compare_cross_entropy(const Shape& s) {
+void compare_cross_entropy(const Shape& s, bool biased) {
   compare_devices(s.name(), [&](OpCase& t) {
     const int64_t vocab = s.n - 47;
     const Gemm gemm{fp8_input(t, e4m3, s.m, s.k),
                     fp8_input(t, e4m3, s.n, s.k, 0.1F),
                     t.output(bf16, s.m, s.n),
-                    s.m == 333 ? t.normal(bf16, 1, s.n) : Tensor{},
+                    biased ? t.normal(bf16, 1, s.n) : Tensor{},
                     false,
                     true};
     const CrossEntropy loss{gemm.out,
@@ -157,7 +173,7 @@ void compare_cross_entropy(const Shape& s) {
                             t.cast_out(bf16, s.m, s.n, {.fp8 = true}, e5m2, 4096),
                             t.batch_state(),
                             t.device().place(StepState{})};
-    t.run(GemmCrossEntropy{gemm, loss}, gemm.bias ? Kernel::gemm_then_rest : Kernel::sm90_fused_gemm);
+    t.run(GemmCrossEntropy{gemm, loss}, Kernel::sm90_fused_gemm);
     t.expect("losses", loss.losses, {1e-3});
     t.expect("dlogits", loss.dlogits, {5e-3});
     t.expect_value("loss", t.device().fetch<StepState>(loss.state)[0].loss_sum, {1e-4});
@@ -165,20 +181,35 @@ void compare_cross_entropy(const Shape& s) {
 }
 
 TEST(Devices, GemmWithCrossEntropy) {
-  for (const Shape& s : kFusedShapes) compare_cross_entropy(s);
+  for (const Shape& s : kFusedShapes) {
+    for (const bool biased : {false, true}) compare_cross_entropy(s, biased);
+  }
 }
 
 // As under frozen weights, which have no gradient to read the transposed forms.
 TEST(Devices, GemmWithActivationAndNoTransposedForms) {
   for (const bool gated : {false, true})
-    compare_activation({512, 768, 272}, Activation::gelu_tanh, gated, false);
+    compare_activation({512, 768, 272}, Activation::gelu_tanh, gated, Written::rows);
 }
+
+TEST(Devices, GemmWithActivationInSixteenBitsOrWithDropout) {
+  for (const bool gated : {false, true}) {
+    for (const Written written : {Written::all, Written::measured})
+      compare_activation({512, 768, 272}, Activation::gelu_tanh, gated, written);
+    compare_activation({512, 768, 272}, Activation::gelu_tanh, gated, Written::fp8, 0.25F);
+  }
+}
+
+// Each cluster takes more tiles than its queue has places, and the loader is as far ahead as it can be.
+TEST(Devices, FusedGemmDealsManyShallowTiles) { compare_cross_entropy({3000, 14000, 16}, true); }
 
 // Too small to be timed against cuBLASLt, and deep enough to go round the ring of stages.
 TEST(Races, FusedGemms) {
   compare_activation({256, 256, 528}, Activation::gelu_tanh, false);
   compare_activation({256, 256, 528}, Activation::silu, true);
-  compare_cross_entropy({256, 400, 528});
+  compare_activation({256, 256, 144}, Activation::silu, true, Written::all, 0.25F);
+  compare_cross_entropy({256, 400, 528}, false);
+  compare_cross_entropy({16, 256 * 140, 16}, true);  // a cluster takes several tiles
 }
 
 }  // namespace

@@ -14,7 +14,6 @@ Tensor filled(OpCase& t, DType dtype, int64_t n, int64_t d, float value) {
 }
 
 Scaled random_gradient(OpCase& t, DType dtype, int64_t n, int64_t d) {
-  if (dtype == e4m3) return {t.normal(e4m3, n, d, 64), meta_of(t, 64)};
   return {t.normal(dtype, n, d), {.amax = filled(t, f32, 1, 1, 0)}};
 }
 
@@ -79,7 +78,7 @@ TEST(Devices, OptimizerStep) {
 }
 
 TEST(Devices, OptimizerStepOfEachLevel) {
-  for (const DType grad : {bf16, e4m3, f32}) {
+  for (const DType grad : {bf16, f32}) {
     compare_devices(std::string(name_of(grad)), [&](OpCase& t) {
       WeightUpdate o1 = wide_update(t, f16, 40, 272);
       o1.grad = random_gradient(t, grad, 40, 272);
@@ -91,7 +90,7 @@ TEST(Devices, OptimizerStepOfEachLevel) {
 }
 
 TEST(Devices, AGradientWhoseAmaxIsNotFiniteSkipsTheStep) {
-  for (const DType grad : {bf16, e4m3}) {
+  for (const DType grad : {bf16, f32}) {
     on_each_device([&](OpCase& t) {
       const WeightUpdate update = narrow_update(t, f16, grad, {.fp8 = true});
       t.device().write_floats(update.grad.meta.amax, {INFINITY});

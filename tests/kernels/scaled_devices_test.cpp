@@ -66,7 +66,7 @@ void add_by_packets(OpCase& t, const Tensor& rows, const Tensor& sum, bool accum
 
 TEST(Devices, Packets) {
   for (const DType dtype : {bf16, f32}) {
-    for (const int64_t size : {16, 1024, 9000}) {
+    for (const int64_t size : {16, 1024, 9000, 2051}) {
       compare_devices(fmt::format("{} {}", name_of(dtype), size), [&](OpCase& t) {
         for (const bool accumulate : {false, true}) {
           const Tensor sum = t.normal(dtype, 2, size + 16, 1e-6F);

@@ -57,7 +57,7 @@ TEST(SlowPaths, TheBenchmarksKeepTheirKernels) {
       {"llama-1b", {usual, {}}},
       {"internlm-7b", {usual, {}}},
       {"t5-base", {usual, {}}},
-      {"bert-large", {"gemm_then_rest " + usual, {"gemm_then_rest: the head has a bias"}}},
+      {"bert-large", {usual, {}}},
       {"qwen3-0.6b", {usual, {}}},
       {"gemma3-1b",
        {"cudnn_attention loose_norm packed_norm sm90_fused_gemm",
@@ -65,8 +65,7 @@ TEST(SlowPaths, TheBenchmarksKeepTheirKernels) {
          "loose_norm: heads are 256 wide, and not 64 or 128"}}},
       {"modernbert-base",
        {"gemm_then_rest packed_norm sm90_attention sm90_bounded_attention sm90_fused_gemm",
-        {"gemm_then_rest: the MLP's width, 1152, is no multiple of 256",
-         "gemm_then_rest: the head has a bias"}}},
+        {"gemm_then_rest: the MLP's width, 1152, is no multiple of 256"}}},
       {"race", {usual + " sm90_stacked_gemm", {}}}};
   for (const auto& entry : std::filesystem::directory_iterator(source_path("configs/bench"))) {
     const std::string name = entry.path().stem();
@@ -77,10 +76,11 @@ TEST(SlowPaths, TheBenchmarksKeepTheirKernels) {
 }
 
 TEST(SlowPaths, NameTheSettingThatCausesThem) {
-  for (const auto& [setting, cause] : {std::pair{"model.activation_dropout=0.1", "activation dropout is on"},
-                                       {"fp8.recipe=blockwise", "fp8.recipe is blockwise"},
-                                       {"run.deterministic=true", "run.deterministic is set"},
-                                       {"model.ffn=8208", "is no multiple of 256"}}) {
+  for (const auto& [setting, cause] :
+       {std::pair{"model.activation=relu", "no fused kernel has this activation"},
+        {"fp8.recipe=blockwise", "fp8.recipe is blockwise"},
+        {"run.deterministic=true", "run.deterministic is set"},
+        {"model.ffn=8208", "is no multiple of 256"}}) {
     EXPECT_THAT(slow_causes("llama-1b", {setting}), testing::Contains(testing::HasSubstr(cause))) << setting;
   }
 }

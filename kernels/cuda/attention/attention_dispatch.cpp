@@ -57,13 +57,13 @@ void AttentionDispatch::run(const Launch& launch, const Attention& op) {
 
 void AttentionDispatch::run(const Launch& launch, const AttentionGrad& op) {
   const Kernel kernel = choose(op, launch.target).kernel;
-  if (is_own(kernel)) return fast::run(launch, kernel, op);
-  run_on_any_card(launch, kernel, op);
+  if (!is_own(kernel)) return run_on_any_card(launch, kernel, op);
+  deals_by_query_head(op.in) ? fast::run_by_query_head(launch, kernel, op) : fast::run(launch, kernel, op);
 }
 
 void AttentionDispatch::run(const Launch& launch, const AttentionGradCast& op) {
   const Kernel kernel = choose(op, launch.target).kernel;
-  if (!is_own(kernel)) {
+  if (!is_own(kernel) || deals_by_query_head(op.grad.in)) {
     run(launch, op.grad);
     if (!op.norm.x || op.norm.x.cols % kFp8Multiple == 0) return finish_columns(launch, op, op.cast.x.cols);
     cuda::run(launch, NormRotateGrad{op.norm, op.rotate});

@@ -14,6 +14,11 @@ std::vector<Tensor*> sums_of(GemmActivate& /*op*/) { return {}; }
 std::vector<Tensor*> sums_of(GemmActivateGrad& op) { return {&op.activate.dx.column_sums}; }
 std::vector<Tensor*> sums_of(GemmCrossEntropy& op) { return {&op.loss.dlogits.column_sums, &op.loss.state}; }
 
+// The same product may be faster fused with one form of its result, and not with another.
+const CastOut& result_of(const GemmActivate& op) { return op.activate.y; }
+const CastOut& result_of(const GemmActivateGrad& op) { return op.activate.dx; }
+const CastOut& result_of(const GemmCrossEntropy& op) { return op.loss.dlogits; }
+
 }  // namespace
 
 template <typename Op>
@@ -40,7 +45,9 @@ bool GemmDispatch::fusing_is_faster(const Launch& launch, const Op& op) {
 template <typename Op>
 void GemmDispatch::dispatch(const Launch& launch, const Op& op) {
   if (choose(op, launch.target).kernel != Kernel::sm90_fused_gemm) return run_apart(launch, op);
-  const auto [entry, is_new] = fuses_.try_emplace({op.label(), signature_of(op.gemm)}, true);
+  std::vector<int64_t> signature = signature_of(op.gemm);
+  signature.push_back(static_cast<bool>(result_of(op).wide));
+  const auto [entry, is_new] = fuses_.try_emplace({op.label(), std::move(signature)}, true);
   if (is_new && !launch.target.deterministic && op.check().flops >= kLeastTimedFlops)
     entry->second = fusing_is_faster(launch, op);
   entry->second ? fused::run(launch, op) : run_apart(launch, op);

@@ -35,7 +35,7 @@ struct AnyUpdater : ProducerBase<Loose> {
 
   __device__ void clear_gradient(int row, int col) const {
     Values zeros = {};
-    if (update.grad.dtype != DType::e4m3) StoredRun::store(update.grad, row, col, zeros);
+    StoredRun::store(update.grad, row, col, zeros);
   }
 
   __device__ void compute(NoConstants, const Loaded& loaded, int row, int col, Values (&out)[1]) const {
@@ -84,13 +84,13 @@ __device__ float round_by_adding(float value, uint32_t noise_field) {
 
 // For the packed state of O2 and O3, with types fixed at compile time. It follows narrow_adam_update, but its
 // root and quotient may be off by two last places of FP32, far below FP16's.
-template <typename GradAccess>
 struct NarrowUpdater : ProducerBase<Packed<DType::bf16>> {
+  using GradAccess = Packed<DType::bf16>;
   using Halves = Packed<DType::f16>;
   static constexpr bool kColumnSums = false;
   struct Loaded {
     Halves::Raw weight, second_moment;
-    typename GradAccess::Raw grad;
+    GradAccess::Raw grad;
     Codes::Raw first_moment;
   };
   struct Constants {
@@ -117,7 +117,7 @@ struct NarrowUpdater : ProducerBase<Packed<DType::bf16>> {
     Values& w = out[0];
     Values g, m, v, zeros = {};
     Halves::unpack(loaded.weight, w);
-    if constexpr (!std::is_same_v<GradAccess, Codes>) GradAccess::store(update.grad, row, col, zeros);
+    GradAccess::store(update.grad, row, col, zeros);
     if (step.skipped != 0) return;
     GradAccess::unpack(loaded.grad, g);
     Codes::unpack(loaded.first_moment, m);
@@ -176,13 +176,13 @@ bool suits_narrow_updater(const Update& update) {
   const View& wide = update.target.sink.wide;
   return packed(update.weight, DType::f16) && packed(update.first_moment, DType::e4m3) &&
          packed(update.second_moment, DType::f16) && (!wide || packed(wide, DType::bf16)) &&
-         (packed(update.grad, DType::bf16) || packed(update.grad, DType::e4m3));
+         packed(update.grad, DType::bf16);
 }
 
 }  // namespace
 
 void run(const Launch& launch, const AdamW& op) {
-  std::vector<Update> any, summed, reduced;
+  std::vector<Update> any, narrow;
   for (const WeightUpdate& one : op.updates) {
     const Update update{one.weight,
                         one.grad.payload,
@@ -194,12 +194,10 @@ void run(const Launch& launch, const AdamW& op) {
                         one.rounding_key,
                         one.first_row,
                         TileTarget(launch, one.compute, one.weight.rows, one.weight.cols)};
-    std::vector<Update>& narrow = update.grad.dtype == DType::bf16 ? summed : reduced;
     (suits_narrow_updater(update) ? narrow : any).push_back(update);
   }
   launch_updates<AnyUpdater>(launch, any);
-  launch_updates<NarrowUpdater<Packed<DType::bf16>>>(launch, summed);
-  launch_updates<NarrowUpdater<Codes>>(launch, reduced);
+  launch_updates<NarrowUpdater>(launch, narrow);
 }
 
 }  // namespace quaver::cuda

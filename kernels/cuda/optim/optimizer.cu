@@ -1,4 +1,3 @@
-#include "kernels/cuda/common/codes.cuh"
 #include "kernels/cuda/common/reduce.cuh"
 #include "kernels/cuda/ops.h"
 
@@ -50,7 +49,6 @@ void run(const Launch& launch, const SumSquares& op) {
   const MetaPointers meta = op.x.meta.pointers();
   auto kernel = partial_squares_kernel<Loose>;
   if (runs.dtype == DType::bf16 && View(runs).packed) kernel = partial_squares_kernel<Packed<DType::bf16>>;
-  if (runs.dtype == DType::e4m3) kernel = partial_squares_kernel<Codes>;
   kernel<<<SumSquares::kPartialSums, kThreads, 0, launch.stream>>>(runs, runs.rows, partials, meta);
   total_squares_kernel<<<1, SumSquares::kPartialSums, 0, launch.stream>>>(partials, meta,
                                                                           op.state.as<StepState>());

@@ -6,7 +6,6 @@ namespace quaver::cuda {
 namespace {
 
 constexpr int kThreads = 256;
-constexpr int kPerLane = kPacketBlock / kWarp;
 
 // A warp takes kPacketBlock columns at a time, of any row.
 __global__ void recast_kernel(Recasting kind, Elements x, Elements y, int64_t rows, int64_t cols,
@@ -53,50 +52,67 @@ __global__ void __launch_bounds__(kTileThreads) transpose_kernel(View x, int row
               x.cols - first_col);
 }
 
-// In the next two, a warp takes one block of a packet.
-__global__ void pack_kernel(View values, int64_t rows, View packets) {
-  const int64_t blocks = ceil_div(int64_t{values.cols}, kPacketBlock);
-  const int64_t row = global_thread() / kWarp / blocks;
-  const int64_t block = global_thread() / kWarp % blocks;
-  const int lane = threadIdx.x % kWarp;
+// A warp takes one block of a packet. Its codes are aligned to words only.
+template <typename Access>
+__global__ void pack_kernel(View values, int rows, View packets) {
+  constexpr int kRuns = kPacketBlock / kRun / kWarp;
+  const int blocks = (values.cols + kPacketBlock - 1) / kPacketBlock;
+  const int index = blockIdx.x * (kThreads / kWarp) + threadIdx.x / kWarp;
+  const int row = index / blocks;
+  const int block = index % blocks;
   if (row >= rows) return;
-  float held[kPerLane];
-  uint32_t bits = 0;
+  const auto place = [](int run) { return (run * kWarp + static_cast<int>(threadIdx.x) % kWarp) * kRun; };
+  typename Access::Raw loaded[kRuns] = {};
 #pragma unroll
-  for (int k = 0; k < kPerLane; ++k) {
-    const int col = static_cast<int>(block * kPacketBlock) + k * kWarp + lane;
-    held[k] = 0;
-    if (col < values.cols) {
-      held[k] = values.dtype == DType::bf16 ? BFloat16::decode(*values.at<uint16_t>(row, col))
-                                            : *values.at<float>(row, col);
-    }
-    bits = max(bits, amax_bits(held[k]));
+  for (int run = 0; run < kRuns; ++run) {
+    const int col = block * kPacketBlock + place(run);
+    if (col < values.cols) loaded[run] = Access::load(values, row, col);
   }
-  const float scale = packet_scale(__reduce_max_sync(kWholeWarp, bits));
+  Values held[kRuns];
+  float amax = 0;
+#pragma unroll
+  for (int run = 0; run < kRuns; ++run) {
+    Access::unpack(loaded[run], held[run]);
+#pragma unroll
+    for (const float value : held[run]) amax = max_or_nan(amax, fabsf(value));
+  }
+  const float scale = packet_scale(__reduce_max_sync(kWholeWarp, amax_bits(amax)));
   PacketBlock& out = reinterpret_cast<PacketBlock*>(packets.at<uint8_t>(row, 0))[block];
 #pragma unroll
-  for (int k = 0; k < kPerLane; ++k)
-    out.codes[k * kWarp + lane] = static_cast<uint8_t>(E4M3::encode(held[k] * scale));
-  if (lane == 0) out.scale_inv = 1 / scale;
+  for (int run = 0; run < kRuns; ++run) {
+#pragma unroll
+    for (float& value : held[run]) value *= scale;
+    const uint2 codes = encode_run<false>(held[run]);
+    auto* words = reinterpret_cast<uint32_t*>(out.codes + place(run));
+    words[0] = codes.x;
+    words[1] = codes.y;
+  }
+  if (threadIdx.x % kWarp == 0) out.scale_inv = 1 / scale;
 }
 
-__global__ void add_packets_kernel(View terms, int64_t term_rows, View values, int64_t rows,
-                                   bool accumulate) {
-  const int64_t blocks = ceil_div(int64_t{values.cols}, kPacketBlock);
-  const int64_t row = global_thread() / kWarp / blocks;
-  const int64_t block = global_thread() / kWarp % blocks;
-  if (row >= rows) return;
-  for (int i = threadIdx.x % kWarp; i < kPacketBlock && block * kPacketBlock + i < values.cols; i += kWarp) {
-    const int col = static_cast<int>(block * kPacketBlock) + i;
-    const int64_t index = row * values.stride + col;
-    float sum = accumulate ? value_of(load_code(values.data, values.dtype, index), values.dtype) : 0;
-    for (int64_t term = row; term < term_rows; term += rows) {
-      sum += terms.dtype == DType::bf16
-                 ? BFloat16::decode(*terms.at<uint16_t>(term, col))
-                 : reinterpret_cast<const PacketBlock*>(terms.at<uint8_t>(term, 0))[block].value(i);
+// A thread takes a run, and a block's x and y are its kThreads runs and its row.
+template <typename Access, bool kOfPackets>
+__global__ void add_packets_kernel(View terms, int term_rows, View values, bool accumulate) {
+  const int col = static_cast<int>(global_thread()) * kRun;
+  if (col >= values.cols) return;
+  Values sums = {};
+  if (accumulate) Access::unpack(Access::load(values, blockIdx.y, col), sums);
+#pragma unroll 4
+  for (int row = blockIdx.y; row < term_rows; row += gridDim.y) {
+    Values term;
+    float scale_inv = 1;
+    if constexpr (kOfPackets) {
+      const auto& block = reinterpret_cast<const PacketBlock*>(terms.at<uint8_t>(row, 0))[col / kPacketBlock];
+      const auto* words = reinterpret_cast<const uint32_t*>(block.codes + col % kPacketBlock);
+      Codes::unpack({words[0], words[1]}, term);
+      scale_inv = block.scale_inv;
+    } else {
+      Access::unpack(Access::load(terms, row, col), term);
     }
-    store_code(values.data, values.dtype, index, code_of(sum, values.dtype));
+#pragma unroll
+    for (int i = 0; i < kRun; ++i) sums[i] += term[i] * scale_inv;
   }
+  Access::store(values, blockIdx.y, col, sums);
 }
 
 unsigned warp_a_block(const Tensor& tensor) {
@@ -123,12 +139,20 @@ void run(const Launch& launch, const Transpose& op) {
 }
 
 void run(const Launch& launch, const Pack& op) {
-  pack_kernel<<<warp_a_block(op.values), kThreads, 0, launch.stream>>>(op.values, op.values.rows, op.packets);
+  with_access({op.values}, [&]<typename Access>(Access) {
+    pack_kernel<Access><<<warp_a_block(op.values), kThreads, 0, launch.stream>>>(
+        op.values, static_cast<int>(op.values.rows), op.packets);
+  });
 }
 
 void run(const Launch& launch, const AddPackets& op) {
-  add_packets_kernel<<<warp_a_block(op.values), kThreads, 0, launch.stream>>>(
-      op.terms, op.terms.rows, op.values, op.values.rows, op.accumulate);
+  const bool of_packets = op.terms.dtype != DType::bf16;
+  const dim3 grid(blocks_for(op.values.cols, kThreads * kRun), static_cast<unsigned>(op.values.rows));
+  with_access({op.values, of_packets ? Tensor{} : op.terms}, [&]<typename Access>(Access) {
+    const auto kernel = of_packets ? add_packets_kernel<Access, true> : add_packets_kernel<Access, false>;
+    kernel<<<grid, kThreads, 0, launch.stream>>>(op.terms, static_cast<int>(op.terms.rows), op.values,
+                                                 op.accumulate);
+  });
 }
 
 }  // namespace quaver::cuda

@@ -24,7 +24,6 @@ __global__ void __launch_bounds__(kBoundsTile)
   const int query_rows = in.batch * in.queries;
   const int key_rows = in.batch * in.keys;
   const bool drops = in.dropout.batch != nullptr;
-  if (row == 0) *bounds.next_unit = 0;
   if (drops && row < round_up(key_rows, kBoundsBlock)) {
     const int2 place = row < key_rows ? in.place_of_key(row / in.keys, row % in.keys) : int2{};
     bounds.key_words[word_index(row)] = FactoredDraws::key_word(in.dropout, place.x, place.y);
@@ -65,9 +64,9 @@ __global__ void __launch_bounds__(kBoundsBlock)
 Bounds find_bounds(const Launch& launch, const AttentionInputs& in, bool backward, Tensor& scratch) {
   const int64_t queries = round_up(in.q.rows, kBoundsBlock);
   const int64_t keys = round_up(in.k.rows, kBoundsBlock);
-  const Bounds bounds{take<int4>(scratch, queries),  take<int4>(scratch, queries / kBoundsTile),
-                      take<int2>(scratch, keys),     take<int2>(scratch, keys / kBoundsBlock),
-                      take<uint16_t>(scratch, keys), take<int>(scratch, 1)};
+  const Bounds bounds{take<int4>(scratch, queries), take<int4>(scratch, queries / kBoundsTile),
+                      take<int2>(scratch, keys), take<int2>(scratch, keys / kBoundsBlock),
+                      take<uint16_t>(scratch, keys)};
   query_bounds_kernel<<<blocks_for(std::max(queries, keys), kBoundsTile), kBoundsTile, 0, launch.stream>>>(
       AttentionArgs(in), bounds);
   if (backward) {

@@ -20,7 +20,6 @@ struct Bounds {
   int2* keys;           // a row's range of queries; these two are for the backward pass
   int2* key_blocks;     // likewise
   uint16_t* key_words;  // for dropout, in the order of word_index
-  int* next_unit;       // 0; see UnitQueue
 };
 
 // It takes the front of `scratch`.
@@ -50,63 +49,5 @@ __device__ int2 unit_at(int unit, int blocks, int heads) {
   const int within = unit - first * heads;
   return {first + within % count, within / count};
 }
-
-// Units differ in length, so a block of threads takes the next one whenever it is ready. The warp that loads
-// leads, and tells the others. A unit is four numbers, of which the first is not negative.
-class UnitQueue {
- public:
-  __device__ void init(int following_warps) {
-    for (int i = 0; i < 2; ++i) {
-      posted_[i].init(1);
-      taken_[i].init(following_warps);
-    }
-  }
-
-  template <typename Describe, typename Body>
-  __device__ void lead(int* next_unit, int count, Describe describe, Body body) {
-    const bool first_lane = threadIdx.x % kWarp == 0;
-    RingPosition<2> ring;
-#pragma unroll 1
-    for (int index = blockIdx.x;; ring.advance()) {
-      const int4 unit = uniform(index < count ? describe(index) : int4{-1, 0, 0, 0});
-      if (first_lane) {
-        taken_[ring.index].wait(ring.parity ^ 1);
-        units_[ring.index] = unit;
-        posted_[ring.index].arrive();
-      }
-      __syncwarp();
-      if (unit.x < 0) return;
-      body(unit);
-      index = __shfl_sync(kWholeWarp, first_lane ? gridDim.x + atomicAdd(next_unit, 1) : 0, 0);
-    }
-  }
-
-  // `body` also learns whether the unit is an odd one of this block's.
-  template <typename Body>
-  __device__ void follow(Body body) {
-#pragma unroll 1
-    for (RingPosition<2> ring;; ring.advance()) {
-      int4 unit = {};
-      posted_[ring.index].wait(ring.parity);
-      if (threadIdx.x % kWarp == 0) {
-        unit = units_[ring.index];
-        taken_[ring.index].arrive();
-      }
-      unit = uniform(unit);
-      if (unit.x < 0) return;
-      body(unit, ring.index == 1);
-    }
-  }
-
-  // The first lane's, in a way that tells the compiler that all lanes agree.
-  __device__ static int4 uniform(const int4& v) {
-    return {__shfl_sync(kWholeWarp, v.x, 0), __shfl_sync(kWholeWarp, v.y, 0), __shfl_sync(kWholeWarp, v.z, 0),
-            __shfl_sync(kWholeWarp, v.w, 0)};
-  }
-
- private:
-  int4 units_[2];
-  Barrier posted_[2], taken_[2];
-};
 
 }  // namespace quaver::cuda::fast

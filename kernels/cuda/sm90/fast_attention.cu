@@ -40,7 +40,8 @@ struct Args {
   const int32_t* key_lengths;
   BiasPairs bias;
   int heads, heads_per_key_head, query_tiles, key_tiles;
-  int query_blocks, units, units_per_head;
+  int query_blocks, units_per_head;
+  UnitCounter counter;
   float scale;  // of scores, for base 2
   float bias_scale;
   bool causal;
@@ -61,48 +62,62 @@ struct Queries {
   }
 };
 
-// Under a causal mask a unit of work is an early and a late block of queries, the second in reverse, so that
-// all units and all warpgroups have the same work. Of an odd number of blocks, the last is as long as a pair.
-template <typename L, typename Body>
-__device__ void for_each_regular_block(const Args& args, Body body) {
-  // From the last to the first, for the reason given at block_from_last.
-  for (int unit = args.units - 1 - blockIdx.x; unit >= 0; unit -= gridDim.x) {
-    const int head = unit / args.units_per_head;
-    const int pairs = args.causal ? args.query_blocks / 2 : 0;
-    const int early = unit % args.units_per_head;
+// Under a causal mask a regular unit of work is an early and a late block of queries, the second in reverse,
+// so that all units and all warpgroups have the same work. Of an odd number of blocks, the last is as long as
+// a pair.
+template <typename L>
+struct RegularUnits {
+  // {its place in the head, head, sample, the keys' length}
+  __device__ static int4 describe(const Args& args, int index) {
+    const int head = index / args.units_per_head;
     const int sample = head / args.heads;
     const int keys = args.key_tiles * kGroupRows;
-    const int length =
-        args.key_lengths != nullptr ? __shfl_sync(kWholeWarp, min(keys, args.key_lengths[sample]), 0) : keys;
+    return {index % args.units_per_head, head % args.heads, sample,
+            args.key_lengths != nullptr ? min(keys, args.key_lengths[sample]) : keys};
+  }
+
+  template <typename Body>
+  __device__ static void run(const Args& args, const int4& unit, bool /*odd*/, Body& body) {
+    const int pairs = args.causal ? args.query_blocks / 2 : 0;
+    const int early = unit.x;
 #pragma unroll 1
     for (int i = 0; i < (early < pairs ? 2 : 1); ++i) {
       const int block = early >= pairs ? early + pairs : i == 0 ? early : 2 * pairs - 1 - early;
       const int tile = block * L::kGroups;
-      Queries queries{sample, head % args.heads, tile, tile + L::kGroups - 1, length, i == 1};
+      Queries queries{unit.z, unit.y, tile, tile + L::kGroups - 1, unit.w, i == 1};
       queries.end_step = queries.regular_steps(args, queries.last_tile);
       body(queries);
     }
   }
-}
+};
 
-// Bounded blocks also go from the last to the first, which in one long causal sample is the longest first.
-template <typename L, bool kLeads, typename Body>
-__device__ void for_each_query_block(const Args& args, typename L::Shared& shared, Body body) {
-  const auto run = [&](const int4& unit, bool odd = false) {
-    body(Queries{0, unit.y, unit.x, unit.x + L::kGroups - 1, 0, odd, unit.z, unit.w});
-  };
-  const auto describe = [&](int index) {
-    const int2 unit = unit_at<8>(args.units - 1 - index, args.query_blocks, args.heads);
+template <typename L>
+struct BoundedUnits {
+  // {first tile, head, first step, end step}
+  __device__ static int4 describe(const Args& args, int index) {
+    const int2 unit = unit_at<8>(index, args.query_blocks, args.heads);
     const int tile = unit.x * L::kGroups;
     const int own = min(tile + static_cast<int>(threadIdx.x) % kWarp % L::kGroups, args.query_tiles - 1);
     const int4 steps = __ldg(args.bounded.bounds.query_tiles + own);
     const int end = __reduce_max_sync(kWholeWarp, steps.y);
-    return int4{tile, unit.y, min(__reduce_min_sync(kWholeWarp, steps.x), end), end};
-  };
-  if constexpr (!L::kBounded) {
-    for_each_regular_block<L>(args, body);
-  } else if constexpr (kLeads) {
-    shared.queue.lead(args.bounded.bounds.next_unit, args.units, describe, run);
+    return {tile, unit.y, min(__reduce_min_sync(kWholeWarp, steps.x), end), end};
+  }
+
+  template <typename Body>
+  __device__ static void run(const Args& /*args*/, const int4& unit, bool odd, Body& body) {
+    body(Queries{0, unit.y, unit.x, unit.x + L::kGroups - 1, 0, odd, unit.z, unit.w});
+  }
+};
+
+// From the last to the first, for the reason given at block_from_last. In one long bounded sample that is
+// also the longest first.
+template <typename L, bool kLeads, typename Body>
+__device__ void for_each_query_block(const Args& args, typename L::Shared& shared, Body body) {
+  using Units = std::conditional_t<L::kBounded, BoundedUnits<L>, RegularUnits<L>>;
+  const auto run = [&](const int4& unit, bool odd = false) { Units::run(args, unit, odd, body); };
+  if constexpr (kLeads) {
+    shared.queue.lead(
+        args.counter, [&](int index) { return Units::describe(args, args.counter.units - 1 - index); }, run);
   } else {
     shared.queue.follow(run);
   }
@@ -247,7 +262,7 @@ class Worker {
     int4 steps = present ? __ldg(args_.bounded.bounds.query_tiles + tile) : int4{INT_MAX, 0, 0, 0};
     steps.x = min(steps.x, queries.end_step);
     steps.y = max(steps.y, steps.x);
-    return UnitQueue::uniform(steps);
+    return uniform(steps);
   }
 
   // Lets go of keys that only other warpgroups see.
@@ -458,8 +473,8 @@ void start(const Launch& launch, const Attention& op) {
                   static_cast<int>(ceil_div(in.q.rows / samples, kGroupRows)),
                   static_cast<int>(ceil_div(in.k.rows / samples, kGroupRows)),
                   query_blocks,
-                  static_cast<int>(samples * in.heads) * units_per_head,
                   units_per_head,
+                  {launch.counter, static_cast<int>(samples * in.heads) * units_per_head},
                   in.scale * kLog2E,
                   1 / in.scale,
                   in.causal,
@@ -468,7 +483,7 @@ void start(const Launch& launch, const Attention& op) {
   constexpr int kBytes = sizeof(typename L::Shared);
   check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kBytes),
         "cudaFuncSetAttribute");
-  kernel<<<std::min(launch.multiprocessors, args.units), L::kThreads, kBytes, launch.stream>>>(args);
+  kernel<<<std::min(launch.multiprocessors, args.counter.units), L::kThreads, kBytes, launch.stream>>>(args);
 }
 
 }  // namespace

@@ -6,7 +6,7 @@
 #include "kernels/cuda/common/sink.cuh"
 #include "kernels/cuda/common/softmax.cuh"
 #include "kernels/cuda/sm90/attention_bounds.cuh"
-#include "kernels/cuda/sm90/hopper.cuh"
+#include "kernels/cuda/sm90/dealing.cuh"
 #include "kernels/ops/attention.h"
 
 // What the two passes of our own attention share.

@@ -16,5 +16,7 @@ struct KeyFinish {
 // `kernel` is what kernels/choice gives for the op, and one of ours.
 void run(const Launch& launch, Kernel kernel, const Attention& op);
 void run(const Launch& launch, Kernel kernel, const AttentionGrad& op, const KeyFinish& finish = {});
+// For what deals_by_query_head says. Each query head's dk and dv are rounded to BF16, and summed in FP32.
+void run_by_query_head(const Launch& launch, Kernel kernel, const AttentionGrad& op);
 
 }  // namespace quaver::cuda::fast

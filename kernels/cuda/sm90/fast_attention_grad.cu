@@ -468,6 +468,7 @@ void start(const Launch& launch, const AttentionGrad& op, const KeyFinish& finis
   const AttentionInputs& in = op.in;
   const int64_t samples = L::kBounded ? 1 : in.batch;
   const auto heads = static_cast<int>(in.heads);
+  const auto kv_heads = static_cast<int>(op.dk.cols / L::kWidth);
   const auto query_blocks = static_cast<int>(ceil_div(in.q.rows / samples, L::kQueries));
   const auto key_blocks = static_cast<int>(ceil_div(in.k.rows / samples, kBlock));
   const int units_per_head = in.causal && !L::kBounded ? (key_blocks + 1) / 2 : key_blocks;
@@ -492,11 +493,12 @@ void start(const Launch& launch, const AttentionGrad& op, const KeyFinish& finis
                   kBiased ? BiasPairs(launch, in, scratch) : BiasPairs(),
                   op.dbias.as<float>(),
                   heads,
-                  static_cast<int>(in.kv_heads()),
+                  kv_heads,
                   query_blocks,
                   key_blocks,
-                  static_cast<int>(samples * in.kv_heads()) * units_per_head,
+                  static_cast<int>(op.dk.cols / in.k.cols),
                   units_per_head,
+                  {launch.counter, static_cast<int>(samples) * kv_heads * units_per_head},
                   in.scale,
                   1 / in.scale,
                   in.causal,
@@ -509,10 +511,42 @@ void start(const Launch& launch, const AttentionGrad& op, const KeyFinish& finis
   static_assert(kBytes <= 227 << 10);
   check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kBytes),
         "cudaFuncSetAttribute");
-  kernel<<<std::min(launch.multiprocessors, args.units), 3 * kWarpgroup, kBytes, launch.stream>>>(args);
+  kernel<<<std::min(launch.multiprocessors, args.counter.units), 3 * kWarpgroup, kBytes, launch.stream>>>(
+      args);
+}
+
+// A thread takes a run of dk, or with a block's y of 1, of dv. `terms` has each query head's, and dk's first.
+__global__ void sum_groups_kernel(View terms, View dk, View dv, int64_t rows, int width, int group) {
+  using Access = Packed<DType::bf16>;
+  const int64_t row = global_thread() / (dk.cols / kRun);
+  const int col = static_cast<int>(global_thread() % (dk.cols / kRun)) * kRun;
+  if (row >= rows) return;
+  const int first = (blockIdx.y * dk.cols + col / width * width) * group + col % width;
+  Values sums = {};
+#pragma unroll 4
+  for (int head = 0; head < group; ++head) {
+    Values term;
+    Access::unpack(Access::load(terms, row, first + head * width), term);
+#pragma unroll
+    for (int i = 0; i < kRun; ++i) sums[i] += term[i];
+  }
+  Access::store(blockIdx.y == 0 ? dk : dv, row, col, sums);
 }
 
 }  // namespace
+
+void run_by_query_head(const Launch& launch, Kernel kernel, const AttentionGrad& op) {
+  const AttentionInputs& in = op.in;
+  Launch rest = launch;
+  const Tensor terms = take(rest.scratch, DType::bf16, in.k.rows, 2 * in.q.cols);
+  AttentionGrad apart = op;
+  apart.dk = terms.col_range(0, in.q.cols);
+  apart.dv = terms.col_range(in.q.cols, in.q.cols);
+  run(rest, kernel, apart);
+  sum_groups_kernel<<<dim3(blocks_for(op.dk.size() / kRun, 256), 2), 256, 0, launch.stream>>>(
+      terms, op.dk, op.dv, in.k.rows, static_cast<int>(in.head_dim()),
+      static_cast<int>(in.heads / in.kv_heads()));
+}
 
 void run(const Launch& launch, Kernel kernel, const AttentionGrad& op, const KeyFinish& finish) {
   with_variant(kernel, op.in, [&]<int kWidth, Masking kMasking, bool kBiased>() {

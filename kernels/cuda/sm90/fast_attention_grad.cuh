@@ -76,7 +76,9 @@ struct Args {
   BiasPairs bias;
   float* dbias;
   int heads, kv_heads, query_blocks, key_blocks;
-  int units, units_per_head;
+  int copies;  // of each head of k and v among `kv_heads`, which counts those of dk and dv
+  int units_per_head;
+  UnitCounter counter;
   float scale, inverse_scale;
   bool causal;
   BoundedArgs bounded;
@@ -96,40 +98,54 @@ struct Keys {
   }
 };
 
-// Under a causal mask a unit of work is an early and a late block of keys, so that all units are equal.
-template <typename L, typename Body>
-__device__ void for_each_regular_block(const Args& args, Body body) {
-  for (int unit = blockIdx.x; unit < args.units; unit += gridDim.x) {
-    const int head = unit / args.units_per_head;
-    const int first = unit % args.units_per_head;
-    const int last = args.key_blocks - 1 - first;
+// Under a causal mask a regular unit of work is an early and a late block of keys, so that all units are
+// equal.
+template <typename L>
+struct RegularUnits {
+  // {the early block, head, sample, the keys' length}
+  __device__ static int4 describe(const Args& args, int index) {
+    const int head = index / args.units_per_head;
     const int sample = head / args.kv_heads;
-    const int length =
-        args.key_lengths != nullptr ? __shfl_sync(kWholeWarp, args.key_lengths[sample], 0) : INT_MAX;
+    return {index % args.units_per_head, head % args.kv_heads, sample,
+            args.key_lengths != nullptr ? args.key_lengths[sample] : INT_MAX};
+  }
+
+  template <typename Body>
+  __device__ static void run(const Args& args, const int4& unit, Body& body) {
 #pragma unroll 1
-    for (int i = 0; i < (args.causal && last != first ? 2 : 1); ++i) {
-      const int block = i == 0 ? first : last;
-      body(Keys{sample, head % args.kv_heads, block, length - block * kBlock,
-                args.causal ? block * L::kPanels : 0, args.query_blocks});
+    for (int block = unit.x;;) {
+      body(Keys{unit.z, unit.y, block, unit.w - block * kBlock, args.causal ? block * L::kPanels : 0,
+                args.query_blocks});
+      const int other = args.key_blocks - 1 - block;
+      if (!args.causal || other <= block) return;
+      block = other;
     }
   }
-}
+};
 
-// Bounded blocks go from the first to the last, which in one long causal sample is the longest first.
-template <typename L, bool kLeads = false, typename Body>
-__device__ void for_each_key_block(const Args& args, typename L::Shared& shared, Body body) {
-  const auto run = [&](const int4& unit, bool /*odd*/ = false) {
-    body(Keys{0, unit.y, unit.x, unit.z < unit.w ? kBlock : 0, unit.z, unit.w});
-  };
-  const auto describe = [&](int index) {
+// They go from the first block to the last, which in one long causal sample is the longest first.
+template <typename L>
+struct BoundedUnits {
+  // {block, head, the first block of queries, their end}
+  __device__ static int4 describe(const Args& args, int index) {
     const int2 unit = unit_at<16>(index, args.key_blocks, args.kv_heads);
     const int2 queries = __ldg(args.bounded.bounds.key_blocks + unit.x);
-    return int4{unit.x, unit.y, queries.x / L::kQueries, (queries.y + L::kQueries - 1) / L::kQueries};
-  };
-  if constexpr (!L::kBounded) {
-    for_each_regular_block<L>(args, body);
-  } else if constexpr (kLeads) {
-    shared.queue.lead(args.bounded.bounds.next_unit, args.units, describe, run);
+    return {unit.x, unit.y, queries.x / L::kQueries, (queries.y + L::kQueries - 1) / L::kQueries};
+  }
+
+  template <typename Body>
+  __device__ static void run(const Args& /*args*/, const int4& unit, Body& body) {
+    body(Keys{0, unit.y, unit.x, unit.z < unit.w ? kBlock : 0, unit.z, unit.w});
+  }
+};
+
+template <typename L, bool kLeads = false, typename Body>
+__device__ void for_each_key_block(const Args& args, typename L::Shared& shared, Body body) {
+  using Units = std::conditional_t<L::kBounded, BoundedUnits<L>, RegularUnits<L>>;
+  const auto run = [&](const int4& unit, bool /*odd*/ = false) { Units::run(args, unit, body); };
+  if constexpr (kLeads) {
+    shared.queue.lead(
+        args.counter, [&](int index) { return Units::describe(args, index); }, run);
   } else {
     shared.queue.follow(run);
   }

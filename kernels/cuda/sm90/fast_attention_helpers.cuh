@@ -14,10 +14,10 @@ __device__ void load_blocks(const Args& args, typename L::Shared& shared) {
     shared.keys_free[key_ring.index].wait(key_ring.parity ^ 1);
     if constexpr (L::kValueBuffers == 1) shared.values_free.wait(key_ring.index ^ 1);
     if (elect_one()) {
+      const int head = keys.kv_head / args.copies;
       keys_loaded.arrive_expecting(2 * sizeof shared.k[0]);
-      load_head<L::kPanels>(args.k, keys.row(args), keys.kv_head, shared.k[key_ring.index], kTileBytes,
-                            keys_loaded);
-      load_head<L::kPanels>(args.v, keys.row(args), keys.kv_head, shared.v[key_ring.index % L::kValueBuffers],
+      load_head<L::kPanels>(args.k, keys.row(args), head, shared.k[key_ring.index], kTileBytes, keys_loaded);
+      load_head<L::kPanels>(args.v, keys.row(args), head, shared.v[key_ring.index % L::kValueBuffers],
                             kTileBytes, keys_loaded);
     }
     key_ring.advance();

@@ -6,7 +6,8 @@
 #include "kernels/cuda/sm90/fused_gemm.h"
 
 // An epilogue has only two warps on each scheduler, so branches cost it dearly. Those of the activations
-// are compiled for one kind and one type, and for whole tiles alone.
+// are compiled for one kind, and for whole tiles alone. The lean ones also write FP8 of one type and nothing
+// else, and have no dropout; the others look at their arguments.
 namespace quaver::cuda::fused {
 namespace {
 
@@ -14,14 +15,18 @@ struct ActivationArguments {
   TileTarget target;
   View x;  // what the gradient reads
   View bias;
+  DropoutMask dropout;
 };
 
 // A thread's way through a tile: four passes, each over a band of rows in one run of columns.
-template <DType kType, int kParts>
+template <DType kType, int kParts, bool kLean>
 class PassWriter {
  public:
   __device__ PassWriter(const TileTarget& target, const Team& team)
-      : target_(target), team_(team), scale_(target.sink.slot->scale) {}
+      : target_(target),
+        team_(team),
+        scale_(target.sink.slot ? target.sink.slot->scale : 1),
+        any_(target.sink) {}
 
   __device__ uint32_t top(int pass) const {
     return (pass % 2 * kPassBands + static_cast<uint32_t>(team_.thread) / kTileRuns) * kBand;
@@ -31,10 +36,20 @@ class PassWriter {
   }
 
   __device__ void begin(const Tile& tile, int pass) {
-    out_ = target_.sink.rows.at<uint8_t>(tile.row() + top(pass), tile.col + col(pass));
+    row_ = tile.row() + top(pass);
+    col_ = tile.col + col(pass);
+    if (kLean) out_ = target_.sink.rows.at<uint8_t>(row_, col_);
+  }
+
+  __device__ void drop(const DropoutMask& mask, int r, Values& values) const {
+    if (!kLean) apply_dropout(mask, row_ + r, col_, values);
   }
 
   __device__ void write(int r, int part, Values& values) {
+    if constexpr (!kLean) {
+      codes_[part][r] = any_.write(row_ + r, part * target_.cols + col_, values);
+      return;
+    }
     codes_[part][r] = quantize_run<kType == DType::e5m2>(values, scale_, amax_);
     *reinterpret_cast<uint2*>(out_ + (r * static_cast<int>(target_.sink.rows.stride) + part * target_.cols)) =
         codes_[part][r];
@@ -52,6 +67,7 @@ class PassWriter {
   }
 
   __device__ void finish() const {
+    if (!kLean) return any_.finish();
     if (target_.sink.record_amax) raise_amax(&target_.sink.slot->amax, amax_);
   }
 
@@ -60,11 +76,13 @@ class PassWriter {
   const Team& team_;
   float scale_;
   float amax_ = 0;
+  SinkWriter<Bf16> any_;
+  int row_ = 0, col_ = 0;
   uint8_t* out_ = nullptr;
   uint2 codes_[kParts][kBand];
 };
 
-template <Activation kKind, bool kGated>
+template <Activation kKind, bool kGated, bool kLean>
 class ActivateEpilogue {
  public:
   using Arguments = ActivationArguments;
@@ -94,6 +112,7 @@ class ActivateEpilogue {
         for (int i = 0; i < kRun; ++i)
           z[i] = kGated ? activate<kKind, true>(z[i]).value * other[i]
                         : activate<kKind, true>(z[i] + other[i]).value;
+        writer_.drop(args_.dropout, r, z);
         writer_.write(r, 0, z);
       }
       writer_.end(tile, pass);
@@ -104,11 +123,11 @@ class ActivateEpilogue {
 
  private:
   const Arguments& args_;
-  PassWriter<DType::e4m3, 1> writer_;
+  PassWriter<DType::e4m3, 1, kLean> writer_;
 };
 
 // A tile of x is called into the cache a tile early, and its rows into registers a pass early.
-template <Activation kKind, bool kGated, DType kType>
+template <Activation kKind, bool kGated, DType kType, bool kLean>
 class ActivateGradEpilogue {
  public:
   using Arguments = ActivationArguments;
@@ -140,6 +159,7 @@ class ActivateGradEpilogue {
         request(upcoming, r);
         __syncwarp();  // or else the assembler moves the request down to where its values are needed
         Bf16::unpack(tile.load(writer_.top(pass) + r, writer_.col(pass)), grad);
+        writer_.drop(args_.dropout, r, grad);
 #pragma unroll
         for (int i = 0; i < kRun; ++i) {
           const Activated f = activate<kKind, true>(kGated ? z[i] : z[i] + other[i]);
@@ -191,7 +211,7 @@ class ActivateGradEpilogue {
 
   const Arguments& args_;
   const Team& team_;
-  PassWriter<kType, kParts> writer_;
+  PassWriter<kType, kParts, kLean> writer_;
   uint4 x_[kBand][kParts];
   uint4 bias_ = {};
 };
@@ -247,16 +267,18 @@ class SoftmaxEpilogue {
   const Team& team_;
 };
 
-// Calls `body<kind, gated>()`.
-template <typename Body>
-void with_compiled(Activation kind, bool gated, Body body) {
-  with_activation(kind, [&]<typename Kind>(Kind) {
-    if constexpr (is_fusable(Kind::value, true)) {
-      if (gated) body.template operator()<Kind::value, true>();
-    }
-    if constexpr (is_fusable(Kind::value, false)) {
-      if (!gated) body.template operator()<Kind::value, false>();
-    }
+// Calls `body<kind, gated, lean>()`.
+template <typename Activating, typename Body>
+void with_compiled(const Gemm& gemm, const Activating& op, const CastOut& out, Body body) {
+  const bool lean = out.rows && out.rows.dtype == gemm.a.data.dtype && !out.wide && !op.dropout.active();
+  with_activation(op.kind, [&]<typename Kind>(Kind) {
+    const auto with_gate = [&]<bool kGated>() {
+      if constexpr (is_fusable(Kind::value, kGated)) {
+        lean ? body.template operator()<Kind::value, kGated, true>()
+             : body.template operator()<Kind::value, kGated, false>();
+      }
+    };
+    op.gated ? with_gate.template operator()<true>() : with_gate.template operator()<false>();
   });
 }
 
@@ -264,19 +286,24 @@ void with_compiled(Activation kind, bool gated, Body body) {
 
 void run(const Launch& launch, const GemmActivate& op) {
   const Activate& rest = op.activate;
-  const ActivationArguments args{{launch, rest.y, rest.y.rows.rows, rest.y.rows.cols}, rest.x, rest.bias};
-  with_compiled(rest.kind, rest.gated, [&]<Activation kKind, bool kGated>() {
-    start<DType::e4m3, ActivateEpilogue<kKind, kGated>>(launch, op.gemm, args, kGated);
+  const ActivationArguments args{{launch, rest.y, rest.x.rows, rest.x.cols / (rest.gated ? 2 : 1)},
+                                 rest.x,
+                                 rest.bias,
+                                 rest.dropout.mask()};
+  with_compiled(op.gemm, rest, rest.y, [&]<Activation kKind, bool kGated, bool kLean>() {
+    start<DType::e4m3, ActivateEpilogue<kKind, kGated, kLean>>(launch, op.gemm, args, kGated);
   });
 }
 
 void run(const Launch& launch, const GemmActivateGrad& op) {
+  using enum DType;
   const ActivateGrad& rest = op.activate;
-  const ActivationArguments args{{launch, rest.dx, rest.dy.rows, rest.dy.cols}, rest.x, rest.bias};
-  with_compiled(rest.kind, rest.gated, [&]<Activation kKind, bool kGated>() {
-    if (args.target.sink.e5m2)
-      return start<DType::e5m2, ActivateGradEpilogue<kKind, kGated, DType::e5m2>>(launch, op.gemm, args);
-    start<DType::e4m3, ActivateGradEpilogue<kKind, kGated, DType::e4m3>>(launch, op.gemm, args);
+  const ActivationArguments args{
+      {launch, rest.dx, rest.dy.rows, rest.dy.cols}, rest.x, rest.bias, rest.dropout.mask()};
+  with_compiled(op.gemm, rest, rest.dx, [&]<Activation kKind, bool kGated, bool kLean>() {
+    if (op.gemm.a.data.dtype == e5m2)
+      return start<e5m2, ActivateGradEpilogue<kKind, kGated, e5m2, kLean>>(launch, op.gemm, args);
+    start<e4m3, ActivateGradEpilogue<kKind, kGated, e4m3, kLean>>(launch, op.gemm, args);
   });
   args.target.add_column_sums(launch, rest.dx);
 }
@@ -284,8 +311,9 @@ void run(const Launch& launch, const GemmActivateGrad& op) {
 void run(const Launch& launch, const GemmCrossEntropy& op) {
   auto* partial_sums = launch.scratch.as<float2>();
   const auto vocab = static_cast<int>(op.loss.vocab);
-  start<DType::e4m3, SoftmaxEpilogue>(launch, op.gemm,
-                                      {partial_sums, static_cast<int>(op.gemm.out.rows), vocab});
+  const SoftmaxEpilogue::Arguments args{partial_sums, static_cast<int>(op.gemm.out.rows), vocab};
+  op.gemm.bias ? start<DType::e4m3, SoftmaxEpilogue, true>(launch, op.gemm, args)
+               : start<DType::e4m3, SoftmaxEpilogue>(launch, op.gemm, args);
   finish_cross_entropy(launch, op.loss, partial_sums, static_cast<int>(ceil_div(vocab, kTile)));
 }
 

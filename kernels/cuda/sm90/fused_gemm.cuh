@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "kernels/cuda/common/tiles.cuh"
-#include "kernels/cuda/sm90/hopper.cuh"
+#include "kernels/cuda/sm90/dealing.cuh"
 #include "kernels/ops/gemm.h"
 
 // A persistent FP8 GEMM whose epilogue runs beside the next tile's products, on warps of its own.
@@ -38,20 +38,36 @@ struct Shared {
   Barrier consumed[kStages];
   Barrier product_ready;
   Barrier product_free;
+  // Even with one step a tile, the epilogue is at most kStages + 2 tiles behind the loader.
+  PairQueue queue;
+  static_assert(kStages + 3 <= PairQueue::kTurns);
+};
+
+// Divides by multiplying, since the warp that finds a tile's place keeps the tensor cores waiting. It is
+// exact while the product of dividend and divisor is below 2^40.
+struct Divisor {
+  int value;
+  uint64_t inverse = ((uint64_t{1} << 40) + value - 1) / value;
+
+  __device__ int divide(int dividend) const {
+    return static_cast<int>(static_cast<uint32_t>(dividend) * inverse >> 40);
+  }
 };
 
 struct Args {
   CUtensorMap a, b, out;
   const ScaleSlot* a_scale;
   const ScaleSlot* b_scale;
-  int row_pairs, col_tiles, depth_steps;
-  int tile_cols;    // columns from one tile to the next
-  int half_offset;  // columns from a tile's first half to its second
+  Divisor band;       // the pairs of tiles in a whole one
+  Divisor last_rows;  // the row pairs of the last band, if that is not whole
+  int whole_bands, depth_steps;
+  int tile_cols;        // columns from one tile to the next
+  int half_offset;      // columns from a tile's first half to its second
+  UnitCounter counter;  // of pairs of tiles
+  View bias;
 
-  // A cluster takes every `tile_stride`-th pair of tiles.
-  __device__ int tile_pairs() const { return row_pairs * col_tiles; }
+  __device__ int tile_pairs() const { return counter.units; }
   __device__ static int first_tile() { return blockIdx.x / 2; }
-  __device__ static int tile_stride() { return gridDim.x / 2; }
 };
 
 struct Tile {
@@ -76,22 +92,32 @@ struct Tile {
 };
 
 __device__ inline Tile tile_at(const Args& args, Shared& shared, int index) {
-  const int first_pair = index / (kBandPairs * args.col_tiles) * kBandPairs;
-  const int pairs = min(kBandPairs, args.row_pairs - first_pair);
-  const int within = index - first_pair * args.col_tiles;
-  return {2 * (first_pair + within % pairs) + static_cast<int>(blockIdx.x % 2),
-          within / pairs * args.tile_cols, shared_address(shared.product)};
+  const int band = args.band.divide(index);
+  const int within = index - band * args.band.value;
+  const bool whole = band < args.whole_bands;
+  const int col_tile = whole ? within / kBandPairs : args.last_rows.divide(within);
+  const int pair = band * kBandPairs + within - col_tile * (whole ? kBandPairs : args.last_rows.value);
+  return {2 * pair + static_cast<int>(blockIdx.x % 2), col_tile * args.tile_cols,
+          shared_address(shared.product)};
 }
 
-// Fills the stages in the order in which they will be multiplied. A whole warp runs it.
+// Fills the stages in the order in which they will be multiplied. A whole warp runs it. The first block's
+// also draws the next pair of tiles as it begins on one, and posts it at the end, when the answer has long
+// come.
 class Loader {
  public:
   // Waits until both blocks are done with the next stage, and refills it if any work is left. The waits at
   // the end keep this block alive while the other still signals its barriers.
   __device__ void refill(const Args& args, Shared& shared) {
-    if (step_ == 0) tile_ = tile_at(args, shared, min(index_, args.tile_pairs() - 1));
+    const bool deals = blockIdx.x % 2 == 0 && threadIdx.x % kWarp == 0;
+    if (step_ == 0 && busy_) {
+      const int index = turn_ == 0 ? Args::first_tile() : shared.queue.after(turn_ - 1);
+      busy_ = index < args.tile_pairs();
+      tile_ = tile_at(args, shared, min(index, args.tile_pairs() - 1));
+      args.counter.draw(drawn_, deals && busy_);
+    }
     shared.consumed[ring_.index].wait(ring_.parity ^ 1);
-    if (index_ < args.tile_pairs() && elect_one()) {
+    if (busy_ && elect_one()) {
       const int half = blockIdx.x % 2;
       Shared::Stage& stage = shared.stages[ring_.index];
       Barrier& loaded = shared.loaded[ring_.index];
@@ -104,17 +130,41 @@ class Loader {
     ring_.advance();
     if (++step_ < args.depth_steps) return;
     step_ = 0;
-    index_ += Args::tile_stride();
+    if (deals && busy_) shared.queue.post(turn_, gridDim.x / 2 + drawn_);
+    __syncwarp();
+    ++turn_;
   }
 
  private:
   RingPosition<kStages> ring_;
-  int index_ = Args::first_tile();
+  bool busy_ = true;
+  uint32_t turn_ = 0;
+  uint32_t drawn_ = 0;
   int step_ = 0;
   Tile tile_{};
 };
 
-template <DType kTypeOfA>
+// The biases of a half's 128 columns, spread over the lanes in pairs.
+class BiasWords {
+ public:
+  __device__ void load(const View& bias, int first_col) {
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const int col = first_col + 2 * (i * kWarp + threadIdx.x % kWarp);
+      words_[i] = col < bias.cols ? __ldg(reinterpret_cast<const uint32_t*>(bias.at<uint16_t>(0, col))) : 0;
+    }
+  }
+
+  // This thread's two of the `run`-th 8 columns.
+  __device__ float2 of(int run) const {
+    return Pair<DType::bf16>::unpack(__shfl_sync(kWholeWarp, words_[run / 8], run % 8 * 4 + threadIdx.x % 4));
+  }
+
+ private:
+  uint32_t words_[2];
+};
+
+template <DType kTypeOfA, bool kBiased>
 __device__ void multiply_tiles(const Args& args, Shared& shared, int warp) {
   const int half = warp / 4;
   const int lane = threadIdx.x % kWarp;
@@ -128,8 +178,9 @@ __device__ void multiply_tiles(const Args& args, Shared& shared, int warp) {
     if (loads) loader.refill(args, shared);
   };
   RingPosition<kStages> ring;
-  int parity = 0;
-  for (int index = Args::first_tile(); index < args.tile_pairs(); index += Args::tile_stride(), parity ^= 1) {
+  for (int index = Args::first_tile(), turn = 0; index < args.tile_pairs(); ++turn) {
+    BiasWords bias;
+    if (kBiased) bias.load(args.bias, tile_at(args, shared, index).col + half * args.half_offset);
     float sums[2][64];  // the upper and the lower 64 rows
     int previous = 0;
     for (int step = 0; step < args.depth_steps; ++step, ring.advance()) {
@@ -147,20 +198,29 @@ __device__ void multiply_tiles(const Args& args, Shared& shared, int warp) {
       if (step > 0) release(previous);
       previous = ring.index;
     }
+    index = __shfl_sync(kWholeWarp, shared.queue.after(turn), 0);
     await_products<0>();
     pin(sums[0]);
     pin(sums[1]);
     release(previous);
 
-    shared.product_free.wait(parity ^ 1);
+    shared.product_free.wait(~turn & 1);
     const int row = warp % 4 * 16 + lane % 16;
 #pragma unroll
-    for (int block = 0; block < 16; ++block) {  // of 64 rows and 16 columns
-      const float* s = &sums[block / 8][block % 8 * 8];
-      const auto pack = [&](int i) { return Pair<DType::bf16>::pack(s[i] * scale, s[i + 1] * scale); };
-      const uint32_t box =
-          shared_address(shared.product[2 * half + block % 8 / 4]) + block / 8 * (kBoxBytes / 2);
-      store_matrices(box + swizzled(row, block % 4 * 2 + lane / 16), pack(0), pack(2), pack(4), pack(6));
+    for (int block = 0; block < 8; ++block) {  // of 16 columns
+      const float2 added[] = {kBiased ? bias.of(2 * block) : float2{},
+                              kBiased ? bias.of(2 * block + 1) : float2{}};
+#pragma unroll
+      for (int lower = 0; lower < 2; ++lower) {
+        const float* s = &sums[lower][block * 8];
+        const auto pack = [&](int i) {
+          return kBiased ? Pair<DType::bf16>::pack(s[i] * scale + added[i / 4].x,
+                                                   s[i + 1] * scale + added[i / 4].y)
+                         : Pair<DType::bf16>::pack(s[i] * scale, s[i + 1] * scale);
+        };
+        const uint32_t box = shared_address(shared.product[2 * half + block / 4]) + lower * (kBoxBytes / 2);
+        store_matrices(box + swizzled(row, block % 4 * 2 + lane / 16), pack(0), pack(2), pack(4), pack(6));
+      }
     }
     fence_async_proxy();
     __syncwarp();
@@ -181,10 +241,10 @@ __device__ void finish_tiles(const Args& args, const typename Epilogue::Argument
   const Team team{static_cast<int>(threadIdx.x) - 2 * kWarpgroup, shared.transposed};
   Tile tile = tile_at(args, shared, Args::first_tile());
   Epilogue epilogue(arguments, team, tile);
-  int parity = 0;
-  for (int index = Args::first_tile(); index < args.tile_pairs(); index += Args::tile_stride(), parity ^= 1) {
-    const Tile next = tile_at(args, shared, min(index + Args::tile_stride(), args.tile_pairs() - 1));
-    shared.product_ready.wait(parity);
+  for (int index = Args::first_tile(), turn = 0; index < args.tile_pairs(); ++turn) {
+    index = __shfl_sync(kWholeWarp, shared.queue.after(turn), 0);
+    const Tile next = tile_at(args, shared, min(index, args.tile_pairs() - 1));
+    shared.product_ready.wait(turn & 1);
     if (Epilogue::kStoresProduct && team.thread == 0) tile.store(args);
     __syncwarp();
     epilogue.run(tile, next);
@@ -196,7 +256,7 @@ __device__ void finish_tiles(const Args& args, const typename Epilogue::Argument
   epilogue.finish();
 }
 
-template <DType kTypeOfA, typename Epilogue>
+template <DType kTypeOfA, typename Epilogue, bool kBiased>
 __global__ void __cluster_dims__(2, 1, 1) __launch_bounds__(kThreads, 1)
     gemm_kernel(const __grid_constant__ Args args,
                 const __grid_constant__ typename Epilogue::Arguments arguments) {
@@ -209,6 +269,7 @@ __global__ void __cluster_dims__(2, 1, 1) __launch_bounds__(kThreads, 1)
     }
     shared.product_ready.init(kTeamWarps);
     shared.product_free.init(kTeamWarps);
+    shared.queue.init();
   }
   __syncwarp();
   sync_cluster();
@@ -217,7 +278,7 @@ __global__ void __cluster_dims__(2, 1, 1) __launch_bounds__(kThreads, 1)
   const int warp = __shfl_sync(kWholeWarp, threadIdx.x / kWarp, 0);
   if (warp < kTeamWarps) {
     take_registers<160>();
-    multiply_tiles<kTypeOfA>(args, shared, warp);
+    multiply_tiles<kTypeOfA, kBiased>(args, shared, warp);
   } else {
     give_up_registers<96>();
     finish_tiles<Epilogue>(args, arguments, shared);
@@ -225,23 +286,28 @@ __global__ void __cluster_dims__(2, 1, 1) __launch_bounds__(kThreads, 1)
 }
 
 // With `paired_halves`, a tile's second half lies N / 2 columns after its first.
-template <DType kTypeOfA, typename Epilogue>
+template <DType kTypeOfA, typename Epilogue, bool kBiased = false>
 void start(const Launch& launch, const Gemm& op, const typename Epilogue::Arguments& arguments,
            bool paired_halves = false) {
+  const auto row_pairs = static_cast<int>(ceil_div(op.out.rows, 2 * kTile));
+  const auto col_tiles = static_cast<int>(ceil_div(op.out.cols, 2 * kTile));
   const Args args{tensor_map(op.a.data, kTile),
                   tensor_map(op.b.data, kTile),
                   tensor_map(op.out, kTile),
                   op.a.scales.as<ScaleSlot>(),
                   op.b.scales.as<ScaleSlot>(),
-                  static_cast<int>(ceil_div(op.out.rows, 2 * kTile)),
-                  static_cast<int>(ceil_div(op.out.cols, 2 * kTile)),
+                  {kBandPairs * col_tiles},
+                  {std::max(row_pairs % kBandPairs, 1)},
+                  row_pairs / kBandPairs,
                   static_cast<int>(ceil_div(op.a.reduced(), kDepth)),
                   paired_halves ? kTile : 2 * kTile,
-                  paired_halves ? static_cast<int>(op.out.cols / 2) : kTile};
-  const auto kernel = gemm_kernel<kTypeOfA, Epilogue>;
+                  paired_halves ? static_cast<int>(op.out.cols / 2) : kTile,
+                  {launch.counter, row_pairs * col_tiles},
+                  op.bias};
+  const auto kernel = gemm_kernel<kTypeOfA, Epilogue, kBiased>;
   check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(Shared)),
         "cudaFuncSetAttribute");
-  const int clusters = std::min(launch.multiprocessors / 2, args.row_pairs * args.col_tiles);
+  const int clusters = std::min(launch.multiprocessors / 2, args.counter.units);
   kernel<<<2 * clusters, kThreads, sizeof(Shared), launch.stream>>>(args, arguments);
 }
 

@@ -112,6 +112,19 @@ class Barrier {
         : "memory");
   }
 
+  // Stores a word at the twin of `word_address` in a block of the cluster, and arrives there once it has
+  // landed.
+  __device__ void deliver_in(int block, uint32_t word_address, int word) {
+    asm volatile(
+        "{.reg .b32 twin, place; mapa.shared::cluster.u32 twin, %0, %2; mapa.shared::cluster.u32 place, %1, "
+        "%2;"
+        " mbarrier.arrive.expect_tx.shared::cluster.b64 _, [twin], 4;"
+        " st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [place], %3, [twin];}" ::"r"(
+            address()),
+        "r"(word_address), "r"(block), "r"(word)
+        : "memory");
+  }
+
   // Waits for the end of the phase with this parity. On a new barrier, parity 1 has ended already.
   __device__ void wait(int parity) {
     asm volatile(
