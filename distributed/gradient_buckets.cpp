@@ -50,13 +50,16 @@ bool GradientBuckets::has_hook(const Parameter& parameter) const {
   return parameter.trainable && parameter.gemm_only() && rules_.overlap;
 }
 
-Tensor GradientBuckets::term_of(const Parameter& matrix) {
+GradientTerm GradientBuckets::term_of(const Parameter& matrix, bool may_be_blank) {
   Tensor& term = open_terms_[&matrix];
+  const bool blank = !term && may_be_blank;
   if (!term) {
-    term = device_.zeros(parameters_.gradient_type(matrix.scaled),
-                         matrix.placement.cut.count * matrix.shard_rows(), matrix.own_cols());
+    term = device_.allocate(parameters_.gradient_type(matrix.scaled),
+                            matrix.placement.cut.count * matrix.shard_rows(), matrix.own_cols());
+    const int64_t first = blank ? matrix.own_rows() : 0;
+    if (first < term.rows) device_.run(Zero{term.row_range(first, term.rows - first)});
   }
-  return term.row_range(0, matrix.own_rows());
+  return {term.row_range(0, matrix.own_rows()), blank};
 }
 
 void GradientBuckets::join(const Parameter& parameter) {

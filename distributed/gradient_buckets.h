@@ -29,7 +29,7 @@ class GradientBuckets {
   bool sends_each_pass() const { return sends_each_pass_; }
 
   // For a matrix with a sharded gradient: where the pass in progress adds its term.
-  Tensor term_of(const Parameter& matrix);
+  GradientTerm term_of(const Parameter& matrix, bool may_be_blank = false);
   // Where the forms are sharded, each layer begins by waiting for the side queue. A full bucket then leaves
   // only at this call, which comes just after that wait.
   void send_if_full();

@@ -38,7 +38,9 @@ class Sharding final : public WeightExchange {
 
   void acquire(const Unit& unit) override;
   void release(const Unit& unit) override { weights_->release(unit); }
-  Tensor gradient_term(const Parameter& matrix) override { return buckets_->term_of(matrix); }
+  GradientTerm gradient_term(const Parameter& matrix, bool may_be_blank) override {
+    return buckets_->term_of(matrix, may_be_blank);
+  }
   void run(Payload payload, std::vector<Collective> calls) override {
     links_.all().run(device_, payload, std::move(calls));
   }

@@ -67,9 +67,19 @@ CastOut Operand::target() const {
   return out;
 }
 
+BlockCast Operand::block_cast(const Tensor& values) const {
+  return {values,        fp8_rows_.data, fp8_rows_.scales, fp8_columns_.data, fp8_columns_.scales,
+          plan_.watcher, plan_.layout};
+}
+
+BlockCast Operand::hand_over_block_cast() {
+  cast_handed_over_ = plan_.layout != ScaleLayout::tensor && !forms_.wide;
+  return cast_handed_over_ ? block_cast(wide_) : BlockCast{};
+}
+
 void Operand::finish(Device& device) {
   if (std::exchange(finished_, true)) return;
-  if (plan_.measured) measure_and_cast(device, wide_, true);
+  if (plan_.measured && !cast_handed_over_) measure_and_cast(device, wide_, true);
   keep(forms_);
 }
 
@@ -87,10 +97,7 @@ void Operand::fill_from(Device& device, const Tensor& values, bool measure) {
 }
 
 void Operand::measure_and_cast(Device& device, const Tensor& values, bool has_amax) const {
-  if (plan_.layout != ScaleLayout::tensor) {
-    return device.run(BlockCast{values, fp8_rows_.data, fp8_rows_.scales, fp8_columns_.data,
-                                fp8_columns_.scales, plan_.watcher, plan_.layout});
-  }
+  if (plan_.layout != ScaleLayout::tensor) return device.run(block_cast(values));
   const auto measure = [&](const Tensor& x) {
     device.run(MeasureScale{x, plan_.slot, plan_.watcher, plan_.dtype, plan_.rule, plan_.margin});
   };

@@ -56,6 +56,8 @@ class Operand {
   void share_rows(Tensor codes) { fp8_rows_.data = std::move(codes); }
 
   CastOut target() const;
+  // For a producer with a `then`: the cast by blocks that `finish` would run, if nobody else reads its input.
+  BlockCast hand_over_block_cast();
   // Does what is left once the producer has written `target()`. Later calls do nothing.
   void finish(Device& device);
 
@@ -87,6 +89,7 @@ class Operand {
  private:
   Operand(Device& device, Tensor wide, int64_t rows, int64_t cols, Forms forms, CastPlan plan);
   CastOut fp8_target() const;
+  BlockCast block_cast(const Tensor& values) const;
   void measure_and_cast(Device& device, const Tensor& values, bool has_amax) const;
 
   int64_t rows_ = 0;
@@ -97,6 +100,7 @@ class Operand {
   GemmInput fp8_columns_;
   GemmInput carried_;
   Tensor column_sums_;
+  bool cast_handed_over_ = false;
   bool finished_ = false;
 };
 

@@ -35,7 +35,8 @@ void LayerNormMLP::expand(const Step& step, Saved& saved) const {
     return Activate{.y = saved.hidden.target(),
                     .kind = activation_,
                     .gated = gated_,
-                    .dropout = activation_dropout_.in(step)};
+                    .dropout = activation_dropout_.in(step),
+                    .then = saved.hidden.hand_over_block_cast()};
   });
 }
 
@@ -61,7 +62,8 @@ ResidualGrad LayerNormMLP::backward(const Step& step, ResidualGrad grad, Saved s
                         .dx = dpre.target(),
                         .kind = activation_,
                         .gated = gated_,
-                        .dropout = activation_dropout_.in(step)};
+                        .dropout = activation_dropout_.in(step),
+                        .then = dpre.hand_over_block_cast()};
   });
   return up_.backward(step, std::move(dpre), grad.stream, std::move(saved.up));
 }

@@ -86,8 +86,8 @@ void LinearGemms::wgrad(const Step& step, Operand& dy, Operand& x) const {
   if (!weight_->trainable) return;
   dy.finish(step.device);
   x.finish(step.device);
-  weight_->add_gradient([&](const Tensor& grad) {
-    step.run(product(kWgrad, dy.by_columns(fp8_[kWgrad]), x.by_columns(fp8_[kWgrad]), grad, true));
+  weight_->write_gradient([&](const GradientTerm& term) {
+    step.run(product(kWgrad, dy.by_columns(fp8_[kWgrad]), x.by_columns(fp8_[kWgrad]), term.sum, !term.blank));
   });
 }
 

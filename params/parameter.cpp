@@ -92,8 +92,13 @@ GemmInput Parameter::by_columns(bool fp8) const {
 }
 
 void Parameter::add_gradient(const std::function<void(const Tensor&)>& add) const {
+  write_gradient([&](const GradientTerm& term) { add(term.sum); }, false);
+}
+
+void Parameter::write_gradient(const std::function<void(const GradientTerm&)>& write,
+                               bool may_be_blank) const {
   if (hooks->has_run(*this)) throw Error("the gradient of {} is written after it was ready", name);
-  add(placement.sharded_gradient ? exchange->gradient_term(*this) : grad);
+  write(placement.sharded_gradient ? exchange->gradient_term(*this, may_be_blank) : GradientTerm{grad});
 }
 
 void Parameter::gradient_ready() const { hooks->ready(*this); }

@@ -27,6 +27,11 @@ struct Stored {
   Tensor host_master;  // in its place, where no op can read it; see params/host_master.h
 };
 
+struct GradientTerm {
+  Tensor sum;
+  bool blank = false;  // it holds nothing yet, and must be overwritten in place of being added to
+};
+
 // The data-parallel ranks, as parameters and update rules see them. All make the same calls.
 class WeightExchange {
  public:
@@ -34,8 +39,8 @@ class WeightExchange {
   // The unit's matrices have their `compute` from the one to the other.
   virtual void acquire(const Unit& unit) = 0;
   virtual void release(const Unit& unit) = 0;
-  // Where the pass in progress adds to a sharded gradient.
-  virtual Tensor gradient_term(const Parameter& matrix) = 0;
+  // Where the pass in progress writes to a sharded gradient. Only one that `may_be_blank` may be.
+  virtual GradientTerm gradient_term(const Parameter& matrix, bool may_be_blank) = 0;
   // Among them all. Rank r has shard r of every parameter that is not scaled.
   virtual void run(Payload payload, std::vector<Collective> calls) = 0;
 };
@@ -93,6 +98,8 @@ struct Parameter : ParameterSpec, Stored {
   GemmInput by_rows(bool fp8) const;
   GemmInput by_columns(bool fp8) const;
   void add_gradient(const std::function<void(const Tensor&)>& add) const;
+  // Likewise for what writes every element, which saves clearing a pass's term and reading it back.
+  void write_gradient(const std::function<void(const GradientTerm&)>& write, bool may_be_blank = true) const;
   // Says that this pass has queued the last write to its gradient, which runs its hooks.
   void gradient_ready() const;
 

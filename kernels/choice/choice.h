@@ -15,7 +15,8 @@ Choice choose(const AttentionGradCast& op, const Target& target);
 // that it gives each query head its own.
 bool deals_by_query_head(const AttentionInputs& in);
 
-// Where the fused kernel is possible, timing may still prefer the pair.
+// Where the fused kernel is possible, timing may still prefer cuBLASLt.
+Choice choose(const Gemm& op, const Target& target);
 Choice choose(const GemmActivate& op, const Target& target);
 Choice choose(const GemmActivateGrad& op, const Target& target);
 Choice choose(const GemmCrossEntropy& op, const Target& target);

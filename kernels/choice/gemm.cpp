@@ -20,6 +20,7 @@ template <typename Activating>
 std::string activation_obstacle(const Gemm& gemm, const Activating& op, const CastOut& out) {
   std::string product = product_obstacle(gemm);
   if (!product.empty()) return product;
+  if (op.then.x) return "fp8.recipe is blockwise";
   if (gemm.bias) return "the product has a bias of its own";
   if (gemm.out.rows % kFusedTile != 0 || op.x.rows != gemm.out.rows)
     return fmt::format("a pass has {} tokens, which is no multiple of {}", op.x.rows, kFusedTile);
@@ -41,6 +42,15 @@ Choice fused_unless(const Card& card, const Gemm& gemm, std::string obstacle, bo
 }
 
 }  // namespace
+
+// No cause is given, since cuBLASLt is no slow path for a product alone.
+Choice choose(const Gemm& op, const Target& target) {
+  constexpr int64_t kFewestRows = 4096;
+  const bool fuses = op.bias && op.out.rows >= kFewestRows && target.card.sm90() &&
+                     op.a.data.dtype == DType::e4m3 && op.b.data.dtype == DType::e4m3 &&
+                     product_obstacle(op).empty();
+  return {fuses ? Kernel::sm90_fused_gemm : Kernel::only};
+}
 
 Choice choose(const GemmActivate& op, const Target& target) {
   return fused_unless(target.card, op.gemm, activation_obstacle(op.gemm, op.activate, op.activate.y),

@@ -11,9 +11,8 @@ Choice choose_norm(const Tensor& x, const CastOut& out, const Card& card) {
     return {Kernel::loose_norm,
             fmt::format("the width, {}, needs more shared memory than the card has to transpose it", x.cols)};
   }
-  if (x.cols > kWidestPackedNorm || !is_packed(x)) {
-    return {Kernel::loose_norm,
-            fmt::format("the width, {}, is above {} or no multiple of 8", x.cols, kWidestPackedNorm)};
+  if (!is_packed(x)) {
+    return {Kernel::loose_norm, fmt::format("the width, {}, is no multiple of 8", x.cols)};
   }
   return {Kernel::packed_norm};
 }
@@ -37,7 +36,7 @@ NormTiling tile_norm(int64_t width, const CastOut& out, const Card& card, bool f
   const auto threads = static_cast<int>(round_up(ceil_div(width, NormTiling::kRun), 32));
   const auto bytes = [&](int rows) { return out.columns ? rows * NormTiling::pitch(threads) : 0; };
   const auto fits = [&](int rows) { return bytes(rows) + NormTiling::kStaticBytes <= card.shared_bytes(); };
-  const int rows = width <= kWidestPackedNorm && fills_card && fits(32) ? 32 : 16;
+  const int rows = width <= kWidestRoomyNorm && fills_card && fits(32) ? 32 : 16;
   return {threads, rows, fits(rows) ? bytes(rows) : 0, !fits(rows)};
 }
 

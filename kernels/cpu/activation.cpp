@@ -54,6 +54,7 @@ void run(const Activate& op) {
     apply_dropout(op.dropout, row, y);
     return y;
   });
+  if (op.then.x) run(op.then);
 }
 
 void run(const ActivateGrad& op) {
@@ -73,6 +74,7 @@ void run(const ActivateGrad& op) {
     dz.resize(op.x.cols);
     return dz;
   });
+  if (op.then.x) run(op.then);
 }
 
 }  // namespace quaver::cpu

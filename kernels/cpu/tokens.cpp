@@ -66,6 +66,7 @@ void run(const CrossEntropy& op) {
     return values;
   });
   for (int64_t row = 0; op.adds_loss && row < op.logits.rows; ++row) state.loss_sum += losses[2 * row + 1];
+  if (op.then.x) run(op.then);
 }
 
 }  // namespace quaver::cpu

@@ -53,6 +53,12 @@ std::pair<int64_t, int64_t> block_scales_shape(ScaleLayout layout, int64_t rows,
   return {ceil_div(rows, kScaleBlock), round_up(blocks, 4)};
 }
 
+Cost BlockCast::check_after(const CastOut& out) const {
+  if (!x) return {};
+  Checker("block_cast")
+      .require(x.data == out.wide.data && !out.slot, "it must cast all that the op before it writes");
+  return check();
+}
 Cost BlockCast::check() const {
   Checker check("block_cast");
   check.wide("x", x, x.rows, x.cols);

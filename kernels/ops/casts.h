@@ -71,6 +71,9 @@ struct BlockCast {
   Tensor watcher;  // optional: a slot whose amax is raised
   ScaleLayout layout = ScaleLayout::strips;
 
+  // As the `then` of an op that writes `out`. If it has an x, that is the only form in `out`; it runs last,
+  // and a device may leave x unwritten.
+  Cost check_after(const CastOut& out) const;
   Cost check() const;
   std::string label() const;
 };

@@ -55,7 +55,7 @@ Cost Activate::check() const {
   check.cast_out("y", y, x.rows, gated ? x.cols / 2 : x.cols);
   check.require(!y.column_sums, "y cannot have column sums");
   check.dropout(dropout, x.rows);
-  return check.cost();
+  return check.cost() + then.check_after(y);
 }
 std::string Activate::label() const { return fmt::format("activate {}x{}", x.rows, x.cols); }
 
@@ -66,7 +66,7 @@ Cost ActivateGrad::check() const {
   check.optional("bias", bias, x.dtype, 1, x.cols);
   check.cast_out("dx", dx, x.rows, x.cols);
   check.dropout(dropout, x.rows);
-  return check.cost();
+  return check.cost() + then.check_after(dx);
 }
 std::string ActivateGrad::label() const { return fmt::format("activate_grad {}x{}", x.rows, x.cols); }
 

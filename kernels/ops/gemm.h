@@ -38,6 +38,7 @@ struct Activate {
   Activation kind = Activation::gelu_tanh;
   bool gated = false;
   Dropout dropout;
+  BlockCast then;  // optional
 
   Cost check() const;
   std::string label() const;
@@ -51,6 +52,7 @@ struct ActivateGrad {
   Activation kind = Activation::gelu_tanh;
   bool gated = false;
   Dropout dropout;
+  BlockCast then;  // optional
 
   Cost check() const;
   std::string label() const;

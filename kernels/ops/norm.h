@@ -6,7 +6,7 @@
 namespace quaver {
 
 constexpr int64_t kWidestNorm = 8192;
-constexpr int64_t kWidestPackedNorm = 4096;  // that the GPU's fast kernels take
+constexpr int64_t kWidestRoomyNorm = 4096;  // for which a GPU's thread has all the registers that it wants
 // The backward pass sums columns over at most this many groups of rows, then over the groups.
 constexpr int64_t kMostNormGroups = 1056;
 

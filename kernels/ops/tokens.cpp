@@ -45,7 +45,7 @@ Cost CrossEntropy::check() const {
   check.cast_out("dlogits", dlogits, logits.rows, logits.cols);
   check.holds<MicroBatchState>("batch", batch);
   check.holds<StepState>("state", state);
-  return check.cost();
+  return check.cost() + then.check_after(dlogits);
 }
 std::string CrossEntropy::label() const {
   return fmt::format("cross_entropy {}x{}", logits.rows, logits.cols);

@@ -48,6 +48,7 @@ struct CrossEntropy {
   // If so, the logits are a piece of a wider vocabulary, and `losses` is an input that covers all of that. A
   // target of `vocab` lies in another piece.
   bool is_piece = false;
+  BlockCast then;  // optional
 
   Cost check() const;
   std::string label() const;

@@ -89,7 +89,8 @@ void TokenHead::chunk_loss(const Step& step, const Tensor& hidden, const HeadInp
                         .batch = step.batch,
                         .state = step.state,
                         .weights = inputs.weights,
-                        .adds_loss = !inputs.weights};
+                        .adds_loss = !inputs.weights,
+                        .then = dlogits.hand_over_block_cast()};
   });
   if (step.training()) projection_.backward(step, std::move(dlogits), std::move(x), {.into = dhidden}, more);
 }

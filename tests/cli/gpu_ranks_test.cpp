@@ -36,6 +36,16 @@ class GpuRanks : public Ranks {
   Json train_with(int ranks, const std::string& run, const Words& settings) const {
     return result_of(seeing_gpus((ranks > 1 ? mpirun(ranks) : Words{}) + training(run, on_gpu() + settings)));
   }
+  void expect_match(const Words& settings, double tolerance,
+                    const std::vector<std::pair<int, Words>>& layouts) const {
+    train_with(1, "one", settings);
+    for (const auto& [ranks, layout] : layouts) {
+      const std::string run = fmt::format("{}-{}", ranks, fmt::join(layout, "-"));
+      SCOPED_TRACE(run);
+      train_with(ranks, run, settings + layout);
+      expect_close_runs(run, "one", tolerance);
+    }
+  }
 };
 
 struct GpuMode {
@@ -75,21 +85,28 @@ INSTANTIATE_TEST_SUITE_P(
                 {"zero=1", "zero=3", "tensor=2"}}),
     testing::PrintToStringParamName());
 
-TEST_F(GpuRanks, FourAndEightMatchOne) {
-  const auto expect_match = [&](const std::string& name, const Words& settings, double tolerance,
-                                const std::vector<std::pair<int, Words>>& layouts) {
-    train_with(1, name, settings);
-    for (const auto& [ranks, layout] : layouts) {
-      const std::string run = fmt::format("{}-{}-{}", name, ranks, fmt::join(layout, "-"));
-      SCOPED_TRACE(run);
-      train_with(ranks, run, settings + layout);
-      expect_close_runs(run, name, tolerance);
-    }
-  };
-  expect_match("muon", in_fp32() + Words{"optimizer.kind=muon"}, 1e-4,
+TEST_F(GpuRanks, FourAndEightMatchOneWithMuon) {
+  expect_match(in_fp32() + Words{"optimizer.kind=muon"}, 1e-4,
                {{4, {"parallel.zero=1"}}, {8, {"parallel.zero=3", "parallel.tensor=2"}}});
-  expect_match("staged", {"optimizer.level=O2", "parallel.ranks_per_host=2"}, 0.02,
+}
+
+TEST_F(GpuRanks, FourAndEightMatchOneWithPacketsInStages) {
+  expect_match({"optimizer.level=O2", "parallel.ranks_per_host=2"}, 0.02,
                {{4, {"parallel.zero=0"}}, {8, {"parallel.zero=2"}}});
+}
+
+// The MLP's rows leave the last shards short.
+TEST_F(GpuRanks, FourAndEightMatchOneOnPackedExamples) {
+  std::string examples;
+  for (int number = 1; number <= 400; ++number) {
+    std::string answer;
+    for (int term = 1; term <= 1 + number * 7 % 19; ++term) answer += fmt::format("{} ", number * term);
+    examples += Json{{"prompt", fmt::format("{}: ", number)}, {"completion", answer}}.dump() + "\n";
+  }
+  folder.write("examples.jsonl", examples);
+  expect_match({"data.train=examples.jsonl", "model.family=llama", "model.heads=2", "model.ffn=544",
+                "train.batch=32", "data.validation_fraction=0.1"},
+               0.02, {{4, {"parallel.zero=3"}}, {8, {"parallel.zero=1", "parallel.tensor=2"}}});
 }
 
 TEST_F(GpuRanks, GraphsAroundCollectivesChangeNoBit) {

@@ -32,6 +32,11 @@ Tensor samples_of(OpCase& t, const std::vector<int32_t>& lengths, int64_t rows) 
   return t.ints(samples);
 }
 
+// The scene's kernel is that for its dropout, which grad_op leaves out where cuDNN would draw it.
+std::optional<Kernel> kernel_for(const Scene& s, const AttentionGrad& op) {
+  return op.in.dropout.rate == s.dropout ? s.kernel : std::nullopt;
+}
+
 }  // namespace
 
 AttentionGrad grad_op(OpCase& t, const Scene& s, DType dtype) {
@@ -85,8 +90,8 @@ AttentionGrad grad_op(OpCase& t, const Scene& s, DType dtype) {
 
 AttentionGrad run_both(OpCase& t, const Scene& s, DType dtype) {
   AttentionGrad op = grad_op(t, s, dtype);
-  t.run(Attention{op.in, {op.out}, op.stats}, s.kernel);
-  t.run(op, s.kernel);
+  t.run(Attention{op.in, {op.out}, op.stats}, kernel_for(s, op));
+  t.run(op, kernel_for(s, op));
   return op;
 }
 
@@ -150,7 +155,7 @@ void compare_with_casts(Scene scene, Turning turning) {
               .dq_gamma = t.normal(f32, 1, scene.width),
               .dk_gamma = t.normal(f32, 1, scene.width)};
     }
-    t.run(AttentionGradCast{op, cast, back, norm}, scene.kernel);
+    t.run(AttentionGradCast{op, cast, back, norm}, kernel_for(scene, op));
     t.expect("dq_gamma", norm.dq_gamma, {6e-3});
     t.expect("dk_gamma", norm.dk_gamma, {6e-3});
     t.expect("gradients", cast.y, {6e-3});

@@ -127,6 +127,22 @@ TEST(Devices, AttentionOverSteepScores) {
   }
 }
 
+TEST(Devices, ASampleWithNoKeysHasNoGradients) {
+  for (const DType dtype : {bf16, f16}) {
+    compare_devices(std::string(name_of(dtype)), [&](OpCase& t) {
+      AttentionGrad op = grad_op(t, {"", 128, 128, 2, 2, 64}, dtype);
+      op.in.key_lengths = t.ints({0, 70, 128});
+      t.run(Attention{op.in, {op.out}, op.stats});
+      t.run(op);
+      for (const Tensor& result : {op.out, op.dq, op.dk, op.dv}) {
+        t.expect("result", result, {6e-3});
+        EXPECT_TRUE(t.device().read_floats(result.row_range(0, 128)) ==
+                    std::vector<float>(128 * result.cols));
+      }
+    });
+  }
+}
+
 TEST(Devices, AttentionWithCasts) {
   for (const Scene& scene : kTensorCoreScenes) {
     if (scene.heads == 50) continue;

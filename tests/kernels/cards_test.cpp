@@ -54,7 +54,7 @@ TEST_F(CardRules, NormsOfEveryWidthFitSharedMemory) {
       ASSERT_LE(tiling.shared_bytes + 2048, kibibytes * 1024) << capability << " " << width;
       ASSERT_GE(tiling.shared_bytes, tiling.transposes_apart ? 0 : tiling.strip_rows * width);
       ASSERT_EQ(tiling.transposes_apart, kibibytes == 99 && width > 6144);
-      ASSERT_EQ(tiling.strip_rows, width <= (kibibytes == 99 ? 3072 : kWidestPackedNorm) ? 32 : 16);
+      ASSERT_EQ(tiling.strip_rows, width <= (kibibytes == 99 ? 3072 : kWidestRoomyNorm) ? 32 : 16);
       const AddNorm op{.stream = matrix(4096, width), .y = out};
       ASSERT_EQ(check_on_card(op, {{capability}}), tiling.transposes_apart ? 4096 * width : 0);
     }

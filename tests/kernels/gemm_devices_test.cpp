@@ -63,6 +63,19 @@ TEST(Devices, Fp8Gemm) {
   }
 }
 
+TEST(Devices, Fp8GemmWithABiasOverManyRows) {
+  compare_devices("", [](OpCase& t) {
+    const Gemm op{fp8_input(t, e4m3, 4400, 144),
+                  fp8_input(t, e4m3, 400, 144),
+                  t.output(bf16, 4400, 400),
+                  t.normal(bf16, 1, 400, 8),
+                  false,
+                  true};
+    t.run(op, Kernel::sm90_fused_gemm);
+    t.expect("out", op.out, fp8_product(bf16));
+  });
+}
+
 // Large enough for its kernels to be timed, which must leave the sum alone.
 TEST(Devices, TimedGemmAccumulatesOnce) {
   compare_devices("", [](OpCase& t) {

@@ -74,28 +74,84 @@ TEST(Devices, AProducerWithNoFp8FormFindsTheAmax) {
   });
 }
 
+BlockCast block_cast_of(OpCase& t, const Tensor& x, ScaleLayout layout, DType fp8) {
+  const int64_t padded = round_up(x.rows, kFp8Multiple);
+  const auto scales = [&](int64_t height, int64_t reduced) {
+    const auto [rows, cols] = block_scales_shape(layout, height, reduced);
+    return t.normal(f32, rows, cols);
+  };
+  return {x,
+          t.output(fp8, padded, x.cols),
+          scales(padded, x.cols),
+          t.output(fp8, x.cols, padded),
+          scales(x.cols, padded),
+          t.slot(1),
+          layout};
+}
+
 TEST(Devices, BlockCast) {
   for (const ScaleLayout layout : {ScaleLayout::strips, ScaleLayout::tiles}) {
     for_shapes("", {{384, 256}, {135, 400}, {3, 16}}, [&](OpCase& t, DType dtype, int64_t n, int64_t d) {
-      const int64_t padded = round_up(n, kFp8Multiple);
-      const auto scales = [&](int64_t height, int64_t reduced) {
-        const auto [rows, cols] = block_scales_shape(layout, height, reduced);
-        return t.normal(f32, rows, cols);
-      };
-      const DType fp8 = dtype == f16 ? e5m2 : e4m3;
-      const BlockCast op{t.normal(dtype, n, d, 1.3F),
-                         t.output(fp8, padded, d),
-                         scales(padded, d),
-                         t.output(fp8, d, padded),
-                         scales(d, padded),
-                         t.slot(1),
-                         layout};
+      const BlockCast op = block_cast_of(t, t.normal(dtype, n, d, 1.3F), layout, dtype == f16 ? e5m2 : e4m3);
       t.run(op);
       for (const Tensor& result : {op.rows, op.row_scales, op.columns, op.column_scales})
         t.expect(result.describe(), result, kSameBits);
       t.expect_value("amax", t.device().fetch<ScaleSlot>(op.watcher)[0].amax, kSameBits);
     });
   }
+}
+
+// An op with a `then` gives the bits of the two ops in turn on the same device, and the same column sums.
+template <typename Producer>
+void expect_block_cast_in_one_pass(OpCase& t, Producer op, CastOut Producer::*result) {
+  CastOut& out = op.*result;
+  const auto results = [&](bool handed_over) {
+    out.wide = t.output(out.wide.dtype, out.wide.rows, out.wide.cols);
+    if (out.column_sums) out.column_sums = t.device().zeros(f32, 1, out.wide.cols);
+    BlockCast cast = block_cast_of(t, out.wide, ScaleLayout::strips, e4m3);
+    for (const Tensor& scales : {cast.row_scales, cast.column_scales}) t.run(Zero{scales});
+    op.then = handed_over ? cast : BlockCast{};
+    t.run(op);
+    if (!handed_over) t.run(cast);
+    std::vector<std::vector<float>> all = {{t.device().fetch<ScaleSlot>(cast.watcher)[0].amax}};
+    for (const Tensor& form : {cast.rows, cast.row_scales, cast.columns, cast.column_scales})
+      all.push_back(t.device().read_floats(form));
+    t.expect("sums", out.column_sums, rounding_of(out.wide.dtype));
+    return all;
+  };
+  EXPECT_TRUE(results(true) == results(false)) << op.label() << " on " << t.device().name();
+}
+
+void block_cast_producers(OpCase& t, DType dtype, int64_t n, int64_t d) {
+  for (const bool gated : {false, true}) {
+    const int64_t width = gated ? 2 * d : d;
+    const Activate forward{t.normal(dtype, n, width, 2),
+                           t.normal(dtype, 1, width),
+                           t.cast_out(dtype, n, d, {}),
+                           Activation::silu,
+                           gated,
+                           t.dropout(0.2F, 0, n / 3)};
+    expect_block_cast_in_one_pass(t, forward, &Activate::y);
+    expect_block_cast_in_one_pass(
+        t,
+        ActivateGrad{t.normal(dtype, n, d), forward.x, forward.bias,
+                     t.cast_out(dtype, n, width, {.sums = true}), forward.kind, gated, forward.dropout},
+        &ActivateGrad::dx);
+  }
+  expect_block_cast_in_one_pass(
+      t,
+      CrossEntropy{t.normal(dtype, n, d, 3), d - 5, t.random_ints(n, -1, static_cast<int32_t>(d - 5)),
+                   t.output(f32, n, 2), t.cast_out(dtype, n, d, {.sums = true}), t.batch_state(),
+                   t.device().place(StepState{})},
+      &CrossEntropy::dlogits);
+}
+
+TEST(Devices, ProducersThatCastByBlocks) {
+  for_shapes("", {{135, 256}, {135, 400}, {3, 16}}, block_cast_producers);
+}
+
+TEST(Races, ProducersThatCastByBlocks) {
+  compare_devices("", [](OpCase& t) { block_cast_producers(t, bf16, 135, 128); });
 }
 
 TEST(Devices, Activations) {
@@ -186,6 +242,7 @@ TEST(Devices, NormsOfWideRowsAndManyRows) {
   for (const auto& shape : Shapes{{39, 4096}, {21, 4112}, {18, 8192}, {3300, 400}, {36000, 16}}) {
     compare_devices(fmt::format("{}x{}", shape.first, shape.second), [&](OpCase& t) {
       norm_case(t, bf16, shape.first, shape.second, NormKind::layer, false);
+      if (shape.second > 4096) norm_case(t, bf16, shape.first, shape.second, NormKind::rms, true);
     });
   }
 }

@@ -29,6 +29,16 @@ TEST(Devices, Recast) {
   }
 }
 
+TEST(Devices, RecastAddsPlainGradients) {
+  for (const int64_t cols : {1104, 37}) {
+    compare_devices(std::to_string(cols), [&](OpCase& t) {
+      const Recast op{.x = t.normal(f32, 3, cols), .y = t.normal(f32, 3, cols), .kind = Recasting::add};
+      t.run(op);
+      t.expect("y", op.y.payload, kSameBits);
+    });
+  }
+}
+
 TEST(Devices, ChangeMeta) {
   compare_devices("", [](OpCase& t) {
     ChangeMeta op{.meta = meta_of(t, 4, 3), .window = t.floats(f32, 1, 3, {2, 7, 100}), .number = -0.3F};

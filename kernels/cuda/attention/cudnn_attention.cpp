@@ -181,8 +181,7 @@ bool CudnnAttention::run(const Launch& launch, const Attention& op) {
   Plan* plan = plan_for(pass);
   if (plan == nullptr) return false;
   execute(launch, pass, *plan);
-  if (op.in.hidden_keys || (op.in.window > 0 && op.in.key_lengths))
-    clear_blind_queries(launch, op.in, op.stats, op.out.wide);
+  if (op.in.hidden_keys || op.in.key_lengths) clear_blind_queries(launch, op.in, op.stats, op.out.wide);
   return true;
 }
 

@@ -17,7 +17,7 @@ __global__ void lists_kernel(const __grid_constant__ AttentionArgs in, int64_t* 
   }
   for (int sample = threadIdx.x; query_lengths != nullptr && sample < in.batch; sample += blockDim.x) {
     query_lengths[sample] = in.queries;
-    key_lengths[sample] = in.length(sample);
+    key_lengths[sample] = max(in.length(sample), 1);  // none would give NaN
   }
 }
 
@@ -35,10 +35,13 @@ __global__ void spread_bias_kernel(const __grid_constant__ AttentionArgs in, Vie
     bias.set(blockIdx.x, key, in.bias_of(blockIdx.x / in.queries, blockIdx.x % in.queries, key));
 }
 
-// A blind query shows in its statistic. Raising that makes its probabilities 0 in the backward pass too.
+// A blind query shows in its statistic, or its sample has no keys. Raising the statistic makes its
+// probabilities 0 in the backward pass too.
 __global__ void clear_blind_kernel(const __grid_constant__ AttentionArgs in, float* stats, View out) {
   const int64_t index = global_thread();
-  if (index >= int64_t{in.batch} * in.heads * in.queries || stats[index] > kHiddenBias / 2) return;
+  if (index >= int64_t{in.batch} * in.heads * in.queries) return;
+  if (stats[index] > kHiddenBias / 2 && in.length(static_cast<int>(index / in.queries / in.heads)) > 0)
+    return;
   stats[index] = -kHiddenBias;
   const int64_t row = index / in.queries / in.heads * in.queries + index % in.queries;
   const int head = static_cast<int>(index / in.queries % in.heads);

@@ -109,15 +109,16 @@ class Passes {
       for_each(scores, [&](float& score, int half, int key) {
         const float weight = Warp::power_of_two(score - largest[half]);
         sums[half] += weight;
-        score = weight * kept(own.words[half], key);
+        score = drops(own.words[half], key) ? 0 : weight;
       });
       add_weighted(out, scores, 1);
     }
+    // The survivors' scale comes last, since rounding it with a row's largest weight, 1, would bias the row.
     float inverses[2];
     QUAVER_UNROLL
     for (int half = 0; half < 2; ++half) {
       const float sum = row_sum(sums[half]);
-      inverses[half] = sum == 0 ? 0 : 1 / sum;
+      inverses[half] = sum == 0 ? 0 : args_.survivor_scale / sum;
       if (row(half) < args_.queries && pair() == 0)
         args_.stats[stat_of(place_.head, row(half))] = largest[half] / kLog2OfE + logf(sum);
     }
@@ -243,9 +244,11 @@ class Passes {
   QUAVER_TILED float probability(float product, float stat) const {
     return Warp::power_of_two((product * args_.scale - stat) * kLog2OfE);
   }
+  QUAVER_TILED bool drops(uint32_t own_word, int other) const {
+    return own_word * shared_.words[other] * FactoredDraws::kSpread < args_.drop_limit;
+  }
   QUAVER_TILED float kept(uint32_t own_word, int other) const {
-    return own_word * shared_.words[other] * FactoredDraws::kSpread < args_.drop_limit ? 0
-                                                                                       : args_.survivor_scale;
+    return drops(own_word, other) ? 0 : args_.survivor_scale;
   }
 
   QUAVER_TILED Own own_rows(const Span* spans, int length) const {

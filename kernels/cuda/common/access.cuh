@@ -112,11 +112,15 @@ struct Packed {
     rounded[1] = pair.y;
   }
 
+  __device__ static Raw pack(const Values& values) {
+    return {Pair<kType>::pack(values[0], values[1]), Pair<kType>::pack(values[2], values[3]),
+            Pair<kType>::pack(values[4], values[5]), Pair<kType>::pack(values[6], values[7])};
+  }
+
   // Leaves `values` as they were stored.
   template <Reuse kReuse = Reuse::soon>
   __device__ static void store(const View& view, int64_t row, int col, Values& values) {
-    const Raw raw = {Pair<kType>::pack(values[0], values[1]), Pair<kType>::pack(values[2], values[3]),
-                     Pair<kType>::pack(values[4], values[5]), Pair<kType>::pack(values[6], values[7])};
+    const Raw raw = pack(values);
     auto* target = reinterpret_cast<uint4*>(view.at<uint16_t>(row, col));
     if constexpr (kReuse == Reuse::late) {
       __stcs(target, raw);
@@ -127,20 +131,35 @@ struct Packed {
   }
 };
 
-// Any wide view. Columns past its last read as zero, and are not written.
-struct Loose {
+// Packed FP32 views: a run is two 16-byte accesses.
+struct Floats {
   struct Raw {
     Values values;
   };
-  static constexpr bool kApproximate = false;
 
-  template <Reuse = Reuse::soon>
   __device__ static Raw load(const View& view, int64_t row, int col) {
-    if (!view.packed || view.dtype != DType::f32) return load_slowly(view, row, col);
     const auto* source = reinterpret_cast<const float4*>(view.at<float>(row, col));
     const float4 a = source[0];
     const float4 b = source[1];
     return {{a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w}};
+  }
+
+  __device__ static void store(const View& view, int64_t row, int col, const Values& v) {
+    auto* target = reinterpret_cast<float4*>(view.at<float>(row, col));
+    target[0] = {v[0], v[1], v[2], v[3]};
+    target[1] = {v[4], v[5], v[6], v[7]};
+  }
+};
+
+// Any wide view. Columns past its last read as zero, and are not written.
+struct Loose {
+  using Raw = Floats::Raw;
+  static constexpr bool kApproximate = false;
+
+  template <Reuse = Reuse::soon>
+  __device__ static Raw load(const View& view, int64_t row, int col) {
+    return view.packed && view.dtype == DType::f32 ? Floats::load(view, row, col)
+                                                   : load_slowly(view, row, col);
   }
 
   __device__ static void unpack(const Raw& raw, Values& values) {
@@ -148,15 +167,13 @@ struct Loose {
     for (int i = 0; i < kRun; ++i) values[i] = raw.values[i];
   }
 
+  // It does not round.
+  __device__ static Raw pack(const Values& v) { return {{v[0], v[1], v[2], v[3], v[4], v[5], v[6], v[7]}}; }
+
   template <Reuse = Reuse::soon>
   __device__ static void store(const View& view, int64_t row, int col, Values& v) {
-    if (view.packed && view.dtype == DType::f32) {
-      auto* target = reinterpret_cast<float4*>(view.at<float>(row, col));
-      target[0] = {v[0], v[1], v[2], v[3]};
-      target[1] = {v[4], v[5], v[6], v[7]};
-    } else {
-      unpack(store_slowly(view, row, col, {{v[0], v[1], v[2], v[3], v[4], v[5], v[6], v[7]}}), v);
-    }
+    if (view.packed && view.dtype == DType::f32) return Floats::store(view, row, col, v);
+    unpack(store_slowly(view, row, col, pack(v)), v);
   }
 
  private:

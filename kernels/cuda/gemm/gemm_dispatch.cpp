@@ -10,22 +10,34 @@ namespace quaver::cuda {
 namespace {
 
 // The tensors that an op adds to, which its trials must leave alone.
+std::vector<Tensor*> sums_of(Gemm& /*op*/) { return {}; }
 std::vector<Tensor*> sums_of(GemmActivate& /*op*/) { return {}; }
 std::vector<Tensor*> sums_of(GemmActivateGrad& op) { return {&op.activate.dx.column_sums}; }
 std::vector<Tensor*> sums_of(GemmCrossEntropy& op) { return {&op.loss.dlogits.column_sums, &op.loss.state}; }
 
 // The same product may be faster fused with one form of its result, and not with another.
-const CastOut& result_of(const GemmActivate& op) { return op.activate.y; }
-const CastOut& result_of(const GemmActivateGrad& op) { return op.activate.dx; }
-const CastOut& result_of(const GemmCrossEntropy& op) { return op.loss.dlogits; }
+std::vector<int64_t> with_result(const Gemm& gemm, const CastOut& result) {
+  std::vector<int64_t> signature = signature_of(gemm);
+  signature.push_back(result.wide ? 1 : 0);
+  return signature;
+}
+std::vector<int64_t> signature_of(const GemmActivate& op) { return with_result(op.gemm, op.activate.y); }
+std::vector<int64_t> signature_of(const GemmActivateGrad& op) { return with_result(op.gemm, op.activate.dx); }
+std::vector<int64_t> signature_of(const GemmCrossEntropy& op) {
+  return with_result(op.gemm, op.loss.dlogits);
+}
 
 }  // namespace
 
 template <typename Op>
 void GemmDispatch::run_apart(const Launch& launch, const Op& op) {
-  const auto& [gemm, rest] = op;
-  cublas_.run(launch, gemm);
-  cuda::run(launch, rest);
+  if constexpr (std::is_same_v<Op, Gemm>) {
+    cublas_.run(launch, op);
+  } else {
+    const auto& [gemm, rest] = op;
+    cublas_.run(launch, gemm);
+    cuda::run(launch, rest);
+  }
 }
 
 template <typename Op>
@@ -45,15 +57,13 @@ bool GemmDispatch::fusing_is_faster(const Launch& launch, const Op& op) {
 template <typename Op>
 void GemmDispatch::dispatch(const Launch& launch, const Op& op) {
   if (choose(op, launch.target).kernel != Kernel::sm90_fused_gemm) return run_apart(launch, op);
-  std::vector<int64_t> signature = signature_of(op.gemm);
-  signature.push_back(static_cast<bool>(result_of(op).wide));
-  const auto [entry, is_new] = fuses_.try_emplace({op.label(), std::move(signature)}, true);
+  const auto [entry, is_new] = fuses_.try_emplace({op.label(), signature_of(op)}, true);
   if (is_new && !launch.target.deterministic && op.check().flops >= kLeastTimedFlops)
     entry->second = fusing_is_faster(launch, op);
   entry->second ? fused::run(launch, op) : run_apart(launch, op);
 }
 
-void GemmDispatch::run(const Launch& launch, const Gemm& op) { cublas_.run(launch, op); }
+void GemmDispatch::run(const Launch& launch, const Gemm& op) { dispatch(launch, op); }
 void GemmDispatch::run(const Launch& launch, const GemmActivate& op) { dispatch(launch, op); }
 void GemmDispatch::run(const Launch& launch, const GemmActivateGrad& op) { dispatch(launch, op); }
 void GemmDispatch::run(const Launch& launch, const GemmCrossEntropy& op) { dispatch(launch, op); }

@@ -66,6 +66,37 @@ struct AnyUpdater : ProducerBase<Loose> {
   }
 };
 
+// For packed state that is all FP32, as at O0. Knowing that leaves the registers for two rows in flight.
+struct FloatUpdater : ProducerBase<Packed<DType::bf16>> {
+  static constexpr bool kColumnSums = false;
+  static constexpr int kRowsInFlight = 2;
+  struct Loaded {
+    Floats::Raw weight, grad, first_moment, second_moment;
+  };
+  const Update& update;
+
+  __device__ StepState column(int /*col*/) const { return *update.state; }
+
+  __device__ Loaded load(int row, int col) const {
+    return {Floats::load(update.weight, row, col), Floats::load(update.grad, row, col),
+            Floats::load(update.first_moment, row, col), Floats::load(update.second_moment, row, col)};
+  }
+
+  __device__ void compute(const StepState& step, Loaded loaded, int row, int col, Values (&out)[1]) const {
+    auto& [w, g, m, v] = loaded;
+    Floats::store(update.grad, row, col, {});
+    if (step.skipped == 0) {
+#pragma unroll
+      for (int i = 0; i < kRun; ++i)
+        adam_update(update.rules, step, g.values[i], w.values[i], m.values[i], v.values[i]);
+      Floats::store(update.first_moment, row, col, m.values);
+      Floats::store(update.second_moment, row, col, v.values);
+      Floats::store(update.weight, row, col, w.values);
+    }
+    Loose::unpack(w, out[0]);
+  }
+};
+
 // round_stochastically's result for a finite value, without its floor and its conversion of the noise, which
 // run at an eighth of the rate. That result is the first multiple of the last place at or above value - noise
 // * last place, and adding a number whose own last place is the same, rounding upwards, finds it. `noise` is
@@ -171,18 +202,19 @@ void launch_updates(const Launch& launch, const std::vector<Update>& updates) {
   }
 }
 
-bool suits_narrow_updater(const Update& update) {
+// Whether all that it reads and writes is packed, in these types.
+bool is_stored_as(const Update& update, DType weight, DType grad, DType first, DType second) {
   const auto packed = [](const View& view, DType dtype) { return view.packed && view.dtype == dtype; };
   const View& wide = update.target.sink.wide;
-  return packed(update.weight, DType::f16) && packed(update.first_moment, DType::e4m3) &&
-         packed(update.second_moment, DType::f16) && (!wide || packed(wide, DType::bf16)) &&
-         packed(update.grad, DType::bf16);
+  return packed(update.weight, weight) && packed(update.grad, grad) && packed(update.first_moment, first) &&
+         packed(update.second_moment, second) && (!wide || packed(wide, DType::bf16));
 }
 
 }  // namespace
 
 void run(const Launch& launch, const AdamW& op) {
-  std::vector<Update> any, narrow;
+  using enum DType;
+  std::vector<Update> any, floats, narrow;
   for (const WeightUpdate& one : op.updates) {
     const Update update{one.weight,
                         one.grad.payload,
@@ -194,9 +226,11 @@ void run(const Launch& launch, const AdamW& op) {
                         one.rounding_key,
                         one.first_row,
                         TileTarget(launch, one.compute, one.weight.rows, one.weight.cols)};
-    (suits_narrow_updater(update) ? narrow : any).push_back(update);
+    const bool is_plain = is_stored_as(update, f32, f32, f32, f32) && !update.metas.scaled();
+    (is_plain ? floats : is_stored_as(update, f16, bf16, e4m3, f16) ? narrow : any).push_back(update);
   }
   launch_updates<AnyUpdater>(launch, any);
+  launch_updates<FloatUpdater>(launch, floats);
   launch_updates<NarrowUpdater>(launch, narrow);
 }
 

@@ -1,5 +1,5 @@
+#include "kernels/cuda/common/block_tiles.cuh"
 #include "kernels/cuda/common/gates.cuh"
-#include "kernels/cuda/common/tiles.cuh"
 #include "kernels/cuda/ops.h"
 
 namespace quaver::cuda {
@@ -133,8 +133,9 @@ void run(const Launch& launch, const Activate& op) {
   const auto in = ActivationInput::of(op);
   with_access({in.x[0], in.x[1], in.bias[0], in.bias[1], op.y.wide}, [&]<typename Access>(Access) {
     if (op.gated)
-      return produce(launch, ActivationForward<Access, true>{{{}, in}}, op.y, op.x.rows, in.x[0].cols);
-    produce(launch, ActivationForward<Access, false>{{{}, in}}, op.y, op.x.rows, in.x[0].cols);
+      return produce(launch, ActivationForward<Access, true>{{{}, in}}, op.y, op.x.rows, in.x[0].cols,
+                     op.then);
+    produce(launch, ActivationForward<Access, false>{{{}, in}}, op.y, op.x.rows, in.x[0].cols, op.then);
   });
 }
 
@@ -146,9 +147,10 @@ void run(const Launch& launch, const ActivateGrad& op) {
   }
   with_access({in.x[0], in.x[1], in.bias[0], in.bias[1], op.dy, op.dx.wide}, [&]<typename Access>(Access) {
     if (op.gated)
-      return produce(launch, ActivationBackward<Access, true>{{{}, in, op.dy}}, op.dx, op.dy.rows,
-                     op.dy.cols);
-    produce(launch, ActivationBackward<Access, false>{{{}, in, op.dy}}, op.dx, op.dy.rows, op.dy.cols);
+      return produce(launch, ActivationBackward<Access, true>{{{}, in, op.dy}}, op.dx, op.dy.rows, op.dy.cols,
+                     op.then);
+    produce(launch, ActivationBackward<Access, false>{{{}, in, op.dy}}, op.dx, op.dy.rows, op.dy.cols,
+            op.then);
   });
 }
 

@@ -1,4 +1,4 @@
-#include "kernels/cuda/common/tiles.cuh"
+#include "kernels/cuda/common/block_tiles.cuh"
 #include "kernels/cuda/ops.h"
 
 namespace quaver::cuda {
@@ -126,6 +126,12 @@ void repeat_row(const Launch& launch, const Tensor& row, const Tensor& out) {
 void run(const Launch& launch, const Cast& op) {
   with_access({op.x, op.y.wide}, [&]<typename Access>(Access) {
     produce(launch, CastProducer<Access>{{}, op.x}, op.y, op.x.rows, op.x.cols);
+  });
+}
+
+void run(const Launch& launch, const BlockCast& op) {
+  with_access({op.x}, [&]<typename Access>(Access) {
+    produce_blocks(launch, CastProducer<Access>{{}, op.x}, op);
   });
 }
 

@@ -1,5 +1,5 @@
+#include "kernels/cuda/common/block_tiles.cuh"
 #include "kernels/cuda/common/softmax.cuh"
-#include "kernels/cuda/common/tiles.cuh"
 #include "kernels/cuda/ops.h"
 
 namespace quaver::cuda {
@@ -122,7 +122,7 @@ void sum_and_differentiate(const Launch& launch, const CrossEntropy& op) {
     produce(launch,
             GradientProducer<Access>{
                 {}, logits_of(op), op.batch.as<MicroBatchState>(), state, op.weights.as<float>()},
-            op.dlogits, op.logits.rows, op.logits.cols);
+            op.dlogits, op.logits.rows, op.logits.cols, op.then);
   });
 }
 

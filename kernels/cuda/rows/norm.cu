@@ -11,10 +11,16 @@ namespace quaver::cuda {
 namespace {
 
 static_assert(NormTiling::kRun == kRun);
-constexpr int kPackedThreads = kWidestPackedNorm / kRun;
 
-template <typename Access>
-constexpr int kMostThreads = Access::kApproximate ? kPackedThreads : kWidestNorm / kRun;
+// What a kernel is compiled for. With the widest rows a thread has only 64 registers, and so takes half a
+// band at a time.
+template <typename AccessType, bool kDrops, bool kWidest>
+struct Variant {
+  using Access = AccessType;
+  static constexpr bool kDropout = kDrops;
+  static constexpr int kMostThreads = (kWidest ? kWidestNorm : kWidestRoomyNorm) / kRun;
+  static constexpr int kRows = kWidest ? kBand / 2 : kBand;
+};
 
 struct Shape {
   int rows;
@@ -65,9 +71,23 @@ struct StripStage {
     return strip_words;
   }
 
-  __device__ static void put(int band, const uint2 (&codes)[kBand]) {
-    auto* target =
-        reinterpret_cast<uint4*>(words() + band * NormTiling::pitch(blockDim.x) + threadIdx.x * kRun);
+  __device__ static uint4* own_words(int row) {
+    return reinterpret_cast<uint4*>(words() + row / kBand * NormTiling::pitch(blockDim.x) +
+                                    threadIdx.x * kRun);
+  }
+
+  // The upper half of a band waits in the band's own words.
+  __device__ static void put(int row, const uint2 (&codes)[kBand / 2]) {
+    uint4& upper = *own_words(row);
+    if (row % kBand != 0) {
+      const uint2 band[] = {{upper.x, upper.y}, {upper.z, upper.w}, codes[0], codes[1]};
+      return put(row, band);
+    }
+    upper = {codes[0].x, codes[0].y, codes[1].x, codes[1].y};
+  }
+
+  __device__ static void put(int row, const uint2 (&codes)[kBand]) {
+    uint4* target = own_words(row);
     target[0] = transpose_bytes(codes[0].x, codes[1].x, codes[2].x, codes[3].x);
     target[1] = transpose_bytes(codes[0].y, codes[1].y, codes[2].y, codes[3].y);
   }
@@ -89,10 +109,11 @@ struct StripStage {
   }
 };
 
-// Asks for the next band while this one is summed, which costs no registers. One lane serves 128 bytes.
-__device__ void prefetch_band(const View& view, int top, int rows, int col) {
+// Asks for the next rows while these are summed, which costs no registers. One lane serves 128 bytes.
+template <int kRows>
+__device__ void prefetch_rows(const View& view, int top, int rows, int col) {
   const int row = top + threadIdx.x % 8;
-  if (view && is_16_bit(view.dtype) && threadIdx.x % 8 < kBand && row >= 0 && row < rows) {
+  if (view && is_16_bit(view.dtype) && threadIdx.x % 8 < kRows && row >= 0 && row < rows) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(view.at<uint16_t>(row, col)));
   }
 }
@@ -111,9 +132,11 @@ struct ForwardArgs {
   Sink y;
 };
 
-template <typename Access, bool kDropout>
-__global__ void __launch_bounds__(kMostThreads<Access>, 1)
+template <typename V>
+__global__ void __launch_bounds__(V::kMostThreads, 1)
     add_norm_kernel(const __grid_constant__ ForwardArgs args) {
+  using Access = typename V::Access;
+  constexpr int kRows = V::kRows;
   const Shape& shape = args.shape;
   const bool inside = threadIdx.x * kRun < shape.cols;
   const int col = inside ? threadIdx.x * kRun : 0;
@@ -123,33 +146,33 @@ __global__ void __launch_bounds__(kMostThreads<Access>, 1)
   load_gamma<Access>(args.gamma, args.shape, col, gamma);
   load_vector<Access>(args.beta, col, beta);
   SinkWriter<Access> writer(args.y);
-  RowSums<kBand> row_sums;
+  RowSums<kRows> row_sums;
 
   const int first = block_from_last() * shape.strip_rows;
-  for (int top = first; top < first + shape.strip_rows; top += kBand) {
-    typename Access::Raw streams[kBand] = {};
-    typename Access::Raw branches[kBand] = {};
+  for (int top = first; top < first + shape.strip_rows; top += kRows) {
+    typename Access::Raw streams[kRows] = {};
+    typename Access::Raw branches[kRows] = {};
 #pragma unroll
-    for (int r = 0; r < kBand; ++r) {
+    for (int r = 0; r < kRows; ++r) {
       const int row = min(top + r, shape.rows - 1);
       if (args.stream) streams[r] = Access::template load<Reuse::late>(args.stream, row, col);
       if (args.branch) branches[r] = Access::template load<Reuse::late>(args.branch, row, col);
     }
     const int end = min(first + shape.strip_rows, shape.rows);
-    prefetch_band(args.stream, top + kBand, end, col);
-    prefetch_band(args.branch, top + kBand, end, col);
+    prefetch_rows<kRows>(args.stream, top + kRows, end, col);
+    prefetch_rows<kRows>(args.branch, top + kRows, end, col);
 
-    Values x[kBand];
-    float means[kBand] = {};
+    Values x[kRows];
+    float means[kRows] = {};
 #pragma unroll
-    for (int r = 0; r < kBand; ++r) {
+    for (int r = 0; r < kRows; ++r) {
       Access::unpack(streams[r], x[r]);
       if (args.branch && inside && top + r < shape.rows) {
         Values branch;
         Access::unpack(branches[r], branch);
 #pragma unroll
         for (int i = 0; i < kRun; ++i) branch[i] += bias[i];
-        if (kDropout) apply_dropout(shape.branch_dropout, top + r, col, branch);
+        if (V::kDropout) apply_dropout(shape.branch_dropout, top + r, col, branch);
 #pragma unroll
         for (int i = 0; i < kRun; ++i) x[r][i] += branch[i];
         Access::template store<Reuse::late>(args.sum, top + r, col, x[r]);
@@ -159,9 +182,9 @@ __global__ void __launch_bounds__(kMostThreads<Access>, 1)
     }
     if (shape.kind == NormKind::layer) row_sums(means);
     const float per_column = 1.0F / shape.cols;
-    float squares[kBand] = {};
+    float squares[kRows] = {};
 #pragma unroll
-    for (int r = 0; r < kBand; ++r) {
+    for (int r = 0; r < kRows; ++r) {
       means[r] *= per_column;
 #pragma unroll
       for (int i = 0; i < kRun; ++i) {
@@ -171,18 +194,18 @@ __global__ void __launch_bounds__(kMostThreads<Access>, 1)
     }
     row_sums(squares);
 
-    uint2 codes[kBand] = {};
+    uint2 codes[kRows] = {};
 #pragma unroll
-    for (int r = 0; r < kBand; ++r) {
+    for (int r = 0; r < kRows; ++r) {
       if (!inside || top + r >= shape.rows) continue;
       const float inverse = shape.kind == NormKind::none ? 1 : rsqrtf(squares[r] * per_column + shape.eps);
       if (threadIdx.x == 0) args.stats[top + r] = {means[r], inverse};
 #pragma unroll
       for (int i = 0; i < kRun; ++i) x[r][i] = (x[r][i] * inverse * gamma[i] + beta[i]) * shape.output_scale;
-      if (kDropout) apply_dropout(shape.output_dropout, top + r, col, x[r]);
+      if (V::kDropout) apply_dropout(shape.output_dropout, top + r, col, x[r]);
       codes[r] = writer.write(top + r, col, x[r]);
     }
-    if (args.y.columns) StripStage::put((top - first) / kBand, codes);
+    if (args.y.columns) StripStage::put(top - first, codes);
   }
   writer.finish();
   if (args.y.columns) StripStage::flush(args.y.columns, shape, first);
@@ -198,16 +221,18 @@ struct BackwardArgs {
   bool wanted[3];   // of those
 };
 
-template <typename Access, bool kDropout>
-__global__ void __launch_bounds__(kMostThreads<Access>, 1)
+template <typename V>
+__global__ void __launch_bounds__(V::kMostThreads, 1)
     add_norm_grad_kernel(const __grid_constant__ BackwardArgs args) {
+  using Access = typename V::Access;
+  constexpr int kRows = V::kRows;
   const Shape& shape = args.shape;
   const bool inside = threadIdx.x * kRun < shape.cols;
   const int col = inside ? threadIdx.x * kRun : 0;
   Values gamma;
   load_gamma<Access>(args.gamma, args.shape, col, gamma);
   SinkWriter<Access> writer(args.dbranch);
-  RowSums<2 * kBand> row_sums;
+  RowSums<2 * kRows> row_sums;
   Values column_sums[3] = {};
 
   // From the last strip to the first, for the reason given at block_from_last.
@@ -215,21 +240,21 @@ __global__ void __launch_bounds__(kMostThreads<Access>, 1)
   const int last_strip = (shape.rows - 1) / shape.strip_rows;
   for (int first = (last_strip - static_cast<int>(blockIdx.x)) * shape.strip_rows; first >= 0;
        first -= leap) {
-    for (int top = first; top < first + shape.strip_rows; top += kBand) {
-      typename Access::Raw dys[kBand], sums[kBand], dresiduals[kBand] = {};
-      float2 stats[kBand];
+    for (int top = first; top < first + shape.strip_rows; top += kRows) {
+      typename Access::Raw dys[kRows], sums[kRows], dresiduals[kRows] = {};
+      float2 stats[kRows];
 #pragma unroll
-      for (int r = 0; r < kBand; ++r) {
+      for (int r = 0; r < kRows; ++r) {
         const int row = min(top + r, shape.rows - 1);
         dys[r] = Access::template load<Reuse::late>(args.dy, row, col);
         sums[r] = Access::template load<Reuse::late>(args.sum, row, col);
         if (args.dresidual) dresiduals[r] = Access::template load<Reuse::late>(args.dresidual, row, col);
         stats[r] = args.stats[row];
       }
-      const int next = top + kBand < first + shape.strip_rows ? top + kBand : first - leap;
-      prefetch_band(args.dy, next, shape.rows, col);
-      prefetch_band(args.sum, next, shape.rows, col);
-      prefetch_band(args.dresidual, next, shape.rows, col);
+      const int next = top + kRows < first + shape.strip_rows ? top + kRows : first - leap;
+      prefetch_rows<kRows>(args.dy, next, shape.rows, col);
+      prefetch_rows<kRows>(args.sum, next, shape.rows, col);
+      prefetch_rows<kRows>(args.dresidual, next, shape.rows, col);
 
       // The gradient of the norm's output, and its normalised input. They are unpacked twice, which is
       // cheaper than the registers to keep them.
@@ -240,15 +265,15 @@ __global__ void __launch_bounds__(kMostThreads<Access>, 1)
 #pragma unroll
           for (int i = 0; i < kRun; ++i) grad[i] += unit[i];
         }
-        if (kDropout) apply_dropout(shape.output_dropout, top + r, col, grad);
+        if (V::kDropout) apply_dropout(shape.output_dropout, top + r, col, grad);
         Access::unpack(sums[r], unit);
 #pragma unroll
         for (int i = 0; i < kRun; ++i) unit[i] = (unit[i] - stats[r].x) * stats[r].y;
       };
 
-      float dots[2 * kBand] = {};
+      float dots[2 * kRows] = {};
 #pragma unroll
-      for (int r = 0; r < kBand; ++r) {
+      for (int r = 0; r < kRows; ++r) {
         if (!inside || top + r >= shape.rows) continue;
         Values grad, unit;
         unpack(r, grad, unit);
@@ -262,9 +287,9 @@ __global__ void __launch_bounds__(kMostThreads<Access>, 1)
       }
       row_sums(dots);
 
-      uint2 codes[kBand] = {};
+      uint2 codes[kRows] = {};
 #pragma unroll
-      for (int r = 0; r < kBand; ++r) {
+      for (int r = 0; r < kRows; ++r) {
         if (!inside || top + r >= shape.rows) continue;
         const float per_column = 1.0F / shape.cols;
         const float shift = shape.kind == NormKind::layer ? dots[2 * r] * per_column : 0;
@@ -277,12 +302,12 @@ __global__ void __launch_bounds__(kMostThreads<Access>, 1)
         for (int i = 0; i < kRun; ++i)
           unit[i] = grad[i] = (grad[i] * gamma[i] - shift - along * unit[i]) * scale + skip[i];
         if (args.dsum) Access::template store<Reuse::late>(args.dsum, top + r, col, unit);
-        if (kDropout) apply_dropout(shape.branch_dropout, top + r, col, grad);
+        if (V::kDropout) apply_dropout(shape.branch_dropout, top + r, col, grad);
 #pragma unroll
         for (int i = 0; i < kRun; ++i) column_sums[2][i] += grad[i];
         codes[r] = writer.write(top + r, col, grad);
       }
-      if (args.dbranch.columns) StripStage::put((top - first) / kBand, codes);
+      if (args.dbranch.columns) StripStage::put(top - first, codes);
     }
     if (args.dbranch.columns) StripStage::flush(args.dbranch.columns, shape, first);
   }
@@ -339,7 +364,7 @@ struct Geometry : NormTiling {
     if (transposes_apart) run(launch, Transpose{written.rows, out.columns});
   }
 
-  // Calls `launch` with the kernel that `pick(access, has_dropout)` gives for these views.
+  // Calls `launch` with the kernel that `pick(variant)` gives for these views.
   template <typename Pick, typename LaunchKernel>
   void with_kernel(Kernel choice, std::initializer_list<View> views, Pick pick, LaunchKernel launch) const {
     const auto prepare = [&](auto* kernel) {
@@ -347,13 +372,20 @@ struct Geometry : NormTiling {
             "cudaFuncSetAttribute");
       launch(kernel);
     };
-    if (choice == Kernel::loose_norm) return prepare(pick(Loose{}, std::true_type{}));
-    with_access(views, [&]<typename Access>(Access access) {
+    const auto loose = [&] { prepare(pick(Variant<Loose, true, true>{})); };
+    if (choice == Kernel::loose_norm) return loose();
+    with_access(views, [&]<typename Access>(Access) {
       if constexpr (Access::kApproximate) {
-        if (!shape.branch_dropout.batch && !shape.output_dropout.batch)
-          return prepare(pick(access, std::false_type{}));
+        const auto packed = [&]<bool kWidest>() {
+          shape.branch_dropout.batch || shape.output_dropout.batch
+              ? prepare(pick(Variant<Access, true, kWidest>{}))
+              : prepare(pick(Variant<Access, false, kWidest>{}));
+        };
+        shape.cols > kWidestRoomyNorm ? packed.template operator()<true>()
+                                      : packed.template operator()<false>();
+      } else {
+        loose();
       }
-      prepare(pick(access, std::true_type{}));
     });
   }
 };
@@ -368,7 +400,7 @@ void run(const Launch& launch, const AddNorm& op) {
                          Sink(geometry.written)};
   geometry.with_kernel(
       choose(op, launch.target).kernel, {x, op.stream, op.bias, op.norm.gamma, op.beta, op.sum, op.y.wide},
-      []<typename Access>(Access, auto dropout) { return add_norm_kernel<Access, dropout.value>; },
+      []<typename V>(V) { return add_norm_kernel<V>; },
       [&](auto* kernel) {
         kernel<<<geometry.strips, geometry.threads, geometry.shared_bytes, launch.stream>>>(args);
       });
@@ -392,7 +424,7 @@ void run(const Launch& launch, const AddNormGrad& op) {
   geometry.with_kernel(
       choose(op, launch.target).kernel,
       {op.dy, op.dresidual, op.sum, op.norm.gamma, op.dsum, op.dbranch.wide},
-      []<typename Access>(Access, auto dropout) { return add_norm_grad_kernel<Access, dropout.value>; },
+      []<typename V>(V) { return add_norm_grad_kernel<V>; },
       [&](auto* kernel) {
         // As many blocks as run at once, trimmed so that all take the same number of strips.
         int resident = 0;

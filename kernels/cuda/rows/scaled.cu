@@ -21,6 +21,20 @@ __global__ void recast_kernel(Recasting kind, Elements x, Elements y, int64_t ro
   if (amax != nullptr) raise_amax(amax, __uint_as_float(bits));
 }
 
+// The same for the sums of gradient shards, which are dense FP32 with no metas.
+__global__ void add_floats_kernel(const float4* x, float4* y, int64_t count) {
+  const int64_t i = global_thread();
+  if (i >= count) return;
+  const float4 a = x[i];
+  const float4 b = y[i];
+  y[i] = {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w};
+}
+
+bool is_plain_fp32(const Scaled& x) {
+  return x.payload.dtype == DType::f32 && x.payload.contiguous() && View(x.payload).packed && !x.meta.scale &&
+         !x.meta.scale_inv && !x.meta.amax;
+}
+
 __global__ void change_meta_kernel(MetaChange change, MetaPointers meta, float* window, int64_t length,
                                    float number, const float* device_number, float* found_inf) {
   const bool finite =
@@ -123,6 +137,11 @@ unsigned warp_a_block(const Tensor& tensor) {
 
 void run(const Launch& launch, const Recast& op) {
   const Tensor& x = op.x.payload;
+  if (op.kind == Recasting::add && !op.amax && is_plain_fp32(op.x) && is_plain_fp32(op.y)) {
+    add_floats_kernel<<<blocks_for(x.size() / 4, kThreads), kThreads, 0, launch.stream>>>(
+        x.as<float4>(), op.y.payload.as<float4>(), x.size() / 4);
+    return;
+  }
   recast_kernel<<<warp_a_block(x), kThreads, 0, launch.stream>>>(op.kind, op.x.elements(), op.y.elements(),
                                                                  x.rows, x.cols, op.amax.as<float>());
 }

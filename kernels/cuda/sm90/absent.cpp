@@ -22,6 +22,7 @@ void fast::run(const Launch& /*launch*/, Kernel /*kernel*/, const AttentionGrad&
 void fast::run_by_query_head(const Launch& /*launch*/, Kernel /*kernel*/, const AttentionGrad& op) {
   refuse(op.label());
 }
+void fused::run(const Launch& /*launch*/, const Gemm& op) { refuse(op.label()); }
 void fused::run(const Launch& /*launch*/, const GemmActivate& op) { refuse(op.label()); }
 void fused::run(const Launch& /*launch*/, const GemmActivateGrad& op) { refuse(op.label()); }
 void fused::run(const Launch& /*launch*/, const GemmCrossEntropy& op) { refuse(op.label()); }

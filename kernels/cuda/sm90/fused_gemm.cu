@@ -267,6 +267,16 @@ class SoftmaxEpilogue {
   const Team& team_;
 };
 
+// Only stores the product.
+struct PlainEpilogue {
+  struct Arguments {};
+  static constexpr bool kStoresProduct = true;
+
+  __device__ PlainEpilogue(const Arguments& /*args*/, const Team& /*team*/, const Tile& /*first*/) {}
+  __device__ void run(const Tile& /*tile*/, const Tile& /*next*/) const {}
+  __device__ void finish() const {}
+};
+
 // Calls `body<kind, gated, lean>()`.
 template <typename Activating, typename Body>
 void with_compiled(const Gemm& gemm, const Activating& op, const CastOut& out, Body body) {
@@ -283,6 +293,8 @@ void with_compiled(const Gemm& gemm, const Activating& op, const CastOut& out, B
 }
 
 }  // namespace
+
+void run(const Launch& launch, const Gemm& op) { start<DType::e4m3, PlainEpilogue, true>(launch, op, {}); }
 
 void run(const Launch& launch, const GemmActivate& op) {
   const Activate& rest = op.activate;

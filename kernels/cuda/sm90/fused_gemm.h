@@ -7,6 +7,8 @@
 // BF16 activations. For a product alone, cuBLASLt is about 15% faster.
 namespace quaver::cuda::fused {
 
+// With a bias, which slows cuBLASLt more than that.
+void run(const Launch& launch, const Gemm& op);
 void run(const Launch& launch, const GemmActivate& op);
 void run(const Launch& launch, const GemmActivateGrad& op);
 void run(const Launch& launch, const GemmCrossEntropy& op);
