@@ -57,12 +57,9 @@ struct StandInMemory {
 // The memory traffic of one op's calls.
 class CopyPlan {
  public:
-  CopyPlan(const StandInMemory& memory, const World& group, const Collectives& op)
-      : memory_(memory),
-        rank_(group.rank()),
-        ranks_(group.size()),
-        of_weights_(op.payload == Payload::weights) {
-    for (const Collective& call : op.calls) add(call);
+  CopyPlan(const StandInMemory& memory, const World& group, const std::vector<Collective>& calls)
+      : memory_(memory), rank_(group.rank()), ranks_(group.size()) {
+    for (const Collective& call : calls) add(call);
     std::erase_if(copies_, [](const Copies& one) { return one.bytes == 0 || one.count == 0; });
   }
 
@@ -82,26 +79,15 @@ class CopyPlan {
       case broadcast: return call.rank == rank_ ? drain(tensor) : fill(tensor);
       case receive: return fill(tensor);
       case all_gather:
-        if (call.source) return gather(call.source.data, tensor, 0, ranks_);
-        gather(own, tensor, 0, rank_);
-        return gather(own, tensor, rank_ + 1, ranks_);
+        if (call.source) return repeat(call.source.data, piece, tensor.data, ranks_);
+        repeat(own, piece, tensor.data, rank_);
+        return repeat(own, piece, tensor.data + (rank_ + 1) * piece, ranks_ - rank_ - 1);
       case all_to_all: return repeat(own, piece, call.received.data, ranks_);
     }
   }
 
   void repeat(const std::byte* from, int64_t bytes, std::byte* to, int64_t count) {
     copies_.push_back({.from = from, .to = to, .bytes = bytes, .count = count, .to_step = bytes});
-  }
-
-  // Fills the pieces [first, end). With equal shards of a weight, a deep model's gradients would overflow. So
-  // piece r begins 16 r bytes into this rank's, and is filled up from its start.
-  void gather(const std::byte* own, const Tensor& tensor, int first, int end) {
-    const int64_t piece = tensor.bytes() / ranks_;
-    const int64_t shift = of_weights_ && piece >= 32 * ranks_ ? 16 : 0;
-    const int64_t body = piece - shift * ranks_;
-    std::byte* to = tensor.data + first * piece;
-    copies_.push_back({own + first * shift, to, body, end - first, shift, piece});
-    copies_.push_back({own, to + body, piece - body, end - first, 0, piece});
   }
 
   void drain(const Tensor& tensor) {
@@ -124,7 +110,6 @@ class CopyPlan {
   const StandInMemory& memory_;
   int rank_;
   int ranks_;
-  bool of_weights_;
   std::vector<Copies> copies_;
 };
 
@@ -144,7 +129,7 @@ class StandIn final : public Communicator {
 
  private:
   void carry(const Collectives& op) override {
-    const CopyPlan plan(*memory_, world(), op);
+    const CopyPlan plan(*memory_, world(), op.calls);
     const LinkUse use = link_use(links_, world(), op.calls);
     if (device_.options().cpu) return copy_on_cpu(plan.copies(), use.seconds);
 #ifdef QUAVER_HAS_CUDA

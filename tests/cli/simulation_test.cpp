@@ -34,6 +34,12 @@ TEST_F(Simulations, CountTheTokensOfAllRanksAndSkipNoStep) {
   }
 }
 
+TEST_F(Simulations, OfADeepSplitModelSkipNoStep) {
+  const Json result = result_of(simulation(4, {"model.family=llama", "model.layers=120", "model.heads=4",
+                                               "model.init_std=0.3", "parallel.tensor=4", "train.batch=1"}));
+  EXPECT_EQ(result["skipped_steps"].get<int>(), 0);
+}
+
 TEST_F(Simulations, SayWhatTheyAssume) {
   const Json half =
       result_of(Words{"NCCL_MAX_CTAS=8"} + simulation(8) + Words{"--simulate-bandwidth", "0.5"});

@@ -94,7 +94,7 @@ void expect_usual_values(Device& device, int64_t length) {
   const Tensor broadcast_here = device.zeros(DType::bf16, 3, length);
   const Tensor landed = device.zeros(DType::bf16, 3, length);
   const auto run = device.record([&] {
-    stand_in->run(device, Payload::activations,
+    stand_in->run(device, Payload::weights,
                   {{all_reduce, summed},
                    {reduce_scatter, summed},
                    {broadcast, summed, 1},
@@ -123,22 +123,6 @@ void expect_usual_values(Device& device) {
 }
 
 TEST(StandIns, FillWhatIsReceivedAndLeaveTheRest) { expect_usual_values(*make_cpu_device()); }
-
-TEST(StandIns, GiveEachShardOfAWeightOtherValues) {
-  const std::unique_ptr<Device> device = make_cpu_device();
-  device->reserve(1 << 20);
-  const auto stand_in = connect_stand_ins({}, 0)(World::projected(0, 3), *device);
-  std::vector<float> own(40);
-  std::iota(own.begin(), own.end(), 1);
-  const Tensor shard = device->allocate(DType::f32, 1, 40);
-  device->write_floats(shard, own);
-  const Tensor whole = device->zeros(DType::f32, 3, 40);
-  stand_in->run(*device, Payload::weights,
-                {{.kind = Collective::Kind::all_gather, .tensor = whole, .source = shard}});
-  const std::vector<float> values = device->read_floats(whole);
-  for (int i = 0; i < 120; ++i)
-    EXPECT_EQ(values[i], i % 40 < 28 ? 1 + i % 40 + i / 40 * 4 : i % 40 - 27) << i;
-}
 
 TEST(GpuStandIns, FillWhatIsReceivedAndLeaveTheRest) {
   QUAVER_NEED_GPU();

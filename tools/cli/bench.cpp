@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cstdlib>
 
 #include "core/error.h"
@@ -110,10 +111,15 @@ void run_bench(const BenchArguments& arguments) {
   const Config config = arguments.load();
   BenchmarkOptions options = arguments.options;
   options.links = simulated_links(arguments, config);
-  const World world = options.links ? World::projected(0, static_cast<int>(arguments.simulated_ranks))
-                                    : World::join(config.run.timeout_s);
+  // What a simulated rank gathers is copies of its own tokens. Were those a sample's first, which every later
+  // one sends a gradient to, that gradient would multiply from layer to layer until it overflowed.
+  const auto simulated_rank =
+      static_cast<int>(std::min(config.parallel.tensor, arguments.simulated_ranks)) - 1;
+  const World world = options.links
+                          ? World::projected(simulated_rank, static_cast<int>(arguments.simulated_ranks))
+                          : World::join(config.run.timeout_s);
   const BenchmarkResult result = run_benchmark(config, options, world);
-  if (!world.leads()) return;
+  if (!options.links && !world.leads()) return;
   if (arguments.json) return print_json(to_json(result, options, world.size()));
   fmt::print("device        {}\n", result.device);
   if (options.links) print_links(*options.links, world.size());
