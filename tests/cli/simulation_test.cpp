@@ -35,8 +35,9 @@ TEST_F(Simulations, CountTheTokensOfAllRanksAndSkipNoStep) {
 }
 
 TEST_F(Simulations, OfADeepSplitModelSkipNoStep) {
-  const Json result = result_of(simulation(4, {"model.family=llama", "model.layers=120", "model.heads=4",
-                                               "model.init_std=0.3", "parallel.tensor=4", "train.batch=1"}));
+  const Json result = result_of(
+      simulation(4, {"model.family=llama", "model.layers=120", "model.heads=4", "model.init_std=0.3",
+                     "fp8.enabled=false", "parallel.tensor=4", "train.batch=1"}));
   EXPECT_EQ(result["skipped_steps"].get<int>(), 0);
 }
 

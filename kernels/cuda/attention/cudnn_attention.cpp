@@ -189,6 +189,7 @@ bool CudnnAttention::run(const Launch& launch, const AttentionGrad& op) {
   Plan* plan = refused_inputs_.contains(signature_of({.in = op.in})) ? nullptr : plan_for(op);
   if (plan == nullptr) return false;
   if (op.in.key_lengths) {
+    clear_blind_queries(launch, op.in, op.stats, op.out);  // the forward pass may have been another kernel's
     // The library does not promise to write the gradients of hidden keys.
     for (const Tensor& x : {op.dk, op.dv}) {
       const int64_t width = size_of(x.dtype);

@@ -98,23 +98,25 @@ __global__ void __launch_bounds__(kTileThreads,
 
   const auto column = producer.column(col);
   typename Access::Raw held[kRows];
-  typename Producer::Loaded loaded[kBand];
   Values sums[1] = {};
+  // Compiled for each part, which so skips what only the other needs.
+  const auto make = [&]<int kPart>() {
+    constexpr int kInFlight = sizeof(typename Producer::Loaded) <= sizeof(uint4) ? kRows : kBand;
+    typename Producer::Loaded loaded[kInFlight];
 #pragma unroll
-  for (int r = 0; r < kRows; ++r) {
+    for (int r = 0; r < kRows; ++r) {
 #pragma unroll
-    for (int i = 0; r % kBand == 0 && i < kBand; ++i)
-      loaded[i] = producer.load(min(first_row + row_of(r + i), height - 1), col);
-    Values values[kParts] = {};
-    if (inside && first_row + row_of(r) < height)
-      producer.compute(column, loaded[r % kBand], first_row + row_of(r), col, values);
+      for (int i = 0; r % kInFlight == 0 && i < kInFlight; ++i)
+        loaded[i] = producer.load(min(first_row + row_of(r + i), height - 1), col);
+      Values values[kParts] = {};
+      if (inside && first_row + row_of(r) < height)
+        producer.compute(column, loaded[r % kInFlight], first_row + row_of(r), col, values);
 #pragma unroll
-    for (int i = 0; i < kRun; ++i) {
-      if (part != 0) values[0][i] = values[kParts - 1][i];
-      if (Producer::kColumnSums) sums[0][i] += values[0][i];
+      for (int i = 0; Producer::kColumnSums && i < kRun; ++i) sums[0][i] += values[kPart][i];
+      held[r] = Access::pack(values[kPart]);
     }
-    held[r] = Access::pack(values[0]);
-  }
+  };
+  part == 0 ? make.template operator()<0>() : make.template operator()<kParts - 1>();
 
   Values amaxes = {};
 #pragma unroll
