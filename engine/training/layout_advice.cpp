@@ -21,11 +21,13 @@ struct Savings {
   int zero;
   Recompute recompute;
 
-  // Roughly the percent that they add to a step of Llama 3 70B, by computation. It serves only to order them.
-  double cost() const {
+  // Roughly the percent that they add to a simulated step of Llama 3 70B. It serves only to order them. A
+  // split among more than two leaves a ring over hosts so few ports that it cannot hide a pass's gradients.
+  double cost(bool over_hosts) const {
     constexpr std::array<double, 4> kByZero = {0, 0, 3, 5};
-    const double recomputing = recompute == Recompute::full ? 21 : recompute == Recompute::selective ? 16 : 0;
-    return 9.5 * std::log2(tensor) + kByZero[zero] + recomputing;
+    const double recomputing = recompute == Recompute::full ? 21 : recompute == Recompute::selective ? 12 : 0;
+    const double waiting = over_hosts && zero >= 2 && tensor > 2 ? 9 : 0;
+    return 8.5 * std::log2(tensor) + kByZero[zero] + recomputing + waiting;
   }
 };
 
@@ -40,16 +42,17 @@ std::vector<Savings> possible_savings(const Config& config, const World& world) 
         all.push_back({tensor, zero, recompute});
     }
   }
-  std::ranges::stable_sort(all, {}, &Savings::cost);
+  std::ranges::stable_sort(all, {},
+                           [&](const Savings& savings) { return savings.cost(world.size() > host); });
   return all;
 }
 
 // Nothing if the model cannot be split so, or the ranks cannot share its batch or its gradients.
-std::optional<Config> with_savings(Config config, const Savings& savings, int ranks) {
+std::optional<Config> with_savings(Config config, const Savings& savings, int ranks, bool all_layers) {
   config.parallel.tensor = savings.tensor;
   if (ranks > savings.tensor) config.parallel.zero = savings.zero;
   config.train.recompute = savings.recompute;
-  if (savings.recompute != Recompute::none) config.train.recompute_layers.reset();
+  if (savings.recompute != Recompute::none && all_layers) config.train.recompute_layers.reset();
   config.train.micro_batch = 1;
   if (savings.tensor > 1 && !config::split_obstacle(config, savings.tensor).empty()) return {};
   try {
@@ -62,8 +65,14 @@ std::optional<Config> with_savings(Config config, const Savings& savings, int ra
 std::optional<Config> cheapest_that_fits(const Config& config, const BatchLayout& layout,
                                          const MemoryLimit& limit, const World& world) {
   const auto fitting = [&](const Savings& savings) {
-    const std::optional<Config> tried = with_savings(config, savings, world.size());
-    return tried && fits_in_memory(*tried, layout, Purpose::train, limit, world) ? tried : std::nullopt;
+    // The config's own choice of layers stays, if it is enough.
+    for (const bool all_layers : {false, true}) {
+      if (!all_layers && (!config.train.recompute_layers || savings.recompute != config.train.recompute))
+        continue;
+      std::optional<Config> tried = with_savings(config, savings, world.size(), all_layers);
+      if (tried && fits_in_memory(*tried, layout, Purpose::train, limit, world)) return tried;
+    }
+    return std::optional<Config>();
   };
   const std::vector<Savings> all = possible_savings(config, world);
   if (std::optional<Config> plain = fitting(all.front())) return plain;

@@ -55,6 +55,18 @@ TEST(LayoutAdvice, FitsWhenItIsFollowedAndRaisesTheOptimizerLevelLast) {
   }
 }
 
+TEST(LayoutAdvice, KeepsTheRecomputedLayersWhileTheyAreEnough) {
+  const Config config =
+      wide_model({"train.recompute=selective", "train.recompute_layers=5", "train.micro_batch=1"});
+  const int64_t needed = plan_memory(config, kLongSamples, Purpose::train, card_of(0)).peak_bytes();
+  const auto layers_for = [&](int64_t bytes) {
+    const std::optional<Layout> layout = recommend_layout(config, kLongSamples, card_of(bytes), {});
+    return layout ? layout->config.train.recompute_layers.value_or(12) : -1;
+  };
+  EXPECT_EQ(layers_for(needed), 5);
+  EXPECT_EQ(layers_for(needed - 1), 12);
+}
+
 TEST(LayoutAdvice, ForAShortageGoesAsFarAsO3AndThenGivesUp) {
   const auto explained = [](int64_t bytes) {
     const MemoryPlan plan = plan_memory(wide_model(), kLongSamples, Purpose::train, card_of(bytes));

@@ -79,7 +79,9 @@ class TransposeStage {
       const uint32_t run = col / kRun;
       uint4 bytes = *reinterpret_cast<const uint4*>(&words_[col][thread % 8 * 4 ^ (2 * run & ~3U)]);
       if (run % 2 != 0) bytes = {bytes.z, bytes.w, bytes.x, bytes.y};
-      if (kWholeTile || static_cast<int>(col) < cols) *reinterpret_cast<uint4*>(out) = bytes;
+      // Whole tiles are a GEMM's, whose inputs should stay in the cache instead.
+      if (kWholeTile) __stcs(reinterpret_cast<uint4*>(out), bytes);
+      if (!kWholeTile && static_cast<int>(col) < cols) *reinterpret_cast<uint4*>(out) = bytes;
     }
   }
 

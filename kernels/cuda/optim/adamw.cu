@@ -66,10 +66,11 @@ struct AnyUpdater : ProducerBase<Loose> {
   }
 };
 
-// For packed state that is all FP32, as at O0. Knowing that leaves the registers for two rows in flight.
+// For packed state that is all FP32, as at O0. Here and below the gradient is cleared last: a store to memory
+// whose load is still under way costs up to 40% of the speed.
 struct FloatUpdater : ProducerBase<Packed<DType::bf16>> {
   static constexpr bool kColumnSums = false;
-  static constexpr int kRowsInFlight = 2;
+  static constexpr int kRowsInFlight = 1;
   struct Loaded {
     Floats::Raw weight, grad, first_moment, second_moment;
   };
@@ -84,7 +85,6 @@ struct FloatUpdater : ProducerBase<Packed<DType::bf16>> {
 
   __device__ void compute(const StepState& step, Loaded loaded, int row, int col, Values (&out)[1]) const {
     auto& [w, g, m, v] = loaded;
-    Floats::store(update.grad, row, col, {});
     if (step.skipped == 0) {
 #pragma unroll
       for (int i = 0; i < kRun; ++i)
@@ -93,6 +93,7 @@ struct FloatUpdater : ProducerBase<Packed<DType::bf16>> {
       Floats::store(update.second_moment, row, col, v.values);
       Floats::store(update.weight, row, col, w.values);
     }
+    Floats::store(update.grad, row, col, {});
     Loose::unpack(w, out[0]);
   }
 };
@@ -148,8 +149,7 @@ struct NarrowUpdater : ProducerBase<Packed<DType::bf16>> {
     Values& w = out[0];
     Values g, m, v, zeros = {};
     Halves::unpack(loaded.weight, w);
-    GradAccess::store(update.grad, row, col, zeros);
-    if (step.skipped != 0) return;
+    if (step.skipped != 0) return GradAccess::store(update.grad, row, col, zeros);
     GradAccess::unpack(loaded.grad, g);
     Codes::unpack(loaded.first_moment, m);
     Halves::unpack(loaded.second_moment, v);
@@ -175,6 +175,7 @@ struct NarrowUpdater : ProducerBase<Packed<DType::bf16>> {
     Codes::store(update.first_moment, row, col, m);
     Halves::store(update.second_moment, row, col, v);
     Halves::store(update.weight, row, col, w);
+    GradAccess::store(update.grad, row, col, zeros);
   }
 };
 

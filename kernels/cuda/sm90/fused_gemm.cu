@@ -16,6 +16,7 @@ struct ActivationArguments {
   View x;  // what the gradient reads
   View bias;
   DropoutMask dropout;
+  bool prefetches = false;  // of x; only short products leave a pass too little time for a load
 };
 
 // A thread's way through a tile: four passes, each over a band of rows in one run of columns.
@@ -126,7 +127,8 @@ class ActivateEpilogue {
   PassWriter<DType::e4m3, 1, kLean> writer_;
 };
 
-// A tile of x is called into the cache a tile early, and its rows into registers a pass early.
+// The rows of x are called into registers a pass early, and may be called into the cache a pass before that.
+// Any earlier, and the results in between would push them out again.
 template <Activation kKind, bool kGated, DType kType, bool kLean>
 class ActivateGradEpilogue {
  public:
@@ -141,11 +143,11 @@ class ActivateGradEpilogue {
   }
 
   __device__ void run(const Tile& tile, const Tile& next) {
-    prefetch(next);
     Values sums[1] = {};
 #pragma unroll 1
     for (int pass = 0; pass < 4; ++pass) {
-      const Tile& later = pass < 3 ? tile : next;
+      if (args_.prefetches) prefetch(either(pass < 2, tile, next), (pass + 2) % 4);
+      const Tile later = either(pass < 3, tile, next);
       const uint16_t* upcoming = source(later, (pass + 1) % 4);
       Values other;  // the gate's other factor, or else the bias
       if (!kGated) Bf16::unpack(bias_, other);
@@ -184,17 +186,22 @@ class ActivateGradEpilogue {
  private:
   static constexpr int kParts = kGated ? 2 : 1;
 
+  // A choice between references would put both tiles in local memory.
+  __device__ static Tile either(bool first, Tile a, Tile b) {
+    return {first ? a.row_tile : b.row_tile, first ? a.col : b.col, a.product};
+  }
+
   __device__ const uint16_t* source(Tile tile, int pass) const {
     return args_.x.at<uint16_t>(tile.row() + writer_.top(pass), tile.col + writer_.col(pass));
   }
 
-  __device__ void prefetch(const Tile& tile) const {
-    const uint16_t* half_row =
-        args_.x.at<uint16_t>(tile.row() + team_.thread / 2, tile.col + team_.thread % 2 * kTile);
-#pragma unroll
-    for (int line = 0; line < 2 * kParts; ++line)
-      asm volatile(
-          "prefetch.global.L2 [%0];" ::"l"(half_row + line / 2 * args_.target.cols + line % 2 * kTile / 2));
+  // A thread takes 64 columns of one of the pass's 64 rows.
+  __device__ void prefetch(const Tile& tile, int pass) const {
+    const int thread = team_.thread;
+    if (thread >= kParts * kTile) return;
+    const int row = tile.row() + pass % 2 * 64 + thread % kTile / 2;
+    const int col = tile.col + pass / 2 * kTile + thread % 2 * 64 + thread / kTile * args_.target.cols;
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(args_.x.at<uint16_t>(row, col)));
   }
 
   __device__ void request_bias(const Tile& tile, int pass) {
@@ -310,8 +317,11 @@ void run(const Launch& launch, const GemmActivate& op) {
 void run(const Launch& launch, const GemmActivateGrad& op) {
   using enum DType;
   const ActivateGrad& rest = op.activate;
-  const ActivationArguments args{
-      {launch, rest.dx, rest.dy.rows, rest.dy.cols}, rest.x, rest.bias, rest.dropout.mask()};
+  const ActivationArguments args{{launch, rest.dx, rest.dy.rows, rest.dy.cols},
+                                 rest.x,
+                                 rest.bias,
+                                 rest.dropout.mask(),
+                                 op.gemm.a.reduced() < 2048};
   with_compiled(op.gemm, rest, rest.dx, [&]<Activation kKind, bool kGated, bool kLean>() {
     if (op.gemm.a.data.dtype == e5m2)
       return start<e5m2, ActivateGradEpilogue<kKind, kGated, e5m2, kLean>>(launch, op.gemm, args);

@@ -21,8 +21,6 @@ constexpr int kBoxBytes = kTile * kSwizzleBytes;
 constexpr int kBoxCols = kSwizzleBytes / 2;  // of BF16
 constexpr int kThreads = 4 * kWarpgroup;
 constexpr int kTeamWarps = kTileThreads / kWarp;  // of the multipliers, and of the epilogue
-// Tiles are taken down a band of this many row pairs before moving right, so that a stays in L2.
-constexpr int kBandPairs = 8;
 
 using Bf16 = Packed<DType::bf16>;
 
@@ -58,8 +56,9 @@ struct Args {
   CUtensorMap a, b, out;
   const ScaleSlot* a_scale;
   const ScaleSlot* b_scale;
-  Divisor band;       // the pairs of tiles in a whole one
-  Divisor last_rows;  // the row pairs of the last band, if that is not whole
+  // Tiles are taken down a band of row pairs before moving right, so that a stays in L2.
+  Divisor band;          // the pairs of tiles in a whole one
+  Divisor band_rows[2];  // the row pairs of a whole one, and of a last one that is not
   int whole_bands, depth_steps;
   int tile_cols;        // columns from one tile to the next
   int half_offset;      // columns from a tile's first half to its second
@@ -94,9 +93,9 @@ struct Tile {
 __device__ inline Tile tile_at(const Args& args, Shared& shared, int index) {
   const int band = args.band.divide(index);
   const int within = index - band * args.band.value;
-  const bool whole = band < args.whole_bands;
-  const int col_tile = whole ? within / kBandPairs : args.last_rows.divide(within);
-  const int pair = band * kBandPairs + within - col_tile * (whole ? kBandPairs : args.last_rows.value);
+  const Divisor& rows = args.band_rows[band < args.whole_bands ? 0 : 1];
+  const int col_tile = rows.divide(within);
+  const int pair = band * args.band_rows[0].value + within - col_tile * rows.value;
   return {2 * pair + static_cast<int>(blockIdx.x % 2), col_tile * args.tile_cols,
           shared_address(shared.product)};
 }
@@ -285,20 +284,30 @@ __global__ void __cluster_dims__(2, 1, 1) __launch_bounds__(kThreads, 1)
   }
 }
 
+// Each band reads all of b. A small b stays in L2, and a low band then writes longer runs of each row. One
+// that is too large to stay, like a head's, wants as few bands as leave 8 MiB of a there.
+inline int band_pairs_for(const Gemm& op) {
+  constexpr int64_t kMiB = 1 << 20;
+  if (op.b.data.bytes() <= 4 * kMiB) return 4;
+  if (op.b.data.bytes() <= 32 * kMiB) return 8;
+  return static_cast<int>(std::clamp<int64_t>(8 * kMiB / (2 * kTile * op.a.reduced()), 8, 32));
+}
+
 // With `paired_halves`, a tile's second half lies N / 2 columns after its first.
 template <DType kTypeOfA, typename Epilogue, bool kBiased = false>
 void start(const Launch& launch, const Gemm& op, const typename Epilogue::Arguments& arguments,
            bool paired_halves = false) {
   const auto row_pairs = static_cast<int>(ceil_div(op.out.rows, 2 * kTile));
   const auto col_tiles = static_cast<int>(ceil_div(op.out.cols, 2 * kTile));
+  const int band_pairs = band_pairs_for(op);
   const Args args{tensor_map(op.a.data, kTile),
                   tensor_map(op.b.data, kTile),
                   tensor_map(op.out, kTile),
                   op.a.scales.as<ScaleSlot>(),
                   op.b.scales.as<ScaleSlot>(),
-                  {kBandPairs * col_tiles},
-                  {std::max(row_pairs % kBandPairs, 1)},
-                  row_pairs / kBandPairs,
+                  {band_pairs * col_tiles},
+                  {{band_pairs}, {std::max(row_pairs % band_pairs, 1)}},
+                  row_pairs / band_pairs,
                   static_cast<int>(ceil_div(op.a.reduced(), kDepth)),
                   paired_halves ? kTile : 2 * kTile,
                   paired_halves ? static_cast<int>(op.out.cols / 2) : kTile,

@@ -202,10 +202,12 @@ __device__ inline void add_box(const CUtensorMap& map, int row, int col, uint32_
       : "memory");
 }
 
+// It leaves the L2 cache first, so that a stream of results does not push a product's inputs out.
 __device__ inline void store_box(const CUtensorMap& map, int row, int col, uint32_t from) {
   asm volatile(
-      "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];"
-      " cp.async.bulk.commit_group;" ::"l"(&map),
+      "{.reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0;"
+      " cp.async.bulk.tensor.2d.global.shared::cta.bulk_group.L2::cache_hint [%0, {%1, %2}], [%3], policy;"
+      " cp.async.bulk.commit_group;}" ::"l"(&map),
       "r"(col), "r"(row), "r"(from)
       : "memory");
 }
