@@ -27,8 +27,11 @@ bool gains_by_filler(const Config& config, const BatchLayout& layout, int64_t mi
   const auto misses_tile = [](int64_t rows) {
     return rows >= kFewestRowsToFill && rows % PassCutter::kTile != 0;
   };
+  const bool keeps_attention = has_hopper_heads(config.precision.dtype, config.model.layer.head_dim,
+                                                config.model.positions == Positions::relative);
   // A sampled softmax takes only whole micro-batches.
-  return !options.cpu && options.card.sm90() && config.fp8.enabled && config.train.sampled_vocab == 0 &&
+  return !options.cpu && options.card.sm90() && keeps_attention && config.fp8.enabled &&
+         config.train.sampled_vocab == 0 &&
          (misses_tile(micro_batch * layout.sequence) || misses_tile(micro_batch * layout.target_sequence));
 }
 

@@ -84,6 +84,8 @@ Choice choose_pass(const AttentionInputs& in, const Target& target, int64_t tile
     return pass_obstacle;
   }();
   if (obstacle.empty()) return {regular ? Kernel::sm90_attention : Kernel::sm90_bounded_attention};
+  if (in.packing && !has_hopper_heads(in.q.dtype, in.head_dim(), bool{in.bias}))
+    return {attention_without_cudnn(in), obstacle};
   return {cudnn_takes(in) ? Kernel::cudnn_attention : Kernel::plain_attention, obstacle};
 }
 
@@ -106,6 +108,10 @@ Choice choose(const AttentionGrad& op, const Target& target) {
 
 Choice choose(const AttentionGradCast& op, const Target& target) { return choose(op.grad, target); }
 
+bool has_hopper_heads(DType dtype, int64_t head_dim, bool biased) {
+  return head_obstacle(dtype, head_dim, biased).empty();
+}
+
 bool deals_by_query_head(const AttentionInputs& in) {
   constexpr int64_t kKeysOfUnit = 256;  // an early and a late block
   constexpr int64_t kMultiprocessors = 132;
@@ -115,8 +121,9 @@ bool deals_by_query_head(const AttentionInputs& in) {
 }
 
 std::string packing_obstacle(DType dtype, int64_t head_dim, bool biased, const Target& target) {
-  if (!target.card.sm90()) return portable_head_obstacle(dtype, head_dim, biased);
-  return target.deterministic ? kUnordered : head_obstacle(dtype, head_dim, biased);
+  if (target.card.sm90() && target.deterministic) return kUnordered;
+  if (target.card.sm90() && has_hopper_heads(dtype, head_dim, biased)) return "";
+  return portable_head_obstacle(dtype, head_dim, biased);
 }
 
 Kernel attention_without_cudnn(const AttentionInputs& in) {

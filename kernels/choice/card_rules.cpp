@@ -30,8 +30,9 @@ int64_t check_rules(const AddNormGrad& op, const Target& target) {
 // The choice cannot go by these tensors, since only one of the passes has them.
 template <typename Pass>
 int64_t check_results(const Pass& op, std::initializer_list<Tensor> results, const Target& target) {
-  if (!target.card.sm90() && !std::ranges::all_of(results, is_packed) &&
-      choose(op, target).kernel != Kernel::plain_attention)
+  if (std::ranges::all_of(results, is_packed)) return 0;
+  const Kernel kernel = choose(op, target).kernel;
+  if (target.card.sm90() ? kernel == Kernel::portable_attention : kernel != Kernel::plain_attention)
     throw Error("{}: the results must be aligned as the inputs are", op.label());
   return 0;
 }

@@ -52,6 +52,8 @@ struct NormTiling {
 // `fills_card` if strips of 32 rows would give most multiprocessors a block.
 NormTiling tile_norm(int64_t width, const CastOut& out, const Card& card, bool fills_card);
 
+// Whether Hopper's own attention takes such heads. Packed samples with others take the portable kernel.
+bool has_hopper_heads(DType dtype, int64_t head_dim, bool biased);
 // What keeps packed samples from the tensor cores, or nothing. Such samples are faster padded.
 std::string packing_obstacle(DType dtype, int64_t head_dim, bool biased, const Target& target);
 

@@ -69,7 +69,7 @@ AttentionGrad grad_op(OpCase& t, const Scene& s, DType dtype) {
   }
   if (s.bias) in.bias = t.normal(dtype, s.heads, in.packing ? 2 * in.longest() - 1 : s.queries + s.keys - 1);
   in.dropout = t.dropout(s.dropout, 0, s.heads * in.longest());
-  in.factored_draws = s.kernel == Kernel::sm90_bounded_attention;
+  in.factored_draws = s.kernel == Kernel::sm90_bounded_attention || s.kernel == Kernel::portable_attention;
   if (const Card card = tested_card(); in.factored_draws && !card.sm90()) {
     // The CPU cannot draw cuDNN's mask. BothPassesDropTheSameEntries checks that one.
     const Kernel kernel = choose(Attention{in}, {card}).kernel;

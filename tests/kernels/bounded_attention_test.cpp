@@ -154,6 +154,18 @@ TEST(Devices, PackedAttentionWithCasts) {
   }
 }
 
+TEST(Races, PackedAttentionWithOtherHeads) {
+  Scene scene = packed_scene("packed", 272, {1, 130, 120});
+  scene.kernel = Kernel::portable_attention;
+  scene.causal = true;
+  for (const int64_t width : {96, 256}) {
+    scene.width = width;
+    scene.dropout = width == 96 ? 0.1F : 0;
+    scene.window = width == 96 ? 0 : 70;
+    compare_with_casts(scene, width == 96 ? Turning::by_position : Turning::normed);
+  }
+}
+
 TEST(Devices, AttentionByQueryHead) {
   for (const int64_t width : {64, 128}) {
     Scene regular{"regular", 1024, 1024, 4, 2, width, true};
@@ -175,6 +187,19 @@ TEST(Devices, AttentionByQueryHead) {
 }
 
 // The suite Races is small enough for compute-sanitizer's racecheck, and runs no library's kernels.
+TEST(Races, RegularAttention) {
+  // More units than multiprocessors, so that some are drawn.
+  compare_with_casts({.name = "regular",
+                      .queries = 128,
+                      .keys = 128,
+                      .heads = 46,
+                      .kv_heads = 46,
+                      .width = 64,
+                      .causal = true,
+                      .kernel = Kernel::sm90_attention},
+                     Turning::none);
+}
+
 TEST(Races, BoundedAttention) {
   Scene scene = packed_scene("packed", 384, {1, 130, 200});
   scene.kernel = Kernel::sm90_bounded_attention;

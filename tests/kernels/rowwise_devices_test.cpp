@@ -247,6 +247,10 @@ TEST(Devices, NormsOfWideRowsAndManyRows) {
   }
 }
 
+TEST(Races, WidestNorms) {
+  compare_devices("", [](OpCase& t) { norm_case(t, bf16, 18, 4112, NormKind::layer, false); });
+}
+
 TEST(Devices, Rotate) {
   for_shapes("", {{51, 64}, {51, 16}, {18, 6}}, [](OpCase& t, DType dtype, int64_t n, int64_t d) {
     const Tensor x = t.normal(dtype, n, 5 * d);

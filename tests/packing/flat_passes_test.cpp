@@ -356,9 +356,17 @@ TEST(FlatPasses, FillFullSamplesUpToATileAndLeaveWholeTilesAlone) {
   }
 }
 
+TEST(FlatPasses, TakeExamplesWithOtherHeadsButLeaveTheirFullSamplesToCudnn) {
+  const DryStep step = dry_step({"model.head_dim=256"}, {300, 600, 30, 570}, true);
+  EXPECT_THAT(step.ops, HasSubstr("attention 1x4x1536x1536x256"));
+  EXPECT_THAT(step.slow, HasSubstr("attention 1x4x1536x1536x256: heads are 256 wide"));
+  EXPECT_THAT(dry_step({"model.head_dim=256", "data.sequence=2000"}, {2000, 2000, 2000, 2000}, false).ops,
+              HasSubstr("attention 4x4x2000x2000x256"));
+}
+
 TEST(FlatPasses, GiveWayToPaddingWhereThatIsFasterAndSaySo) {
   for (const auto& [setting, cause] :
-       std::map<std::string, std::string>{{"model.heads=8", "pass: heads are 32 wide"},
+       std::map<std::string, std::string>{{"precision.dtype=fp16", "pass: precision.dtype is not bf16"},
                                           {"run.deterministic=true", "pass: run.deterministic"},
                                           {"train.keep_padding=true", "pass: train.keep_padding"}}) {
     const DryStep step = dry_step({setting}, {300, 600, 30, 570}, true);
@@ -394,6 +402,12 @@ TEST(FlatPasses, OnTheGpuGiveThePaddedStep) {
                                   "data.sequence=256",      "train.micro_batch=3", "optimizer.lr=1e-6"};
     expect_same_step(take_steps(settings, lengths, {}, 3), take_steps(settings + padded(), lengths, {}, 3),
                      0.05);
+    if (family != "llama") continue;
+    // Padded, these heads take cuDNN, which draws another mask.
+    for (const std::string width : {"96", "256"}) {
+      const Settings wide = settings + Settings{"model.head_dim=" + width, "model.attention_dropout=0"};
+      expect_same_step(take_steps(wide, lengths, {}, 3), take_steps(wide + padded(), lengths, {}, 3), 0.05);
+    }
   }
 }
 
