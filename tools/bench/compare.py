@@ -87,7 +87,9 @@ CASES = {
     },
     "examples": llama_case(batch=64, examples=True),
     "examples-lora": llama_case(*LORA, batch=64, examples=True),
-    "gemma3-1b-examples": Case("real", CONFIGS / "gemma3-1b.yaml", ("train.batch=64",), examples=True, in_torch=False),
+    "gemma3-1b-examples": Case(
+        "real", CONFIGS / "gemma3-1b.yaml", ("train.batch=64",), examples=True, in_torch=False
+    ),
     "llama-1b-lora": llama_case(*LORA, in_torch=True),
     "llama-8b-lora": llama_case(*LORA, *LLAMA_3_8B, batch=8),
     "gpt2-124m-dropout": Case("real", CONFIGS / "gpt2-124m.yaml", ("train.batch=128", *DROPOUT)),
