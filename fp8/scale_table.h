@@ -54,7 +54,7 @@ class ScaleTable {
 
   // Whether the delayed scales come from real data. Until then, evaluation measures its own.
   bool primed() const { return primed_; }
-  void set_primed() { primed_ = true; }
+  void set_primed(bool primed = true) { primed_ = primed; }
 
   const Recipe& recipe() const { return recipe_; }
   bool delayed() const { return recipe_.scaling == Scaling::delayed && !names_.empty(); }

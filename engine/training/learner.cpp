@@ -198,6 +198,11 @@ void Learner::skip_calibration() {
   model_.scales().set_primed();
 }
 
+void Learner::repeat_calibration(int64_t measuring_updates) {
+  measuring_updates_ = updates_done_ + measuring_updates;
+  model_.scales().set_primed(false);
+}
+
 void Learner::calibrate(const Batch& batch, std::span<const PassPlan> plans, int64_t targets) {
   // Short samples differ too much for one pass to stand for the others.
   if (!feeder_->is_flat(Phase::train)) plans = plans.first(1);

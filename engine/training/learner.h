@@ -61,6 +61,8 @@ class Learner {
 
   // Makes the next steps those of a run under way: its scales are primed, and fp8.calibrate_steps is over.
   void skip_calibration();
+  // Makes them those of a new run again, with so many measuring updates.
+  void repeat_calibration(int64_t measuring_updates);
   // Makes the next steps score the whole vocabulary. Returns whether the config has steps that do not.
   bool stop_sampling_vocab() {
     samples_vocab_ = false;

@@ -154,16 +154,20 @@ void rehearse(Learner& learner, Purpose purpose) {
     learner.accumulate(batch);
     learner.accumulate(batch);
   };
+  const int64_t measuring = learner.measuring_updates();
+  const auto take_steps = [&] {
+    if (purpose == Purpose::train) learner.train(batch);
+    learner.skip_calibration();
+    if (measuring > 0) learner.train(batch);
+    take_other_passes();
+  };
   learner.weights_changed();
   infer();
-  if (purpose == Purpose::train) learner.train(batch);
-  const bool measured = learner.measuring_updates() > 0;
-  learner.skip_calibration();
-  if (measured) learner.train(batch);
-  take_other_passes();
+  take_steps();
+  // A pass with too many targets scores the whole vocabulary, and may be among the first.
   if (learner.stop_sampling_vocab()) {
-    learner.train(batch);
-    take_other_passes();
+    learner.repeat_calibration(measuring);
+    take_steps();
   }
   infer();
 }

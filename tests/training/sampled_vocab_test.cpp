@@ -4,6 +4,8 @@
 #include <set>
 
 #include "core/random.h"
+#include "engine/config/config_file.h"
+#include "engine/training/benchmark.h"
 #include "engine/training/vocab_sampler.h"
 #include "params/spec.h"
 #include "tests/support/support.h"
@@ -96,6 +98,15 @@ TEST(SampledVocab, EvaluationsAndTheLastStepsScoreEveryId) {
     }
     EXPECT_EQ(sampled.learner().summed_loss(batch), whole.learner().summed_loss(batch));
   }
+}
+
+// Random tokens have too many different targets, from the first pass on.
+TEST(SampledVocab, ThePlanHasRoomForAWholeSoftmaxWhileScalesAreMeasured) {
+  const Config config = parse_config(
+      "{run.device: cpu, data.sequence: 256, train: {batch: 2, sampled_vocab: 128}, fp8.calibrate_steps: 2, "
+      "model: {family: qwen3, layers: 1, hidden: 32, heads: 1, ffn: 32, vocab: 4096, tied: true}}",
+      "run.yaml", {});
+  EXPECT_NEAR(run_benchmark(config, {.steps = 1}, {}).loss, std::log(4096), 0.2);
 }
 
 TEST(SampledVocab, ASmallerVocabularyIsScoredWhole) {
