@@ -10,8 +10,8 @@ constexpr int64_t kFusedTile = 256;
 bool is_packed_bf16(const Tensor& x) { return !x || (x.dtype == DType::bf16 && is_packed(x)); }
 
 std::string product_obstacle(const Gemm& op) {
-  if (op.b.layout != ScaleLayout::tensor) return "fp8.recipe is blockwise";
-  if (!op.fast_accumulation) return "fast accumulation is off";
+  if (op.b.layout == ScaleLayout::strips) return "the weight's scales are not by tiles";
+  if (op.b.layout == ScaleLayout::tensor && !op.fast_accumulation) return "fast accumulation is off";
   if (op.accumulate) return "the product is added to a sum";
   return is_packed_bf16(op.out) && is_packed_bf16(op.bias) ? "" : "precision.dtype is not bf16";
 }
@@ -20,7 +20,12 @@ template <typename Activating>
 std::string activation_obstacle(const Gemm& gemm, const Activating& op, const CastOut& out) {
   std::string product = product_obstacle(gemm);
   if (!product.empty()) return product;
-  if (op.then.x) return "fp8.recipe is blockwise";
+  if (gemm.b.layout != ScaleLayout::tensor || op.then.x) {
+    if (gemm.b.layout == ScaleLayout::tensor || !op.then.rows || op.then.rows.dtype != gemm.a.data.dtype ||
+        op.then.layout != ScaleLayout::strips)
+      return "fp8.recipe is blockwise, and not all of the MLP's GEMMs are in FP8";
+    if (op.dropout.active()) return "fp8.recipe is blockwise, and the activation has dropout";
+  }
   if (gemm.bias) return "the product has a bias of its own";
   if (gemm.out.rows % kFusedTile != 0 || op.x.rows != gemm.out.rows)
     return fmt::format("a pass has {} tokens, which is no multiple of {}", op.x.rows, kFusedTile);
@@ -48,6 +53,7 @@ Choice choose(const Gemm& op, const Target& target) {
   constexpr int64_t kFewestRows = 4096;
   const bool fuses = op.bias && op.out.rows >= kFewestRows && target.card.sm90() &&
                      op.a.data.dtype == DType::e4m3 && op.b.data.dtype == DType::e4m3 &&
+                     op.b.layout == ScaleLayout::tensor &&
                      product_obstacle(op).empty();
   return {fuses ? Kernel::sm90_fused_gemm : Kernel::only};
 }

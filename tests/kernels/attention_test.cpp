@@ -120,6 +120,10 @@ TEST(Devices, AttentionOverSteepScores) {
       t.run(Attention{op.in, {op.out}, op.stats});
       t.expect("out", op.out, {6e-3});
       t.expect("stats", op.stats.row_range(2, 4), {1e-4});
+      // The other gradients cancel too far to compare.
+      op.coarse_dq = true;
+      t.run(op, Kernel::sm90_bounded_attention);
+      t.expect("dv", op.dv.row_range(640, 320), {6e-3});
     });
   };
   for (const int64_t width : {64, 128}) {

@@ -200,6 +200,24 @@ TEST(Races, RegularAttention) {
                      Turning::none);
 }
 
+// Scores that rise so far that a warp makes them again, with each kind of mask.
+TEST(Races, SteepScores) {
+  for (const int variant : {0, 1, 2, 3}) {
+    Scene scene = packed_scene("steep", 384, {1, 130, 200});
+    scene.kernel = Kernel::sm90_bounded_attention;
+    scene.query_deviation = 30;
+    scene.causal = variant == 0;
+    scene.width = variant == 1 ? 128 : 64;
+    scene.dropout = variant == 2 ? 0.25F : 0;
+    scene.bias = variant == 3;
+    compare_devices(fmt::format("variant {}", variant), [&](OpCase& t) {
+      const AttentionGrad op = run_both(t, scene, bf16);
+      t.expect("out", op.out, {6e-3});
+      t.expect("dv", op.dv, {6e-3});
+    });
+  }
+}
+
 TEST(Races, BoundedAttention) {
   Scene scene = packed_scene("packed", 384, {1, 130, 200});
   scene.kernel = Kernel::sm90_bounded_attention;

@@ -2,6 +2,8 @@
 #include <fmt/format.h>
 #include <gtest/gtest.h>
 
+#include <cmath>
+
 #include "kernels/choice/choice.h"
 #include "tests/kernels/op_case.h"
 
@@ -21,6 +23,20 @@ Tolerance fp8_product(DType out) { return {out == bf16 ? 3e-3 : 1.5e-3}; }
 GemmInput fp8_input(OpCase& t, DType dtype, int64_t rows, int64_t reduced, float deviation = 1) {
   constexpr float kSpread = 24;
   return {.data = t.normal(dtype, rows, reduced, kSpread), .scales = t.slot(kSpread / deviation)};
+}
+
+// Its scales have either sign, and differ from block to block.
+GemmInput block_input(OpCase& t, DType dtype, int64_t rows, int64_t reduced, ScaleLayout layout,
+                      float deviation = 1) {
+  const auto [scale_rows, scale_cols] = block_scales_shape(layout, rows, reduced);
+  return {t.normal(dtype, rows, reduced, 8), false, t.normal(f32, scale_rows, scale_cols, deviation), layout};
+}
+
+// A product whose values are about 1.
+Gemm block_product(OpCase& t, DType a_type, int64_t m, int64_t n, int64_t k) {
+  return {block_input(t, a_type, m, k, ScaleLayout::strips, 0.125F),
+          block_input(t, e4m3, n, k, ScaleLayout::tiles, 0.125F / std::sqrt(static_cast<float>(k))),
+          t.output(bf16, m, n)};
 }
 
 TEST(Devices, WideGemmInEveryLayout) {
@@ -90,13 +106,8 @@ TEST(Devices, BlockwiseGemm) {
   for (const ScaleLayout b_layout : {ScaleLayout::tiles, ScaleLayout::strips}) {
     for (const Shape& s : {Shape{256, 384, 640}, Shape{48, 80, 400}, Shape{16, 16, 16}}) {
       compare_devices(fmt::format("{} layout {}", s.name(), static_cast<int>(b_layout)), [&](OpCase& t) {
-        const auto input = [&](int64_t rows, ScaleLayout layout) {
-          const auto [scale_rows, scale_cols] = block_scales_shape(layout, rows, s.k);
-          return GemmInput{t.normal(e4m3, rows, s.k, 8), false, t.normal(f32, scale_rows, scale_cols),
-                           layout};
-        };
         const bool wgrad = b_layout == ScaleLayout::strips;
-        const Gemm op{input(s.m, ScaleLayout::strips), input(s.n, b_layout),
+        const Gemm op{block_input(t, e4m3, s.m, s.k, ScaleLayout::strips), block_input(t, e4m3, s.n, s.k, b_layout),
                       t.normal(wgrad ? f32 : bf16, s.m, s.n), wgrad ? Tensor{} : t.normal(bf16, 1, s.n),
                       wgrad};
         t.run(op);
@@ -170,15 +181,15 @@ TEST(Devices, GemmWithActivation) {
   }
 }
 
-void compare_cross_entropy(const Shape& s, bool biased) {
+void compare_cross_entropy(const Shape& s, bool biased, bool blockwise = false) {
   compare_devices(s.name(), [&](OpCase& t) {
     const int64_t vocab = s.n - 47;
-    const Gemm gemm{fp8_input(t, e4m3, s.m, s.k),
-                    fp8_input(t, e4m3, s.n, s.k, 0.1F),
-                    t.output(bf16, s.m, s.n),
-                    biased ? t.normal(bf16, 1, s.n) : Tensor{},
-                    false,
-                    true};
+    Gemm gemm = blockwise ? block_product(t, e4m3, s.m, s.n, s.k)
+                          : Gemm{.a = fp8_input(t, e4m3, s.m, s.k),
+                                 .b = fp8_input(t, e4m3, s.n, s.k, 0.1F),
+                                 .out = t.output(bf16, s.m, s.n),
+                                 .fast_accumulation = true};
+    if (biased) gemm.bias = t.normal(bf16, 1, s.n);
     const CrossEntropy loss{gemm.out,
                             vocab,
                             t.random_ints(s.m, -1, static_cast<int32_t>(vocab)),
@@ -213,6 +224,85 @@ TEST(Devices, GemmWithActivationInSixteenBitsOrWithDropout) {
   }
 }
 
+// A form's values, each times its scale. A scale must be the power of two that brings its strip's largest
+// value nearest to the end of the type.
+std::vector<float> read_strips(Device& device, const Tensor& codes, const Tensor& scales) {
+  std::vector<float> values = device.read_floats(codes);
+  const std::vector<float> inverses = device.read_floats(scales);
+  int64_t wrong = 0;
+  for (int64_t first = 0; first < codes.size(); first += kScaleBlock) {
+    const float inverse =
+        inverses[block_scale_index(ScaleLayout::strips, codes.rows, first / codes.cols, first % codes.cols)];
+    float largest = 0;
+    for (int64_t i = first; i < first + kScaleBlock; ++i) {
+      largest = std::max(largest, std::abs(values[i]));
+      values[i] *= inverse;
+    }
+    int exponent = 0;
+    const bool fills = largest == 0 ? inverse == 1 : largest >= fp8_max(codes.dtype) / 2;
+    wrong += fills && std::frexp(inverse, &exponent) == 0.5F ? 0 : 1;
+  }
+  EXPECT_EQ(wrong, 0) << codes.describe() << " on " << device.name();
+  return values;
+}
+
+// A difference in the last place of an amax can double a scale, so the devices are compared on what the codes
+// stand for.
+void expect_strips(OpCase& t, const std::string& name, const BlockCast& cast) {
+  for (const auto& [codes, scales] : {std::pair{cast.rows, cast.row_scales}, {cast.columns, cast.column_scales}}) {
+    if (!codes) continue;
+    t.expect_codes(name + " " + codes.describe(), codes.dtype, read_strips(t.device(), codes, scales), {5e-3});
+  }
+  t.expect_value(name + "'s amax", t.device().fetch<ScaleSlot>(cast.watcher)[0].amax, {2e-2});
+}
+
+void compare_block_activation(const Shape& s, Activation kind, bool gated, bool transposes = true) {
+  const auto test = [&](OpCase& t) {
+    const int64_t width = gated ? 2 * s.n : s.n;
+    const Tensor bias = gated ? Tensor{} : t.normal(bf16, 1, width);
+    const auto cast_of = [&](const CastOut& out, DType fp8) {
+      BlockCast cast = t.block_cast(out.wide, ScaleLayout::strips, fp8);
+      if (!transposes) cast.columns = cast.column_scales = {};
+      return cast;
+    };
+    const Gemm up = block_product(t, e4m3, s.m, width, s.k);
+    Activate forward{up.out, bias, t.cast_out(bf16, s.m, s.n, {.wide = true}), kind, gated};
+    forward.then = cast_of(forward.y, e4m3);
+    t.run(GemmActivate{up, forward}, Kernel::sm90_fused_gemm);
+    t.expect("pre", up.out, fp8_product(bf16));
+    expect_strips(t, "y", forward.then);
+
+    for (const DType gradient : {e5m2, e4m3}) {
+      const Gemm down = block_product(t, gradient, s.m, s.n, s.k);
+      ActivateGrad backward{down.out, t.normal(bf16, s.m, width),
+                            bias,     t.cast_out(bf16, s.m, width, {.wide = true, .sums = !gated}),
+                            kind,     gated};
+      backward.then = cast_of(backward.dx, gradient);
+      t.run(GemmActivateGrad{down, backward}, Kernel::sm90_fused_gemm);
+      expect_strips(t, fmt::format("dx in {}", name_of(gradient)), backward.then);
+      t.expect("sums", backward.dx.column_sums, {5e-3});
+    }
+  };
+  compare_devices(fmt::format("{} kind {} gated {}", s.name(), static_cast<int>(kind), gated), test);
+}
+
+TEST(Devices, BlockwiseGemmWithActivation) {
+  for (const bool gated : {false, true}) {
+    for (const Activation kind :
+         {Activation::gelu_tanh, Activation::gelu_erf, Activation::relu, Activation::silu}) {
+      if (is_fusable(kind, gated)) compare_block_activation({512, 512, 656}, kind, gated);
+    }
+    compare_block_activation({4608, 1280, 16}, Activation::gelu_tanh, gated);
+    compare_block_activation({256, 768, 272}, Activation::gelu_tanh, gated, false);
+  }
+}
+
+TEST(Devices, BlockwiseGemmWithCrossEntropy) {
+  for (const Shape& s : {Shape{512, 512, 656}, Shape{336, 400, 208}, Shape{16, 80, 16}, Shape{1040, 14000, 16}}) {
+    for (const bool biased : {false, true}) compare_cross_entropy(s, biased, true);
+  }
+}
+
 // Each cluster takes more tiles than its queue has places, and the loader is as far ahead as it can be.
 TEST(Devices, FusedGemmDealsManyShallowTiles) { compare_cross_entropy({3000, 14000, 16}, true); }
 
@@ -223,6 +313,12 @@ TEST(Races, FusedGemms) {
   compare_activation({256, 256, 144}, Activation::silu, true, Written::all, 0.25F);
   compare_cross_entropy({256, 400, 528}, false);
   compare_cross_entropy({16, 256 * 140, 16}, true);  // a cluster takes several tiles
+}
+
+TEST(Races, BlockwiseFusedGemms) {
+  compare_block_activation({256, 256, 400}, Activation::gelu_tanh, false);
+  compare_block_activation({256, 256, 400}, Activation::silu, true);
+  compare_cross_entropy({16, 256 * 140, 16}, true, true);
 }
 
 }  // namespace

@@ -42,6 +42,9 @@ double last_place_of(DType dtype) {
   }
 }
 
+// A difference of e before rounding tips a share e / step of the codes, each by a whole step.
+Tolerance after_rounding(Tolerance before, DType fp8) { return {std::sqrt(before.relative * last_place_of(fp8))}; }
+
 }  // namespace
 
 Tolerance rounding_of(DType dtype) {
@@ -120,6 +123,21 @@ CastOut OpCase::cast_out(DType dtype, int64_t rows, int64_t cols, OutForms forms
   return out;
 }
 
+BlockCast OpCase::block_cast(const Tensor& x, ScaleLayout layout, DType fp8) {
+  const int64_t padded = round_up(x.rows, kFp8Multiple);
+  const auto scales = [&](int64_t height, int64_t reduced) {
+    const auto [rows, cols] = block_scales_shape(layout, height, reduced);
+    return normal(f32, rows, cols);
+  };
+  return {x,
+          output(fp8, padded, x.cols),
+          scales(padded, x.cols),
+          output(fp8, x.cols, padded),
+          scales(x.cols, padded),
+          slot(1),
+          layout};
+}
+
 void OpCase::expect(const std::string& name, const Tensor& tensor, Tolerance tolerance) {
   if (!tensor) return;
   std::vector<float> values = device_.read_floats(tensor);
@@ -137,8 +155,7 @@ void OpCase::expect(const std::string& name, const CastOut& out, Tolerance toler
   expect(name + ".wide", out.wide, tolerance);
   expect(name + ".column_sums", out.column_sums, {std::max(tolerance.relative, 1e-5)});
   if (!out.has_fp8()) return;
-  // A difference of e before rounding tips a share e / step of the codes, each by a whole step.
-  const Tolerance codes{std::sqrt(tolerance.relative * last_place_of(out.fp8_dtype()))};
+  const Tolerance codes = after_rounding(tolerance, out.fp8_dtype());
   expect(name + ".rows", out.rows, codes);
   expect(name + ".columns", out.columns, codes);
   expect_value(name + ".amax", device_.fetch<ScaleSlot>(out.slot)[0].amax, {4 * tolerance.relative});
@@ -154,6 +171,10 @@ void OpCase::expect(const std::string& name, const CastOut& out, Tolerance toler
     }
   }
   EXPECT_EQ(wrong, 0) << name << " on " << device_.name() << ": the transposed form differs";
+}
+
+void OpCase::expect_codes(const std::string& name, DType fp8, std::vector<float> values, Tolerance tolerance) {
+  results_.push_back({name, fp8, std::move(values), after_rounding(tolerance, fp8)});
 }
 
 void OpCase::check_guards() {

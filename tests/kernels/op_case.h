@@ -47,11 +47,15 @@ class OpCase {
   // FP8 forms are left out where the width rules them out.
   CastOut cast_out(DType dtype, int64_t rows, int64_t cols, OutForms forms, DType fp8 = DType::e4m3,
                    float scale = 32);
+  // To both forms, with a watcher.
+  BlockCast block_cast(const Tensor& x, ScaleLayout layout, DType fp8);
 
   // Marks a result, which must be finite, for comparison between the devices.
   void expect(const std::string& name, const Tensor& tensor, Tolerance tolerance);
   // Every form of it. The transposed form must hold exactly the bytes of the other.
   void expect(const std::string& name, const CastOut& out, Tolerance tolerance);
+  // What FP8 codes stand for, which may be `tolerance` apart before they are rounded.
+  void expect_codes(const std::string& name, DType fp8, std::vector<float> values, Tolerance tolerance);
   void expect_value(const std::string& name, double value, Tolerance tolerance);
 
   void check_guards();

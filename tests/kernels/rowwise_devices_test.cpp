@@ -36,6 +36,14 @@ TEST(Devices, Cast) {
   }
 }
 
+TEST(Devices, CastFromBf16ToFp16) {
+  compare_devices("", [](OpCase& t) {
+    const Cast op{t.normal(bf16, 135, 400, 1e-3F), t.cast_out(f16, 135, 400, {.wide = true})};
+    t.run(op);
+    t.expect("y", op.y, kSameBits);
+  });
+}
+
 TEST(Devices, InitializeAndZero) {
   for_shapes("", {{33, 72}}, [](OpCase& t, DType dtype, int64_t n, int64_t d) {
     const Tensor out = t.output(dtype, n, d);
@@ -74,25 +82,10 @@ TEST(Devices, AProducerWithNoFp8FormFindsTheAmax) {
   });
 }
 
-BlockCast block_cast_of(OpCase& t, const Tensor& x, ScaleLayout layout, DType fp8) {
-  const int64_t padded = round_up(x.rows, kFp8Multiple);
-  const auto scales = [&](int64_t height, int64_t reduced) {
-    const auto [rows, cols] = block_scales_shape(layout, height, reduced);
-    return t.normal(f32, rows, cols);
-  };
-  return {x,
-          t.output(fp8, padded, x.cols),
-          scales(padded, x.cols),
-          t.output(fp8, x.cols, padded),
-          scales(x.cols, padded),
-          t.slot(1),
-          layout};
-}
-
 TEST(Devices, BlockCast) {
   for (const ScaleLayout layout : {ScaleLayout::strips, ScaleLayout::tiles}) {
     for_shapes("", {{384, 256}, {135, 400}, {3, 16}}, [&](OpCase& t, DType dtype, int64_t n, int64_t d) {
-      const BlockCast op = block_cast_of(t, t.normal(dtype, n, d, 1.3F), layout, dtype == f16 ? e5m2 : e4m3);
+      const BlockCast op = t.block_cast(t.normal(dtype, n, d, 1.3F), layout, dtype == f16 ? e5m2 : e4m3);
       t.run(op);
       for (const Tensor& result : {op.rows, op.row_scales, op.columns, op.column_scales})
         t.expect(result.describe(), result, kSameBits);
@@ -108,7 +101,7 @@ void expect_block_cast_in_one_pass(OpCase& t, Producer op, CastOut Producer::*re
   const auto results = [&](bool handed_over) {
     out.wide = t.output(out.wide.dtype, out.wide.rows, out.wide.cols);
     if (out.column_sums) out.column_sums = t.device().zeros(f32, 1, out.wide.cols);
-    BlockCast cast = block_cast_of(t, out.wide, ScaleLayout::strips, e4m3);
+    BlockCast cast = t.block_cast(out.wide, ScaleLayout::strips, e4m3);
     for (const Tensor& scales : {cast.row_scales, cast.column_scales}) t.run(Zero{scales});
     op.then = handed_over ? cast : BlockCast{};
     t.run(op);

@@ -78,11 +78,17 @@ TEST(SlowPaths, TheBenchmarksKeepTheirKernels) {
 TEST(SlowPaths, NameTheSettingThatCausesThem) {
   for (const auto& [setting, cause] :
        {std::pair{"model.activation=relu", "no fused kernel has this activation"},
-        {"fp8.recipe=blockwise", "fp8.recipe is blockwise"},
         {"run.deterministic=true", "run.deterministic is set"},
         {"model.ffn=8208", "is no multiple of 256"}}) {
     EXPECT_THAT(slow_causes("llama-1b", {setting}), testing::Contains(testing::HasSubstr(cause))) << setting;
   }
+}
+
+TEST(SlowPaths, BlockScalesHaveNoneUnlessTheActivationDrops) {
+  for (const std::string name : {"llama-1b", "gpt2-124m", "bert-large"})
+    EXPECT_THAT(slow_causes(name, {"fp8.recipe=blockwise"}), testing::IsEmpty()) << name;
+  EXPECT_THAT(slow_causes("t5-base", {"fp8.recipe=blockwise", "model.dropout=0.1"}),
+              testing::ElementsAre(testing::HasSubstr("the activation has dropout")));
 }
 
 TEST(SlowPaths, LeaveOutTheFirstStepsAndGemmsThatAreWideOnRequest) {

@@ -166,7 +166,7 @@ __global__ void __launch_bounds__(kTileThreads, 2)
   const int col_tiles = (target.cols + kTile - 1) / kTile;
   Values dgamma[1] = {};
   produce_tile(HeadGradProducer<kWidth>{{}, args, dgamma[0]}, target, index);
-  write_column_sums(TileTeam<BlockSync>{static_cast<int>(threadIdx.x), stage}, sums, dgamma,
+  write_column_sums(stage, sums, dgamma,
                     index / col_tiles, index % col_tiles * kTile);
 }
 

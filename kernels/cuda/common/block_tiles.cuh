@@ -164,7 +164,7 @@ __global__ void __launch_bounds__(kTileThreads,
   }
   if (!Producer::kColumnSums || target.sums.partials == nullptr) return;
   __syncthreads();
-  write_column_sums(TileTeam<BlockSync>{thread, stage}, target.sums, sums, first_row / kTile, left);
+  write_column_sums(stage, target.sums, sums, first_row / kTile, left);
 }
 
 // The values are rounded as `cast.x` would hold them. With two parts, each is a whole number of tiles wide.

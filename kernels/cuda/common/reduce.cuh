@@ -15,10 +15,10 @@ __device__ T warp_sum(T value) {
   return value;
 }
 
-// Sums each of a lane's values over the lanes a multiple of kLanes away, and shares the sums out: group g of
-// kLanes lanes gets the g-th share, at the front of `values`. Each shuffle so serves two values.
-template <int kLanes, int kCount>
-__device__ void scatter_sums(float (&values)[kCount]) {
+// Joins each of a lane's values over the lanes a multiple of kLanes away, and shares the results out: group g
+// of kLanes lanes gets the g-th share, at the front of `values`. Each shuffle so serves two values.
+template <int kLanes, typename T, int kCount, typename Join>
+__device__ void scatter(T (&values)[kCount], Join join) {
   static_assert(kCount % (kWarp / kLanes) == 0);
 #pragma unroll
   for (int distance = kWarp / 2; distance >= kLanes; distance /= 2) {
@@ -27,11 +27,16 @@ __device__ void scatter_sums(float (&values)[kCount]) {
 #pragma unroll
     for (int i = 0; i < kCount / 2; ++i) {
       if (i >= half) continue;
-      const float low = values[i];
-      const float high = values[half + i];
-      values[i] = (upper ? high : low) + __shfl_xor_sync(kWholeWarp, upper ? low : high, distance);
+      const T low = values[i];
+      const T high = values[half + i];
+      values[i] = join(upper ? high : low, __shfl_xor_sync(kWholeWarp, upper ? low : high, distance));
     }
   }
+}
+
+template <int kLanes, int kCount>
+__device__ void scatter_sums(float (&values)[kCount]) {
+  scatter<kLanes>(values, [](float a, float b) { return a + b; });
 }
 
 // Unlike fmaxf, it keeps a NaN.

@@ -68,10 +68,9 @@ class TransposeStage {
   // A thread writes the four words from `first_word(thread)` of several columns, below column `cols`. They
   // go to rows `first_col` on of the transposed form, as the bytes from `row`.
   __device__ static int first_word(int thread) { return thread % 8 * 4; }
-  template <bool kWholeTile = false>
   __device__ void flush(uint32_t thread, const View& columns, int row, int first_col, int cols) const {
     constexpr int kColsApart = kTileThreads / 8;
-    if (!kWholeTile && row >= columns.cols) return;
+    if (row >= columns.cols) return;
     uint8_t* out = columns.at<uint8_t>(first_col + static_cast<int>(thread / 8), row);
 #pragma unroll
     for (int i = 0; i < kTile / kColsApart; ++i, out += kColsApart * columns.stride) {
@@ -79,9 +78,7 @@ class TransposeStage {
       const uint32_t run = col / kRun;
       uint4 bytes = *reinterpret_cast<const uint4*>(&words_[col][thread % 8 * 4 ^ (2 * run & ~3U)]);
       if (run % 2 != 0) bytes = {bytes.z, bytes.w, bytes.x, bytes.y};
-      // Whole tiles are a GEMM's, whose inputs should stay in the cache instead.
-      if (kWholeTile) __stcs(reinterpret_cast<uint4*>(out), bytes);
-      if (!kWholeTile && static_cast<int>(col) < cols) *reinterpret_cast<uint4*>(out) = bytes;
+      if (static_cast<int>(col) < cols) *reinterpret_cast<uint4*>(out) = bytes;
     }
   }
 
@@ -92,81 +89,49 @@ class TransposeStage {
   alignas(16) uint32_t words_[kTile][kTileBands];
 };
 
-// The kTileThreads threads that work on a tile. `sync` is a barrier among them.
-template <typename Sync>
-struct TileTeam {
-  int thread;
-  TransposeStage& stage;
-  Sync sync = {};
-};
-
-struct BlockSync {
-  __device__ void operator()() const { __syncthreads(); }
-};
-
-template <int kParts, typename Team>
-__device__ void write_column_sums(const Team& team, const TileTarget& target, const Values (&sums)[kParts],
+template <int kParts>
+__device__ void write_column_sums(TransposeStage& stage, const TileTarget& target, const Values (&sums)[kParts],
                                   int tile_row, int first_col) {
+  const int thread = threadIdx.x;
   constexpr int kWarps = kTileThreads / kWarp;
-  float* warp_sums = team.stage.as_floats();  // [kWarps, kParts, kTile]
+  float* warp_sums = stage.as_floats();  // [kWarps, kParts, kTile]
 #pragma unroll
   for (int part = 0; part < kParts; ++part) {
     // The two halves of a warp hold the same columns, and each collects half of them.
-    const bool upper = team.thread % kWarp >= kTileRuns;
+    const bool upper = thread % kWarp >= kTileRuns;
     float both[kRun / 2];
 #pragma unroll
     for (int i = 0; i < kRun / 2; ++i) {
       both[i] = (upper ? sums[part][4 + i] : sums[part][i]) +
                 __shfl_xor_sync(kWholeWarp, upper ? sums[part][i] : sums[part][4 + i], kTileRuns);
     }
-    float* own = warp_sums + (team.thread / kWarp * kParts + part) * kTile + team.thread % kTileRuns * kRun +
+    float* own = warp_sums + (thread / kWarp * kParts + part) * kTile + thread % kTileRuns * kRun +
                  upper * 4;
     *reinterpret_cast<float4*>(own) = {both[0], both[1], both[2], both[3]};
   }
-  team.sync();
-  const int part = team.thread / kTile;
-  const int col = first_col + team.thread % kTile;
+  __syncthreads();
+  const int part = thread / kTile;
+  const int col = first_col + thread % kTile;
   if (part < kParts && col < target.cols) {
     float sum = 0;
 #pragma unroll
-    for (int warp = 0; warp < kWarps; ++warp) sum += warp_sums[warp * kParts * kTile + team.thread];
+    for (int warp = 0; warp < kWarps; ++warp) sum += warp_sums[warp * kParts * kTile + thread];
     target.partials[(int64_t{tile_row} * kParts + part) * target.cols + col] = sum;
   }
-}
-
-// The stage holds both passes of one part, or one pass of two. These put a pass's codes there, and write
-// them out once the team has met.
-template <int kParts, typename Team>
-__device__ void stage_pass(const Team& team, int first_band, const uint2 (&codes)[kParts][kBand]) {
-#pragma unroll
-  for (int part = 0; part < kParts; ++part) {
-    team.stage.put(team.thread % kTileRuns,
-                   (kParts == 1 ? first_band : part * kPassBands) + team.thread / kTileRuns, codes[part]);
-  }
-}
-
-template <int kParts, bool kWholeTile = false, typename Team>
-__device__ void flush_stage(const Team& team, const TileTarget& target, int tile_row, int first_col,
-                            int first_band) {
-  const int word = TransposeStage::first_word(team.thread);
-  const int part = kParts == 1 ? 0 : word / kPassBands;
-  const int row = tile_row * kTile + (kParts == 1 ? word : first_band + word % kPassBands) * kBand;
-  team.stage.template flush<kWholeTile>(team.thread, target.sink.columns, row, part * target.cols + first_col,
-                                        target.cols - first_col);
 }
 
 // For a block of kTileThreads that takes one tile, by its index in row order.
 template <typename Producer>
 __device__ void produce_tile(const Producer& producer, const TileTarget& target, int index) {
   __shared__ TransposeStage stage;
-  const TileTeam<BlockSync> team{static_cast<int>(threadIdx.x), stage};
+  const int thread = threadIdx.x;
   const int col_tiles = (target.cols + kTile - 1) / kTile;
   const int tile_row = index / col_tiles;
   const int first_col = index % col_tiles * kTile;
   SinkWriter<typename Producer::Access> writer(target.sink);
   constexpr int kParts = Producer::kParts;
   constexpr int kInFlight = Producer::kRowsInFlight;
-  const int run = team.thread % kTileRuns;
+  const int run = thread % kTileRuns;
   const bool inside = first_col + run * kRun < target.cols;
   const int col = first_col + (inside ? run * kRun : 0);
   const auto column = producer.column(col);
@@ -174,7 +139,7 @@ __device__ void produce_tile(const Producer& producer, const TileTarget& target,
 
 #pragma unroll 1
   for (int first_band = 0; first_band < kTileBands; first_band += kPassBands) {
-    const int band = first_band + team.thread / kTileRuns;
+    const int band = first_band + thread / kTileRuns;
     const int top = tile_row * kTile + band * kBand;
     typename Producer::Loaded loaded[kInFlight];
     uint2 codes[kParts][kBand] = {};
@@ -194,15 +159,21 @@ __device__ void produce_tile(const Producer& producer, const TileTarget& target,
       }
     }
     if (!target.sink.columns) continue;
-    stage_pass(team, first_band, codes);
+    // The stage holds both passes of one part, or one pass of two.
+#pragma unroll
+    for (int part = 0; part < kParts; ++part)
+      stage.put(run, kParts == 1 ? band : part * kPassBands + band - first_band, codes[part]);
     if (kParts == 1 && first_band == 0) continue;
-    team.sync();
-    flush_stage<kParts>(team, target, tile_row, first_col, first_band);
-    team.sync();
+    __syncthreads();
+    const int word = TransposeStage::first_word(thread);
+    const int part = kParts == 1 ? 0 : word / kPassBands;
+    const int row = tile_row * kTile + (kParts == 1 ? word : first_band + word % kPassBands) * kBand;
+    stage.flush(thread, target.sink.columns, row, part * target.cols + first_col, target.cols - first_col);
+    __syncthreads();
   }
   writer.finish();
   if (Producer::kColumnSums && target.partials != nullptr)
-    write_column_sums(team, target, sums, tile_row, first_col);
+    write_column_sums(stage, target, sums, tile_row, first_col);
 }
 
 template <typename Producer>

@@ -6,15 +6,15 @@ namespace {
 
 constexpr int kThreads = 256;
 
-template <typename Access>
+template <typename Access, typename Source = Access>
 struct CastProducer : ProducerBase<Access> {
   static constexpr int kResidentBlocks = 4;
-  using Loaded = typename Access::Raw;
+  using Loaded = typename Source::Raw;
   View x;
 
-  __device__ Loaded load(int row, int col) const { return Access::load(x, row, col); }
+  __device__ Loaded load(int row, int col) const { return Source::load(x, row, col); }
   __device__ void compute(auto, const Loaded& loaded, int, int, Values (&out)[1]) const {
-    Access::unpack(loaded, out[0]);
+    Source::unpack(loaded, out[0]);
   }
 };
 
@@ -124,6 +124,10 @@ void repeat_row(const Launch& launch, const Tensor& row, const Tensor& out) {
 }
 
 void run(const Launch& launch, const Cast& op) {
+  using enum DType;
+  // LoRA's merge takes every BF16 weight through this in each step.
+  if (op.x.dtype == bf16 && op.y.wide.dtype == f16 && View(op.x).packed && View(op.y.wide).packed)
+    return produce(launch, CastProducer<Packed<f16>, Packed<bf16>>{{}, op.x}, op.y, op.x.rows, op.x.cols);
   with_access({op.x, op.y.wide}, [&]<typename Access>(Access) {
     produce(launch, CastProducer<Access>{{}, op.x}, op.y, op.x.rows, op.x.cols);
   });

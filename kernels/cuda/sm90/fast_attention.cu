@@ -46,7 +46,6 @@ struct Args {
   float bias_scale;
   bool causal;
   BoundedArgs bounded;
-  uint32_t zero = 0;
 };
 
 // Some tiles of one head's queries, one for each warpgroup. The last may lie past the head's end.
@@ -156,55 +155,50 @@ __device__ void load_blocks(const Args& args, typename L::Shared& shared) {
 }
 
 // One thread's share of the softmax of its two rows: P = 2^(scale * score - shift).
+//
+// The shift is the largest of the first scores that a row sees. It moves again only if P grows huge, which
+// the sums show at no cost. Nothing is lost meanwhile, as BF16 has the range.
 struct Softmax {
   float shift[2] = {};
   float sum[2] = {};
 
-  // The shift is set well above a row's largest score, and moves again only once a score passes it. Nothing
-  // is lost meanwhile, as BF16 has the range, and the exponents' signs tell it in half the time of a maximum.
-  // `first` says for each row whether these are the first scores that it sees. Unless kRowsDiffer, all rows
-  // of the warpgroup agree on that. `drop(i, low, high)` may clear the i-th pair, after it has been summed.
-  template <bool kRowsDiffer, int kSums, typename Drop>
-  __device__ void advance(float (&scores)[32], float scale, const bool (&first)[2], Drop drop,
-                          uint32_t (&p)[16], float (&out)[kSums]) {
-    int signs[2] = {-1, -1};
-#pragma unroll
-    for (int i = 0; i < 32; ++i) {
-      scores[i] = scores[i] * scale - shift[i / 2 % 2];
-      signs[i / 2 % 2] &= __float_as_int(scores[i]);
-    }
-    const bool passed = (signs[0] & signs[1]) >= 0;
-    if (kRowsDiffer ? __any_sync(kWholeWarp, passed || first[0] || first[1])
-                    : first[0] || __any_sync(kWholeWarp, passed))
-      move_shift<kRowsDiffer>(scores, first, out);
+  // `drop(i, low, high)` may clear the i-th pair, after it has been summed. If the warp must move a shift
+  // first, it returns false and changes nothing but `p`; `moved` says that it just has.
+  template <typename Drop>
+  __device__ bool weigh(const float (&scores)[32], float scale, bool moved, Drop drop, uint32_t (&p)[16]) {
+    constexpr float kHuge = 0x1p32F;
+    float terms[2];
 #pragma unroll
     for (int i = 0; i < 16; ++i) {
-      float low = power_of_two(scores[2 * i]);
-      float high = power_of_two(scores[2 * i + 1]);
-      sum[i % 2] += low + high;
+      float low = power_of_two(scores[2 * i] * scale - shift[i % 2]);
+      float high = power_of_two(scores[2 * i + 1] * scale - shift[i % 2]);
+      terms[i % 2] = ((i < 2 ? sum[i] : terms[i % 2]) + low) + high;
       drop(i, low, high);
       p[i] = Bf16::pack(low, high);
     }
+    if (__any_sync(kWholeWarp, !moved && (terms[0] > kHuge || terms[1] > kHuge))) return false;
+    sum[0] = terms[0];
+    sum[1] = terms[1];
+    return true;
   }
 
-  template <bool kRowsDiffer, int kSums>
-  __device__ void move_shift(float (&exponents)[32], const bool (&first)[2], float (&out)[kSums]) {
-    constexpr float kHeadroom = 8;
+  // `first` says for each row whether these are the first scores that it sees.
+  template <int kSums>
+  __device__ void move_shift(const float (&scores)[32], float scale, const bool (&first)[2],
+                             float (&out)[kSums]) {
     float shrink[2];
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
-      const auto at = [row](int i) { return i / 2 * 4 + 2 * row + i % 2; };
-      float largest = first[row] ? -INFINITY : -kHeadroom;
+      float largest = -INFINITY;
 #pragma unroll
-      for (int i = 0; i < 16; ++i) largest = fmaxf(largest, exponents[at(i)]);
+      for (int i = 0; i < 16; ++i) largest = fmaxf(largest, scores[i / 2 * 4 + 2 * row + i % 2]);
       largest = fmaxf(largest, __shfl_xor_sync(kWholeWarp, largest, 1));
-      const float rise = fmaxf(largest, __shfl_xor_sync(kWholeWarp, largest, 2)) + kHeadroom;
-      shift[row] += rise;
-#pragma unroll
-      for (int i = 0; i < 16; ++i) exponents[at(i)] -= rise;
-      shrink[row] = first[row] ? 1 : power_of_two(-rise);
+      largest = fmaxf(largest, __shfl_xor_sync(kWholeWarp, largest, 2)) * scale;
+      const float before = shift[row];
+      shift[row] = first[row] ? largest : fmaxf(largest, before);
+      shrink[row] = first[row] ? 1 : power_of_two(before - shift[row]);
     }
-    if (kRowsDiffer ? __all_sync(kWholeWarp, first[0] && first[1]) : first[0]) return;
+    if (__all_sync(kWholeWarp, first[0] && first[1])) return;
     sum[0] *= shrink[0];
     sum[1] *= shrink[1];
 #pragma unroll
@@ -221,7 +215,9 @@ class Worker {
 
  public:
   __device__ Worker(const Args& args, typename L::Shared& shared, int warp)
-      : args_(args), shared_(shared), warp_(warp), writer_(args.out) {}
+      : args_(args), shared_(shared), warp_(warp), lane_(threadIdx.x % kWarp), writer_(args.out) {
+    asm volatile("" : "+r"(lane_));  // or else the thread's index is read again and again, which is slow
+  }
 
   __device__ void run() {
     int parity = 1;
@@ -249,7 +245,7 @@ class Worker {
   }
 
  private:
-  __device__ static int lane() { return threadIdx.x % kWarp; }
+  __device__ int lane() const { return lane_ % kWarp; }
   // The first of this thread's two rows in a tile; the other is 8 below.
   __device__ int own_row() const { return warp_ % 4 * kWarpRows + lane() / 4; }
   __device__ uint64_t stage(int part) const {
@@ -289,10 +285,12 @@ class Worker {
       float scores[32];
       uint32_t p[16];
       uint4 words[2];
+      const auto load_words = [&](int at) {
 #pragma unroll
-      for (int i = 0; L::kDrops && i < 2; ++i)
-        words[i] =
-            __ldg(reinterpret_cast<const uint4*>(bounded.bounds.key_words) + step * 8 + i * 4 + lane() % 4);
+        for (int i = 0; L::kDrops && i < 2; ++i)
+          words[i] = __ldg(reinterpret_cast<const uint4*>(bounded.bounds.key_words) + at * 8 + i * 4 + lane() % 4);
+      };
+      load_words(step);
       const auto drop = [&](int i, float& low, float& high) {
         if constexpr (L::kDrops) {
           if (bounded.drops_first(factors[i % 2], word_of(words[i / 8], i / 2 % 4))) low = 0;
@@ -305,14 +303,24 @@ class Worker {
       commit_products();
       await_products<0>();
       pin(scores);
-      add_bias(first_distance + step * kGroupRows, scores);
-      bool first[2] = {!L::kBounded && step == 0, !L::kBounded && step == 0};
-      if constexpr (!L::kBounded) {
-        hide(queries.length - step * kGroupRows, args_.causal && step == tile, scores);
-      } else if (step < steps.z || step >= steps.w) {
-        hide_by_bounds(row, step * kGroupRows, first, scores);
+      const auto weigh = [&](int at, bool again) {
+        if (again) load_words(at);
+        add_bias(first_distance + at * kGroupRows, scores);
+        bool first[2] = {!L::kBounded && at == 0, !L::kBounded && at == 0};
+        if constexpr (!L::kBounded) {
+          hide(queries.length - at * kGroupRows, args_.causal && at == tile, scores);
+        } else if (at < steps.z || at >= steps.w) {
+          hide_by_bounds(row, at * kGroupRows, first, scores);
+        }
+        if (again || (L::kBounded ? __any_sync(kWholeWarp, first[0] || first[1]) : first[0]))
+          softmax.move_shift(scores, args_.scale, first, out);
+        return softmax.weigh(scores, args_.scale, again, drop, p);
+      };
+      if (__builtin_expect(!weigh(step, false), 0)) {
+        score_again(q, scores);
+        // The shuffle keeps the compiler from holding on to what the first try worked out.
+        weigh(__shfl_sync(kWholeWarp, step, 0), true);
       }
-      softmax.advance<L::kBounded>(scores, args_.scale, first, drop, p, out);
       pin(out);
       begin_products();
       start_sums(p, stage(1), out);
@@ -320,9 +328,6 @@ class Worker {
       await_products<0>();
       pin(out);
       signal(shared_.keys_free[ring_.index]);
-      // CUDA 13.0's assembler gives P the registers of q unless the loop seems to change them.
-#pragma unroll
-      for (uint32_t& word : q) word ^= args_.zero;
     }
   }
 
@@ -331,6 +336,25 @@ class Worker {
 #pragma unroll
     for (int i = 1; i < L::kWidth / 16; ++i)
       multiply_bf16_registers_along<true>(scores, &q[4 * i], keys + along(i, kGroupBytes));
+  }
+
+  // The registers do not keep the scores beside P, and only this warp may need them again.
+  __device__ void score_again(const uint32_t (&q)[kPairs], float (&scores)[32]) const {
+    // The shuffle keeps the compiler from working out these addresses in every step.
+    const uint32_t own = __shfl_sync(
+        kWholeWarp, shared_address(shared_.kv[ring_.index][0]) + swizzled(lane() % 8, lane() / 8), lane());
+#pragma unroll
+    for (float& score : scores) score = 0;
+#pragma unroll
+    for (int i = 0; i < L::kWidth / 32; ++i) {
+#pragma unroll
+      for (int run = 0; run < kGroupRows / 8; ++run) {
+        uint32_t k[4];
+        load_matrices((own ^ i % 2 * 64) + i / 2 * kGroupBytes + 8 * run * kSwizzleBytes, k);
+        multiply_in_warp(&scores[4 * run], &q[8 * i], k);
+        multiply_in_warp(&scores[4 * run], &q[8 * i + 4], k + 2);
+      }
+    }
   }
 
   __device__ static void start_sums(const uint32_t (&p)[16], uint64_t values, float (&out)[kSums]) {
@@ -416,14 +440,14 @@ class Worker {
   const Args& args_;
   typename L::Shared& shared_;
   int warp_;
+  uint32_t lane_;
   ResultWriter writer_;
   RingPosition<L::kStages> ring_;
 };
 
 template <typename L, bool kBiased>
 __global__ void __launch_bounds__(L::kThreads, 1) attention_kernel(const __grid_constant__ Args args) {
-  extern __shared__ __align__(1024) std::byte attention_memory[];
-  auto& shared = *reinterpret_cast<typename L::Shared*>(attention_memory);
+  auto& shared = lone_shared_memory<typename L::Shared>();
   if (threadIdx.x == 0) {
     for (int stage = 0; stage < L::kStages; ++stage) {
       shared.keys_loaded[stage].init(1);

@@ -30,6 +30,10 @@ enum class Masking : uint8_t { regular, bounded, dropping };
 // Calls `body<head width, masking, biased>()`.
 template <typename Body>
 void with_variant(Kernel kernel, const AttentionInputs& in, Body body) {
+#ifdef MICRO
+  if (in.head_dim() == 128) return body.template operator()<128, Masking::regular, false>();
+  return body.template operator()<64, Masking::regular, false>();
+#else
   const auto with_masking = [&]<Masking kMasking>() {
     if (in.head_dim() == 2 * kPanel) return body.template operator()<2 * kPanel, kMasking, false>();
     if (in.bias) return body.template operator()<kPanel, kMasking, true>();
@@ -38,6 +42,7 @@ void with_variant(Kernel kernel, const AttentionInputs& in, Body body) {
   if (kernel == Kernel::sm90_attention) return with_masking.template operator()<Masking::regular>();
   if (in.dropout.active()) return with_masking.template operator()<Masking::dropping>();
   with_masking.template operator()<Masking::bounded>();
+#endif
 }
 
 // The relative bias. Word i of `pairs` has entries i and i + 1, since a thread holds two neighbouring scores.
@@ -89,10 +94,6 @@ struct BoundedArgs {
   }
 };
 
-__device__ inline uint32_t word_of(const uint4& four, int i) {
-  return i == 0 ? four.x : i == 1 ? four.y : i == 2 ? four.z : four.w;
-}
-
 // The descriptor step to the i-th 16 columns of a head.
 __device__ constexpr int along(int i, int panel_bytes) { return i / 4 * panel_bytes / 16 + i % 4 * kAlong; }
 
@@ -102,11 +103,6 @@ __device__ void load_head(const CUtensorMap& map, int row, int head, const void*
 #pragma unroll
   for (int i = 0; i < kPanels; ++i)
     load_box(map, row, (head * kPanels + i) * kPanel, shared_address(to) + i * panel_bytes, done);
-}
-
-__device__ inline void signal(Barrier& barrier) {
-  __syncwarp();
-  if (elect_one()) barrier.arrive();
 }
 
 // Writes the i-th 16 columns of a warp's 16 rows.

@@ -15,6 +15,12 @@ namespace {
 
 using namespace grad;
 
+#ifndef PIPE
+#define PIPE 0
+#endif
+#ifndef VAR
+#define VAR 0
+#endif
 constexpr int kTurnBarriers = 3;  // the first of two; 1 and 2 are the warpgroups' own
 
 // One warp of the two warpgroups that compute.
@@ -37,16 +43,22 @@ class Worker {
       if (keys.visible > 0) {
         shared_.keys_loaded[key_ring_.index].wait(key_ring_.parity);
         const int last_head = (keys.kv_head + 1) * (args_.heads / args_.kv_heads) - 1;
+        float scores[2 * kPairs];
+#if PIPE
+        begin_scores(scores);
+        await_products<0>();
+        pin(scores);
+#endif
         for_each_query_block(args_, keys, [&](int head, int block) {
           step({args_.causal ? block * L::kQueries - keys.block * kBlock : kBlock, keys.visible,
                 keys.distance(args_, head, block), head == last_head && block == keys.end_query_block - 1,
                 keys.block * kBlock, block * L::kQueries},
-               dk, dv);
+               scores, dk, dv);
         });
         key_ring_.advance();
       }
 #pragma unroll
-      for (int i = 0; L::kDrops && i < kSums; ++i) dv[i] *= args_.inverse_scale;
+      for (int i = 0; i < kSums; ++i) dv[i] *= args_.inverse_scale;
       if (args_.angles != nullptr) turn_back(keys, dk);
       write_keys(keys, dk, dv);
     });
@@ -56,7 +68,7 @@ class Worker {
     start_late_dq(dq);
     commit_products();
     await_products<0>();
-    hand_over(dq);
+    hand_over(dq, ring_.index);
     writer_.finish();
   }
 
@@ -72,30 +84,7 @@ class Worker {
   // The biases of a thread's scores, two queries a word. Its lower row has them one word later.
   static constexpr int kBiasWords = kBiased ? kBlock / 8 + 1 : 1;
 
-  // One of a step's two terms, for this thread's queries. Loads are slow beside the products, so as many as
-  // the registers allow are made before a wait.
-  template <int kEarly>
-  class OwnTerms {
-   public:
-    __device__ OwnTerms(const float* terms, int lane) : address_(shared_address(terms) + lane % 4 * 16) {
-#pragma unroll
-      for (int i = 0; i < kEarly && i < kPairs / 4; ++i) fours_[i] = load_shared(address_ + i * 64);
-    }
-
-    // Of the i-th pair of scores. They are asked for in order.
-    __device__ float2 of(int i) {
-      const int ahead = i / 4 + kEarly;
-      if (i % 4 == 0 && ahead < kPairs / 4) fours_[ahead] = load_shared(address_ + ahead * 64);
-      const uint4& four = fours_[i / 4];
-      return i % 4 < 2 ? float2{__uint_as_float(four.x), __uint_as_float(four.y)}
-                       : float2{__uint_as_float(four.z), __uint_as_float(four.w)};
-    }
-
-   private:
-    uint32_t address_;
-    uint4 fours_[kPairs / 4];
-  };
-  // Likewise for 16-bit terms, a pair of queries a word.
+  // A list of 16-bit terms, for this thread's queries: a pair a word. They are asked for in order.
   class OwnWords {
    public:
     __device__ OwnWords(const uint16_t* terms, int lane)
@@ -111,21 +100,19 @@ class Worker {
     uint32_t address_;
     uint4 next_, four_;
   };
-  using Shifts = OwnTerms<kBiased || L::kDrops ? 1 : L::kBounded ? 2 : 4>;
-  using Expectations = OwnTerms<L::kDrops ? 1 : L::kBounded ? 2 : 4>;
 
   __device__ int group() const { return warp_ / 4; }
   __device__ int own_key() const { return warp_ * kWarpRows + lane_ / 4; }
 
   // The warpgroups take turns at the exponentials, which keeps them out of step.
-  __device__ void take_turn() const { sync_threads(kTurnBarriers + group(), 2 * kWarpgroup); }
-  __device__ void pass_turn() const { arrive_at(kTurnBarriers + 1 - group(), 2 * kWarpgroup); }
+  __device__ void take_turn() const { if (!(VAR & 1)) sync_threads(kTurnBarriers + group(), 2 * kWarpgroup); }
+  __device__ void pass_turn() const { if (!(VAR & 1)) arrive_at(kTurnBarriers + 1 - group(), 2 * kWarpgroup); }
 
-  __device__ void step(const Place& place, float (&dk)[kSums], float (&dv)[kSums]) {
+  __device__ void step(const Place& place, float (&scores)[2 * kPairs], float (&dk)[kSums], float (&dv)[kSums]) {
     const int stage = ring_.index;
     const uint64_t q = tile_descriptor(shared_address(shared_.q_dout[stage]), L::kQueryPanelBytes);
     const uint64_t dout = q + kTileBytes / 16;
-    float scores[2 * kPairs], dp[2 * kPairs], dq[32];
+    float dp[2 * kPairs], dq[32];
     uint32_t p[kPairs], ds[kPairs], bias[kBiasWords];
 
     if constexpr (kBiased) {
@@ -135,71 +122,121 @@ class Worker {
     }
     int2 seen[2];
     if constexpr (L::kBounded) load_bounds(place, seen);
-    shared_.queries_loaded[stage].wait(ring_.parity);
-    Shifts shifts(shared_.terms[stage].shift, lane_);
-    begin_products();
-    start_scores(scores, shared_.k[key_ring_.index], q);
-    start_scores(dp, shared_.v[key_ring_.index % L::kValueBuffers], dout);
+    if (PIPE) begin_products(); else begin_scores(scores);
+    start_scores(dp, shared_.v, dout, 1);
     const bool edge = L::kBounded && is_edge(place, seen);
     uint32_t key_words[2];
 #pragma unroll
     for (int i = 0; L::kDrops && i < 2; ++i)
       key_words[i] = __ldg(args_.bounded.bounds.key_words + place.first_key + word_index(own_key()) + 2 * i);
-    await_products<1>();
+    if (!PIPE) await_products<1>();
     take_turn();
     pin(scores);
     if (edge) hide_by_bounds(place, scores);
-    probabilities(scores, place, shifts, bias, dropper(key_words), p);
+    probabilities(scores, place, bias, dropper(key_words), p);
+    if (VAR & 2) pin(p);
     pass_turn();
 
-    Expectations expectations(shared_.terms[stage].expected, lane_);
     const auto start_dv = [&] {
 #pragma unroll
       for (int i = 0; i < kPairs / 4; ++i) multiply_bf16_registers(dv, &p[4 * i], dout + i * kDown);
     };
-    await_late_ds();
+    const auto store_ds = [&] {
+      if constexpr (kBiased) await_helpers();
+#pragma unroll
+      for (int i = 0; i < kPairs / 4; ++i) {
+        store_rows(shared_address(shared_.ds[stage][i / 4]) + warp_ * kWarpRows * kSwizzleBytes, i % 4,
+                   &ds[4 * i]);
+      }
+    };
+    if (!PIPE) await_late_ds();
     begin_products();
-    start_late_dq(dq);
+    if (!PIPE) start_late_dq(dq);
     // dS needs P whole, and dv needs it dropped. The registers hold only one of the two, so dv then goes
     // later.
     if constexpr (!L::kDrops) start_dv();
     commit_products();
     await_products<1>();
     pin(dp);
-    if (L::kValueBuffers == 1 && place.last) signal(shared_.values_free);
-    L::kDrops ? dropped_score_gradients(dp, p, expectations, ds) : score_gradients(dp, p, expectations, ds);
+    if (place.last) signal(shared_.values_free);
+    score_gradients(dp, p, ds);
 
+    if (PIPE) await_late_ds();
+    if (VAR & 4) store_ds();
     begin_products();
     if constexpr (L::kDrops) start_dv();
 #pragma unroll
     for (int i = 0; i < kPairs / 4; ++i) multiply_bf16_registers(dk, &ds[4 * i], q + i * kDown);
+    if (PIPE) start_late_dq(dq);
     commit_products();
-    if constexpr (kBiased) await_helpers();
-#pragma unroll
-    for (int i = 0; i < kPairs / 4; ++i) {
-      store_rows(shared_address(shared_.ds[stage][i / 4]) + warp_ * kWarpRows * kSwizzleBytes, i % 4,
-                 &ds[4 * i]);
-    }
+    if (!(VAR & 4)) store_ds();
     await_products<1>();
-    hand_over(dq);
+#if PIPE
+    frees_keys_ = late_keys_ != key_ring_.index;
+    late_keys_ = key_ring_.index;
+    ring_.advance();
+    if (PIPE == 2) {
+      if (!place.last) shared_.queries_loaded[ring_.index].wait(ring_.parity);
+      begin_scores(scores, false);
+      await_products<1>();
+      settle(dq);
+    } else if (place.last) {
+      await_products<0>();
+      settle(dq);
+#pragma unroll
+      for (float& score : scores) score = 0;
+    } else {
+      begin_scores(scores);
+      await_products<1>();
+      settle(dq);
+      await_products<0>();
+    }
+    await_products<0>();
+    pin(scores);
+    pin(dk);
+    pin(dv);
+#else
+    hand_over(dq, stage);
     if (late_keys_ != key_ring_.index) signal(shared_.keys_free[late_keys_]);
     await_products<0>();
     pin(dk);
     pin(dv);
-    // Every lane arrives, as each has read the terms itself: racecheck accepts no arrival on its behalf.
-    shared_.queries_free[stage].arrive();
+    release_queries(stage);
     late_keys_ = key_ring_.index;
     ring_.advance();
+#endif
   }
 
-  // The products of this warpgroup's keys with q, or of its values with dout.
-  __device__ void start_scores(float (&scores)[2 * kPairs], const void* block, uint64_t queries) const {
+  __device__ void begin_scores(float (&scores)[2 * kPairs], bool waits = true) const {
+    if (waits) shared_.queries_loaded[ring_.index].wait(ring_.parity);
+    begin_products();
+    start_scores(scores, shared_.k[key_ring_.index],
+                 tile_descriptor(shared_address(shared_.q_dout[ring_.index]), L::kQueryPanelBytes), 0);
+  }
+
+  __device__ void settle(float (&dq)[32]) const {
+    release_queries(ring_.index ^ 1);
+    hand_over(dq, ring_.index ^ 1);
+    if (frees_keys_) signal(shared_.keys_free[key_ring_.index ^ 1]);
+  }
+
+  // With dropout every lane arrives, as each has read the terms itself: racecheck accepts no arrival on its
+  // behalf.
+  __device__ void release_queries(int stage) const {
+    L::kDrops ? shared_.queries_free[stage].arrive() : signal(shared_.queries_free[stage]);
+  }
+
+  // The products of this warpgroup's keys with q, or of its values with dout, less the `offset`-th of Offsets.
+  __device__ void start_scores(float (&scores)[2 * kPairs], const void* block, uint64_t queries,
+                               int offset) const {
     // The zero stops the assembler from keeping every descriptor between steps, and spilling for it.
     const uint64_t own =
         tile_descriptor(shared_address(block) + group() * kGroupBytes + ring_.index * args_.zero);
 #pragma unroll
     for (int i = 0; i < L::kWidth / 16; ++i)
       multiply_bf16(scores, own + along(i, kTileBytes), queries + along(i, L::kQueryPanelBytes), i > 0);
+    multiply_bf16(scores, narrow_descriptor(shared_address(shared_.pickers[offset]), 0),
+                  narrow_descriptor(shared_address(shared_.terms[ring_.index].offsets), 8 * sizeof(Offsets)), true);
     commit_products();
   }
 
@@ -249,7 +286,7 @@ class Worker {
   }
 
   template <typename Drop>
-  __device__ void probabilities(float (&scores)[2 * kPairs], const Place& place, Shifts& shifts,
+  __device__ void probabilities(float (&scores)[2 * kPairs], const Place& place,
                                 const uint32_t (&bias)[kBiasWords], Drop drop, uint32_t (&p)[kPairs]) const {
     if (!L::kBounded && place.lead < kBlock) {
       const int ahead = own_key() - place.lead - lane_ % 4 * 2;  // its first key, less its first query
@@ -261,41 +298,35 @@ class Worker {
     const float scale = args_.scale * kLog2E;
 #pragma unroll
     for (int i = 0; i < kPairs; ++i) {
-      float2 shift = shifts.of(i);
+      float2 exponents = {scores[2 * i] * scale, scores[2 * i + 1] * scale};
       if constexpr (kBiased) {
         const float2 pair = Bf16::unpack(bias[i / 2 + 1 - i % 2]);  // the later query has the lower entry
-        shift = {shift.x - pair.y * kLog2E, shift.y - pair.x * kLog2E};
+        exponents = {exponents.x + pair.y * kLog2E, exponents.y + pair.x * kLog2E};
       }
-      float low = power_of_two(scores[2 * i] * scale - shift.x);
-      float high = power_of_two(scores[2 * i + 1] * scale - shift.y);
+      float low = power_of_two(exponents.x);
+      float high = power_of_two(exponents.y);
       drop(i, low, high);
       p[i] = Bf16::pack(low, high);
       if (kPadded && own_key() + i % 2 * 8 >= place.visible_keys) p[i] = 0;
     }
   }
 
-  __device__ void score_gradients(const float (&dp)[2 * kPairs], const uint32_t (&p)[kPairs],
-                                  Expectations& expectations, uint32_t (&ds)[kPairs]) const {
+  // dS = P (dP - expected), where dP is 0 for what is dropped. It leaves P dropped.
+  __device__ void score_gradients(const float (&dp)[2 * kPairs], uint32_t (&p)[kPairs],
+                                  uint32_t (&ds)[kPairs]) const {
+    if constexpr (L::kDrops) {
+      OwnWords expected(shared_.terms[ring_.index].expected, lane_);
 #pragma unroll
-    for (int i = 0; i < kPairs; ++i) {
-      const float2 expected = expectations.of(i);
-      const uint32_t surprise =
-          Bf16::pack(dp[2 * i] * args_.scale - expected.x, dp[2 * i + 1] * args_.scale - expected.y);
-      asm("mul.rn.bf16x2 %0, %1, %2;" : "=r"(ds[i]) : "r"(p[i]), "r"(surprise));
-    }
-  }
-
-  // dS = P (dP where kept - expected). It leaves P dropped.
-  __device__ void dropped_score_gradients(const float (&dp)[2 * kPairs], uint32_t (&p)[kPairs],
-                                          Expectations& expectations, uint32_t (&ds)[kPairs]) const {
+      for (int i = 0; i < kPairs; ++i) {
+        asm("{.reg .b32 dropped, term; min.bf16x2 dropped, %1, %4; mul.rn.bf16x2 term, dropped, %3;"
+            " max.bf16x2 %1, %1, %4; fma.rn.bf16x2 %0, %1, %2, term;}"
+            : "=r"(ds[i]), "+r"(p[i])
+            : "r"(Bf16::pack(dp[2 * i], dp[2 * i + 1])), "r"(expected.of(i)), "r"(0));
+      }
+    } else {
 #pragma unroll
-    for (int i = 0; i < kPairs; ++i) {
-      const float2 expected = expectations.of(i);
-      asm("{.reg .b32 dropped, term; min.bf16x2 dropped, %1, %4; mul.rn.bf16x2 term, dropped, %3;"
-          " max.bf16x2 %1, %1, %4; fma.rn.bf16x2 %0, %1, %2, term;}"
-          : "=r"(ds[i]), "+r"(p[i])
-          : "r"(Bf16::pack(dp[2 * i] - expected.x, dp[2 * i + 1] - expected.y)),
-            "r"(Bf16::pack(expected.x, expected.y)), "r"(0));
+      for (int i = 0; i < kPairs; ++i)
+        asm("mul.rn.bf16x2 %0, %1, %2;" : "=r"(ds[i]) : "r"(p[i]), "r"(Bf16::pack(dp[2 * i], dp[2 * i + 1])));
     }
   }
 
@@ -315,10 +346,10 @@ class Worker {
   }
 
   // The signal also says that this warp has read the last step's dS, which the next step overwrites.
-  __device__ void hand_over(float (&dq)[32]) const {
+  __device__ void hand_over(float (&dq)[32], int stage) const {
     pin(dq);
-    store_sums(shared_address(shared_.dq[ring_.index]) + warp_ * kWarpRows * kSwizzleBytes, dq);
-    signal(shared_.written[ring_.index]);
+    store_sums(shared_address(shared_.dq[stage]) + warp_ * kWarpRows * kSwizzleBytes, dq);
+    signal(shared_.written[stage]);
   }
 
   // The rotary embedding's gradient. A thread holds both columns of each pair that turns.
@@ -381,24 +412,27 @@ class Worker {
   int lane_;
   ResultWriter writer_;
   RingPosition<2> key_ring_, ring_;
+  bool frees_keys_ = false;
   int late_keys_ = 0;  // the buffer that has the last step's keys
 };
 
 template <typename L, bool kBiased, bool kPadded>
 __global__ void __launch_bounds__(3 * kWarpgroup, 1)
     attention_grad_kernel(const __grid_constant__ Args args) {
-  extern __shared__ __align__(1024) std::byte attention_memory[];
-  auto& shared = *reinterpret_cast<typename L::Shared*>(attention_memory);
+  auto& shared = lone_shared_memory<typename L::Shared>();
   if (threadIdx.x < 2) {
     shared.keys_loaded[threadIdx.x].init(1);
     shared.keys_free[threadIdx.x].init(kWorkerWarps);
     if (threadIdx.x == 0) shared.values_free.init(kWorkerWarps);
     if (threadIdx.x == 0) shared.queue.init(kWorkerWarps + (kBiased ? kBiasWarps : 1));
     shared.queries_loaded[threadIdx.x].init(1);
-    shared.queries_free[threadIdx.x].init(kWorkerWarps * kWarp);
+    shared.queries_free[threadIdx.x].init(kWorkerWarps * (L::kDrops ? kWarp : 1));
     shared.written[threadIdx.x].init(kWorkerWarps);
     shared.published[threadIdx.x].init(1);
     shared.sent[threadIdx.x].init(kBiased ? kBiasWarps : 1);
+    constexpr uint32_t kHalves = 0x3F003F00;  // as each row is read twice
+    for (uint4& row : shared.pickers[threadIdx.x])
+      row = threadIdx.x == 0 ? uint4{kHalves, kHalves, 0, 0} : uint4{0, 0, kHalves, kHalves};
     fence_async_proxy();
   }
   __syncthreads();
@@ -412,6 +446,14 @@ __global__ void __launch_bounds__(3 * kWarpgroup, 1)
     const int helper = warp - kWorkerWarps - 1;
     if (kBiased || helper == kBiasWarps - 1) follow_steps<L, kBiased>(args, shared, helper);
   }
+}
+
+// Three BF16 values whose sum is `value`, and a zero.
+__device__ uint2 in_pieces(float value) {
+  const uint32_t first = __float_as_uint(value) & 0xFFFF0000;
+  const float rest = value - __uint_as_float(first);
+  const uint32_t second = __float_as_uint(rest) & 0xFFFF0000;
+  return {first >> 16 | second, Bf16::pack(rest - __uint_as_float(second), 0)};
 }
 
 // Fills the terms and clears dq. A block takes a step's queries, and a thread a run of one of them.
@@ -441,8 +483,8 @@ __global__ void __launch_bounds__(256)
         L::kBounded ? bounded.stat_index(row, head, heads) : int64_t{index} * L::kQueries + own;
     const float stat = own < rows ? stats[at] : 0;
     // A query that sees no key has minus infinity, which its hidden scores must not be taken from.
-    terms[index].shift[term_index(own)] =
-        stat == -INFINITY ? 0 : stat * kLog2E - (L::kDrops ? log2f(scale * bounded.survivor_scale) : 0);
+    terms[index].offsets[own].shift =
+        in_pieces(stat == -INFINITY ? 0 : (logf(scale * bounded.survivor_scale) - stat) / scale);
     if constexpr (L::kDrops) terms[index].words[word_index(own)] = bounded.query_word(row, head);
   }
 #pragma unroll
@@ -455,9 +497,9 @@ __global__ void __launch_bounds__(256)
     for (int i = 0; i < kRun; ++i) dot += a[i] * b[i];
     dot = warp_sum<kLanes>(dot);
     if (threadIdx.x % kLanes == 0) {
-      terms[index].expected[term_index(query(pass))] = !L::kDrops ? dot * scale
-                                                       : dot == 0 ? 0
-                                                                  : dot / bounded.survivor_scale;
+      const float expected = !L::kDrops || dot == 0 ? dot : dot / bounded.survivor_scale;
+      terms[index].offsets[query(pass)].expected = in_pieces(-expected);
+      if constexpr (L::kDrops) terms[index].expected[word_index(query(pass))] = Bf16::pack(expected, 0);
     }
     if (query(pass) < rows) Access::store(dq, row_block * L::kQueries + query(pass), col, zeros);
   }
@@ -508,7 +550,7 @@ void start(const Launch& launch, const AttentionGrad& op, const KeyFinish& finis
   const auto kernel = in.key_lengths ? attention_grad_kernel<L, kBiased, !L::kBounded>
                                      : attention_grad_kernel<L, kBiased, false>;
   constexpr int kBytes = sizeof(typename L::Shared);
-  static_assert(kBytes <= 227 << 10);
+  static_assert(kBytes <= kMostSharedBytes);
   check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kBytes),
         "cudaFuncSetAttribute");
   kernel<<<std::min(launch.multiprocessors, args.counter.units), 3 * kWarpgroup, kBytes, launch.stream>>>(

@@ -12,6 +12,16 @@ constexpr int kTileBytes = kBlock * kSwizzleBytes;
 constexpr int kWorkerWarps = 8;
 constexpr int kBiasWarps = 3;
 
+// What a query's scores and dP are taken less. The tensor cores subtract them, as one more step of those
+// products: to load them and subtract would take the workers twice as long. Each is negated, and is the sum of
+// three BF16 values and a zero.
+struct Offsets {
+  // The softmax's log denominator over the scale, lowered so that P comes out times the scale, and times the
+  // survivors' scale.
+  uint2 shift;
+  uint2 expected;  // dout . out over the survivors' scale
+};
+
 // A step takes as many queries as make one tile, so it has as many products at either width.
 template <int kHeadWidth, Masking kMasking>
 struct Layout {
@@ -21,29 +31,28 @@ struct Layout {
   static constexpr int kPanels = kWidth / kPanel;
   static constexpr int kQueries = kBlock / kPanels;
   static constexpr int kQueryPanelBytes = kTileBytes / kPanels;
-  static constexpr int kValueBuffers = 2 / kPanels;
 
-  // Of a step's queries, in the order of term_index.
+  // Of a step's queries.
   struct PlainTerms {
-    float shift[kQueries];     // the softmax's log denominator, in base 2
-    float expected[kQueries];  // scale * dout . out
+    Offsets offsets[kQueries];
   };
-  // With dropout, P is taken times the scale and the survivors' scale.
+  // The further lists are in the order of word_index.
   struct DroppingTerms {
-    float shift[kQueries];
-    float expected[kQueries];  // dout . out over the survivors' scale
-    uint16_t words[kQueries];  // in the order of word_index
+    Offsets offsets[kQueries];
+    uint16_t expected[kQueries];  // in BF16
+    uint16_t words[kQueries];
   };
   using Terms = std::conditional_t<kDrops, DroppingTerms, PlainTerms>;
 
   // Steps take turns at the two halves of everything but k and v.
   struct Shared {
     std::byte k[2][kPanels][kTileBytes];
-    std::byte v[kValueBuffers][kPanels][kTileBytes];
+    std::byte v[kPanels][kTileBytes];
     std::byte q_dout[2][2][kTileBytes];
     std::byte ds[2][kQueries / kPanel][kTileBytes];  // [keys, 64 queries] each, times the scale
     std::byte dq[2][2][kGroupBytes];                 // each warpgroup's share of the step before
     Terms terms[2];
+    uint4 pickers[2][8];  // rows that pick each of the Offsets
     Barrier keys_loaded[2], keys_free[2], values_free, queries_loaded[2], queries_free[2];
     // A step's dS and dq: in memory; visible to the tensor cores; no longer read by the helpers.
     Barrier written[2], published[2], sent[2];
@@ -54,11 +63,6 @@ struct Layout {
   __device__ static int dq_half(int group) { return kPanels == 1 ? group : 0; }
   __device__ static int dq_panel(int group) { return kPanels == 1 ? 0 : group; }
 };
-
-// Puts a thread's four queries among 16 side by side.
-__device__ inline int term_index(int query) {
-  return query / 16 * 16 + query % 8 / 2 * 4 + query % 16 / 8 * 2 + query % 2;
-}
 
 // To the bounded kernels, all rows are one sample.
 struct Args {

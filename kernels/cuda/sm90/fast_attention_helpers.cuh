@@ -12,15 +12,12 @@ __device__ void load_blocks(const Args& args, typename L::Shared& shared) {
     if (keys.visible <= 0) return;
     Barrier& keys_loaded = shared.keys_loaded[key_ring.index];
     shared.keys_free[key_ring.index].wait(key_ring.parity ^ 1);
-    if constexpr (L::kValueBuffers == 1) shared.values_free.wait(key_ring.index ^ 1);
+    const int kv_head = keys.kv_head / args.copies;
     if (elect_one()) {
-      const int head = keys.kv_head / args.copies;
-      keys_loaded.arrive_expecting(2 * sizeof shared.k[0]);
-      load_head<L::kPanels>(args.k, keys.row(args), head, shared.k[key_ring.index], kTileBytes, keys_loaded);
-      load_head<L::kPanels>(args.v, keys.row(args), head, shared.v[key_ring.index % L::kValueBuffers],
-                            kTileBytes, keys_loaded);
+      keys_loaded.arrive_expecting(sizeof shared.k[0] + sizeof shared.v);
+      load_head<L::kPanels>(args.k, keys.row(args), kv_head, shared.k[key_ring.index], kTileBytes, keys_loaded);
     }
-    key_ring.advance();
+    bool first = true;
     for_each_query_block(args, keys, [&](int head, int block) {
       const int row = (keys.sample * args.query_blocks + block) * L::kQueries;
       Barrier& loaded = shared.queries_loaded[ring.index];
@@ -35,7 +32,13 @@ __device__ void load_blocks(const Args& args, typename L::Shared& shared) {
                    shared_address(&shared.terms[ring.index]), loaded);
       }
       ring.advance();
+      if (!first) return;
+      // The values have one buffer, which is free later than all that the first step needs besides.
+      first = false;
+      shared.values_free.wait(key_ring.index ^ 1);
+      if (elect_one()) load_head<L::kPanels>(args.v, keys.row(args), kv_head, shared.v, kTileBytes, keys_loaded);
     });
+    key_ring.advance();
   });
 }
 

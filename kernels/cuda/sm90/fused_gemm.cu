@@ -1,286 +1,238 @@
-#include "kernels/choice/choice.h"
-#include "kernels/cuda/common/gates.cuh"
-#include "kernels/cuda/common/softmax.cuh"
-#include "kernels/cuda/ops.h"
-#include "kernels/cuda/sm90/fused_gemm.cuh"
+#include "kernels/cuda/sm90/fused_activation.cuh"
 #include "kernels/cuda/sm90/fused_gemm.h"
+#include "kernels/cuda/sm90/fused_softmax.cuh"
+#include "kernels/cuda/sm90/tensor_products.cuh"
 
-// An epilogue has only two warps on each scheduler, so branches cost it dearly. Those of the activations
-// are compiled for one kind, and for whole tiles alone. The lean ones also write FP8 of one type and nothing
-// else, and have no dropout; the others look at their arguments.
+// The fused GEMM with one scale a tensor. The lean epilogues write FP8 of one type and nothing else, and have
+// no dropout; the others look at their arguments.
 namespace quaver::cuda::fused {
 namespace {
 
 struct ActivationArguments {
+  CUtensorMap columns;
+  ActivationInputs in;
   TileTarget target;
-  View x;  // what the gradient reads
-  View bias;
-  DropoutMask dropout;
-  bool prefetches = false;  // of x; only short products leave a pass too little time for a load
+  bool prefetches = false;  // of x; only short products leave a box too little time for a load
+
+  template <typename Op>
+  ActivationArguments(const Launch& launch, const Op& op, const CastOut& out)
+      : columns(columns_map(out.columns)), in(op), target(launch, out, op.x.rows, in.width) {}
 };
 
-// A thread's way through a tile: four passes, each over a band of rows in one run of columns.
+// Writes a thread's share of a box, in each of kParts ranges of columns.
 template <DType kType, int kParts, bool kLean>
-class PassWriter {
+class BoxWriter {
  public:
-  __device__ PassWriter(const TileTarget& target, const Team& team)
-      : target_(target),
-        team_(team),
-        scale_(target.sink.slot ? target.sink.slot->scale : 1),
-        any_(target.sink) {}
+  __device__ BoxWriter(const ActivationArguments& args, const Team& team)
+      : args_(args), team_(team), rows_(sink().rows, team.top(), team.left()), any_(sink()) {}
 
-  __device__ uint32_t top(int pass) const {
-    return (pass % 2 * kPassBands + static_cast<uint32_t>(team_.thread) / kTileRuns) * kBand;
-  }
-  __device__ uint32_t col(int pass) const {
-    return pass / 2 * kTile + static_cast<uint32_t>(team_.thread) % kTileRuns * kRun;
+  __device__ void begin(int row, int col) {
+    row_ = row;
+    col_ = col;
+    if (kLean) rows_.move_to(row, col);
   }
 
-  __device__ void begin(const Tile& tile, int pass) {
-    row_ = tile.row() + top(pass);
-    col_ = tile.col + col(pass);
-    if (kLean) out_ = target_.sink.rows.at<uint8_t>(row_, col_);
+  __device__ void drop(int r, Values& values) const {
+    if (!kLean) apply_dropout(args_.in.dropout, row_ + team_.top() + r, col_ + team_.left(), values);
   }
 
-  __device__ void drop(const DropoutMask& mask, int r, Values& values) const {
-    if (!kLean) apply_dropout(mask, row_ + r, col_, values);
-  }
-
-  __device__ void write(int r, int part, Values& values) {
-    if constexpr (!kLean) {
-      codes_[part][r] = any_.write(row_ + r, part * target_.cols + col_, values);
-      return;
+  // If lean, the values times `factor` are scaled already; else they are the true ones.
+  __device__ void write(int r, int part, Values& values, float factor = 1) {
+    const int offset = part * args_.in.width;
+#pragma unroll
+    for (float& value : values) value *= factor;
+    if constexpr (kLean) {
+#pragma unroll
+      for (int i = 0; i < kRun; ++i) amaxes_[i % 2] = max_or_nan(amaxes_[i % 2], fabsf(values[i]));
+      codes_[part][r] = encode_run<kType == DType::e5m2>(values);
+      rows_.store(r, offset, codes_[part][r]);
+    } else {
+      codes_[part][r] = any_.write(row_ + team_.top() + r, col_ + offset + team_.left(), values);
     }
-    codes_[part][r] = quantize_run<kType == DType::e5m2>(values, scale_, amax_);
-    *reinterpret_cast<uint2*>(out_ + (r * static_cast<int>(target_.sink.rows.stride) + part * target_.cols)) =
-        codes_[part][r];
   }
 
-  // The wait for the last flush comes as late as it can, when it is usually over.
-  __device__ void end(const Tile& tile, int pass) const {
-    if (!target_.sink.columns) return;
-    if (kParts == 2 || pass % 2 == 0) team_.sync();
-    stage_pass(team_, pass % 2 * kPassBands, codes_);
-    if (kParts == 1 && pass % 2 == 0) return;
-    team_.sync();
-    flush_stage<kParts, true>(team_, target_, tile.row_tile, tile.col + pass / 2 * kTile,
-                              pass % 2 * kPassBands);
+  // `sums` is optional.
+  __device__ void end(Values* sums = nullptr) const {
+    const bool sums_wanted = sums != nullptr && args_.target.partials != nullptr;
+    if (!sink().columns && !sums_wanted) return;
+    const float2 warp_sums = sums_wanted ? Team::warp_sums(*sums) : float2{};
+    team_.await_stage();
+#pragma unroll
+    for (int part = 0; part < kParts; ++part) team_.stage_rows(part, codes_[part]);
+    if (sums_wanted) team_.stage_sums(0, warp_sums);
+    team_.publish();
+#pragma unroll
+    for (int part = 0; part < kParts && sink().columns; ++part)
+      team_.send(args_.columns, part, row_, col_ + part * args_.in.width);
+    if (sums_wanted)
+      team_.write_sums(0, unscale_, args_.target.partials + int64_t{row_ / kTile} * args_.in.width + col_);
+    __syncwarp();
   }
 
   __device__ void finish() const {
     if (!kLean) return any_.finish();
-    if (target_.sink.record_amax) raise_amax(&target_.sink.slot->amax, amax_);
+    if (sink().record_amax) raise_amax(&sink().slot->amax, max_or_nan(amaxes_[0], amaxes_[1]) * unscale_);
+  }
+
+  // What the epilogue must multiply its results by.
+  __device__ static float scale(const ActivationArguments& args) {
+    return kLean ? args.target.sink.slot->scale : 1;
   }
 
  private:
-  const TileTarget& target_;
+  __device__ const Sink& sink() const { return args_.target.sink; }
+
+  const ActivationArguments& args_;
   const Team& team_;
-  float scale_;
-  float amax_ = 0;
+  OwnBand<uint8_t> rows_;
+  float unscale_ = kLean ? sink().slot->scale_inv : 1;
+  float amaxes_[2] = {};
   SinkWriter<Bf16> any_;
   int row_ = 0, col_ = 0;
-  uint8_t* out_ = nullptr;
   uint2 codes_[kParts][kBand];
 };
 
 template <Activation kKind, bool kGated, bool kLean>
 class ActivateEpilogue {
+  using Writer = BoxWriter<DType::e4m3, 1, kLean>;
+
  public:
   using Arguments = ActivationArguments;
   static constexpr bool kStoresProduct = true;
+  static constexpr bool kPaired = kGated;
 
-  __device__ ActivateEpilogue(const Arguments& args, const Team& team, const Tile& /*first*/)
-      : args_(args), writer_(args.target, team) {}
+  __device__ static float product_factor(const Arguments& /*args*/) { return 1; }
 
-  __device__ void run(const Tile& tile, const Tile& /*next*/) {
+  __device__ ActivateEpilogue(const Arguments& args, const Team& team, const Tile& first)
+      : in_(args.in), team_(team), writer_(args, team), factor_(Writer::scale(args) / 2) {
+    if (!kGated) bias_ = in_.bias_at(first.col + team.left());
+  }
+
+  __device__ void run(const Tile& tile, const Tile& next, int half) {
 #pragma unroll 1
-    for (int pass = 0; pass < (kGated ? 2 : 4); ++pass) {
-      Values other;  // the gate's other factor, or else the bias
-      if (!kGated) load_vector<Bf16>(args_.bias, tile.col + writer_.col(pass), other);
-      writer_.begin(tile, pass);
+    for (int box = 2 * half; box < 2 * half + 2; ++box) {
       uint4 loaded[kBand][2];
 #pragma unroll
       for (int r = 0; r < kBand; ++r) {
-        loaded[r][0] = tile.load(writer_.top(pass) + r, writer_.col(pass));
-        if (kGated) loaded[r][1] = tile.load(writer_.top(pass) + r, writer_.col(pass) + kTile);
+        loaded[r][0] = load_shared(team_.place(box, r));
+        if (kGated) loaded[r][1] = load_shared(team_.place(box + 2, r));
       }
+      Values other;
+      if (!kGated) {
+        Bf16::unpack(bias_, other);
+        bias_ = in_.bias_at(box_place(tile, next, box + 1).y + team_.left());
+      }
+      writer_.begin(tile.row(), tile.col + box * kBoxCols);
 #pragma unroll
       for (int r = 0; r < kBand; ++r) {
-        Values z;
-        Bf16::unpack(loaded[r][0], z);
+        Values y;
         if (kGated) Bf16::unpack(loaded[r][1], other);
-#pragma unroll
-        for (int i = 0; i < kRun; ++i)
-          z[i] = kGated ? activate<kKind, true>(z[i]).value * other[i]
-                        : activate<kKind, true>(z[i] + other[i]).value;
-        writer_.drop(args_.dropout, r, z);
-        writer_.write(r, 0, z);
+        activate_twice<kKind, kGated>(loaded[r][0], other, y);
+        writer_.drop(r, y);
+        writer_.write(r, 0, y, factor_);
       }
-      writer_.end(tile, pass);
+      writer_.end();
     }
   }
 
   __device__ void finish() const { writer_.finish(); }
 
  private:
-  const Arguments& args_;
-  PassWriter<DType::e4m3, 1, kLean> writer_;
+  const ActivationInputs& in_;
+  const Team& team_;
+  Writer writer_;
+  float factor_;
+  uint4 bias_;
 };
 
-// The rows of x are called into registers a pass early, and may be called into the cache a pass before that.
-// Any earlier, and the results in between would push them out again.
+// The rows of x are called into registers a box early, and may be called into the cache a box before that. Any
+// earlier, and the results in between would push them out again.
 template <Activation kKind, bool kGated, DType kType, bool kLean>
 class ActivateGradEpilogue {
+  static constexpr int kParts = kGated ? 2 : 1;
+  using Writer = BoxWriter<kType, kParts, kLean>;
+
  public:
   using Arguments = ActivationArguments;
   static constexpr bool kStoresProduct = false;
+  static constexpr bool kPaired = false;
+
+  // The gradient is linear in the product, which so takes the results' scale at no cost.
+  __device__ static float product_factor(const Arguments& args) { return Writer::scale(args) / 2; }
 
   __device__ ActivateGradEpilogue(const Arguments& args, const Team& team, const Tile& first)
-      : args_(args), team_(team), writer_(args.target, team) {
+      : args_(args),
+        team_(team),
+        writer_(args, team),
+        prefetch_(args.in, team),
+        source_(args.in.x, team.top(), team.left()) {
+    source_.move_to(first.row(), first.col);
 #pragma unroll
-    for (int r = 0; r < kBand; ++r) request(source(first, 0), r);
-    request_bias(first, 0);
+    for (int r = 0; r < kBand; ++r) request(r);
+    if (!kGated) bias_ = args.in.bias_at(first.col + team.left());
   }
 
-  __device__ void run(const Tile& tile, const Tile& next) {
-    Values sums[1] = {};
+  __device__ void run(const Tile& tile, const Tile& next, int half) {
 #pragma unroll 1
-    for (int pass = 0; pass < 4; ++pass) {
-      if (args_.prefetches) prefetch(either(pass < 2, tile, next), (pass + 2) % 4);
-      const Tile later = either(pass < 3, tile, next);
-      const uint16_t* upcoming = source(later, (pass + 1) % 4);
-      Values other;  // the gate's other factor, or else the bias
-      if (!kGated) Bf16::unpack(bias_, other);
-      request_bias(later, (pass + 1) % 4);
-      writer_.begin(tile, pass);
+    for (int box = 2 * half; box < 2 * half + 2; ++box) {
+      const int2 upcoming = box_place(tile, next, box + 1);
+      const int2 distant = box_place(tile, next, box + 2);
+      uint4 product = load_shared(team_.place(box, 0));
+      if (args_.prefetches) prefetch_(distant.x, distant.y);
+      source_.move_to(upcoming.x, upcoming.y);
+      Values other, sums;
+      if (!kGated) {
+        Bf16::unpack(bias_, other);
+        bias_ = args_.in.bias_at(upcoming.y + team_.left());
+      }
+      writer_.begin(tile.row(), tile.col + box * kBoxCols);
 #pragma unroll
       for (int r = 0; r < kBand; ++r) {
-        Values z, grad;
-        Bf16::unpack(x_[r][0], z);
+        Values grad, dx;
+        Bf16::unpack(product, grad);
+        if (r + 1 < kBand) product = load_shared(team_.place(box, r + 1));
         if (kGated) Bf16::unpack(x_[r][kParts - 1], other);
-        request(upcoming, r);
+        const uint4 x = x_[r][0];
+        request(r);
         __syncwarp();  // or else the assembler moves the request down to where its values are needed
-        Bf16::unpack(tile.load(writer_.top(pass) + r, writer_.col(pass)), grad);
-        writer_.drop(args_.dropout, r, grad);
+        writer_.drop(r, grad);
+        differentiate<kKind, kGated>(x, other, grad, dx);
 #pragma unroll
-        for (int i = 0; i < kRun; ++i) {
-          const Activated f = activate<kKind, true>(kGated ? z[i] : z[i] + other[i]);
-          z[i] = grad[i] * f.slope * (kGated ? other[i] : 1);
-          grad[i] *= f.value;
-          sums[0][i] += z[i];
-        }
-        writer_.write(r, 0, z);
+        for (int i = 0; i < kRun; ++i) sums[i] = r == 0 ? dx[i] : sums[i] + dx[i];
+        writer_.write(r, 0, dx);
         if (kGated) writer_.write(r, kParts - 1, grad);
       }
-      writer_.end(tile, pass);
-      if (kGated || pass % 2 == 0 || args_.target.partials == nullptr) continue;
-      team_.sync();
-      write_column_sums(team_, args_.target, sums, tile.row_tile, tile.col + pass / 2 * kTile);
-#pragma unroll
-      for (float& sum : sums[0]) sum = 0;
+      writer_.end(kGated ? nullptr : &sums);
     }
   }
 
   __device__ void finish() const { writer_.finish(); }
 
  private:
-  static constexpr int kParts = kGated ? 2 : 1;
-
-  // A choice between references would put both tiles in local memory.
-  __device__ static Tile either(bool first, Tile a, Tile b) {
-    return {first ? a.row_tile : b.row_tile, first ? a.col : b.col, a.product};
-  }
-
-  __device__ const uint16_t* source(Tile tile, int pass) const {
-    return args_.x.at<uint16_t>(tile.row() + writer_.top(pass), tile.col + writer_.col(pass));
-  }
-
-  // A thread takes 64 columns of one of the pass's 64 rows.
-  __device__ void prefetch(const Tile& tile, int pass) const {
-    const int thread = team_.thread;
-    if (thread >= kParts * kTile) return;
-    const int row = tile.row() + pass % 2 * 64 + thread % kTile / 2;
-    const int col = tile.col + pass / 2 * kTile + thread % 2 * 64 + thread / kTile * args_.target.cols;
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(args_.x.at<uint16_t>(row, col)));
-  }
-
-  __device__ void request_bias(const Tile& tile, int pass) {
-    if (!kGated && args_.bias) bias_ = Bf16::load(args_.bias, 0, tile.col + writer_.col(pass));
-  }
-
-  __device__ void request(const uint16_t* band, int r) {
+  __device__ void request(int r) {
 #pragma unroll
-    for (int part = 0; part < kParts; ++part) {
-      x_[r][part] = __ldcs(reinterpret_cast<const uint4*>(
-          band + (r * static_cast<int>(args_.x.stride) + part * args_.target.cols)));
-    }
+    for (int part = 0; part < kParts; ++part)
+      x_[r][part] = source_.load(r, part * args_.in.width);
   }
 
   const Arguments& args_;
   const Team& team_;
-  PassWriter<kType, kParts, kLean> writer_;
+  Writer writer_;
+  Prefetcher<kGated> prefetch_;
+  OwnBand<uint16_t> source_;
   uint4 x_[kBand][kParts];
-  uint4 bias_ = {};
-};
-
-// Leaves each row's softmax denominator over each 128 columns.
-class SoftmaxEpilogue {
- public:
-  struct Arguments {
-    float2* partial_sums;  // [column tiles of 128, rows]
-    int rows;
-    int vocab;
-  };
-  static constexpr bool kStoresProduct = true;
-
-  __device__ SoftmaxEpilogue(const Arguments& args, const Team& team, const Tile& /*first*/)
-      : args_(args), team_(team) {}
-
-  // A thread takes one row of one half, 32 columns at a time.
-  __device__ void run(const Tile& tile, const Tile& /*next*/) const {
-    const int row = tile.row() + team_.thread % kTile;
-    const int offset = team_.thread / kTile * kTile;
-    const int valid = args_.vocab - tile.col - offset;
-    if (row >= args_.rows || valid <= 0) return;
-    SoftmaxSum total;
-#pragma unroll 1
-    for (int first = 0; first < kTile; first += 4 * kRun) {
-      Values logits[4];
-#pragma unroll
-      for (int i = 0; i < 4; ++i)
-        Bf16::unpack(tile.load(team_.thread % kTile, offset + first + i * kRun), logits[i]);
-      if (valid < kTile) {
-#pragma unroll
-        for (int i = 0; i < 4 * kRun; ++i) {
-          if (first + i >= valid) logits[i / kRun][i % kRun] = -INFINITY;
-        }
-      }
-      float largest = total.largest;
-#pragma unroll
-      for (int i = 0; i < 4 * kRun; ++i) largest = fmaxf(largest, logits[i / kRun][i % kRun]);
-      float sums[4] = {total.sum * power_of_two((total.largest - largest) * kLog2E)};
-#pragma unroll
-      for (int i = 0; i < 4 * kRun; ++i)
-        sums[i % 4] += power_of_two(logits[i / kRun][i % kRun] * kLog2E - largest * kLog2E);
-      total = {largest, sums[0] + sums[1] + sums[2] + sums[3]};
-    }
-    args_.partial_sums[int64_t{(tile.col + offset) / kTile} * args_.rows + row] = {total.largest, total.sum};
-  }
-
-  __device__ void finish() const {}
-
- private:
-  const Arguments& args_;
-  const Team& team_;
+  uint4 bias_;
 };
 
 // Only stores the product.
 struct PlainEpilogue {
   struct Arguments {};
   static constexpr bool kStoresProduct = true;
+  static constexpr bool kPaired = false;
 
+  __device__ static float product_factor(const Arguments& /*args*/) { return 1; }
   __device__ PlainEpilogue(const Arguments& /*args*/, const Team& /*team*/, const Tile& /*first*/) {}
-  __device__ void run(const Tile& /*tile*/, const Tile& /*next*/) const {}
+  __device__ void run(const Tile& /*tile*/, const Tile& /*next*/, int /*half*/) const {}
   __device__ void finish() const {}
 };
 
@@ -288,55 +240,49 @@ struct PlainEpilogue {
 template <typename Activating, typename Body>
 void with_compiled(const Gemm& gemm, const Activating& op, const CastOut& out, Body body) {
   const bool lean = out.rows && out.rows.dtype == gemm.a.data.dtype && !out.wide && !op.dropout.active();
-  with_activation(op.kind, [&]<typename Kind>(Kind) {
-    const auto with_gate = [&]<bool kGated>() {
-      if constexpr (is_fusable(Kind::value, kGated)) {
-        lean ? body.template operator()<Kind::value, kGated, true>()
-             : body.template operator()<Kind::value, kGated, false>();
-      }
-    };
-    op.gated ? with_gate.template operator()<true>() : with_gate.template operator()<false>();
+  with_fusable(op, [&]<Activation kKind, bool kGated>() {
+#ifdef MICRO
+    if constexpr (kKind == (kGated ? Activation::silu : Activation::gelu_tanh)) body.template operator()<kKind, kGated, true>(); (void)lean;
+#else
+    lean ? body.template operator()<kKind, kGated, true>() : body.template operator()<kKind, kGated, false>();
+#endif
   });
 }
 
+bool has_block_scales(const Gemm& op) { return op.b.layout != ScaleLayout::tensor; }
+
 }  // namespace
 
-void run(const Launch& launch, const Gemm& op) { start<DType::e4m3, PlainEpilogue, true>(launch, op, {}); }
+void run(const Launch& launch, const Gemm& op) {
+  start<TensorScaling, DType::e4m3, PlainEpilogue, true>(launch, op, {});
+}
 
 void run(const Launch& launch, const GemmActivate& op) {
+  if (has_block_scales(op.gemm)) return run_blockwise(launch, op);
   const Activate& rest = op.activate;
-  const ActivationArguments args{{launch, rest.y, rest.x.rows, rest.x.cols / (rest.gated ? 2 : 1)},
-                                 rest.x,
-                                 rest.bias,
-                                 rest.dropout.mask()};
+  const ActivationArguments args(launch, rest, rest.y);
   with_compiled(op.gemm, rest, rest.y, [&]<Activation kKind, bool kGated, bool kLean>() {
-    start<DType::e4m3, ActivateEpilogue<kKind, kGated, kLean>>(launch, op.gemm, args, kGated);
+    start<TensorScaling, DType::e4m3, ActivateEpilogue<kKind, kGated, kLean>>(launch, op.gemm, args);
   });
 }
 
 void run(const Launch& launch, const GemmActivateGrad& op) {
   using enum DType;
+  if (has_block_scales(op.gemm)) return run_blockwise(launch, op);
   const ActivateGrad& rest = op.activate;
-  const ActivationArguments args{{launch, rest.dx, rest.dy.rows, rest.dy.cols},
-                                 rest.x,
-                                 rest.bias,
-                                 rest.dropout.mask(),
-                                 op.gemm.a.reduced() < 2048};
+  ActivationArguments args(launch, rest, rest.dx);
+  args.prefetches = op.gemm.a.reduced() < 2048;
+  if (getenv("PF")) args.prefetches = !args.prefetches;
   with_compiled(op.gemm, rest, rest.dx, [&]<Activation kKind, bool kGated, bool kLean>() {
     if (op.gemm.a.data.dtype == e5m2)
-      return start<e5m2, ActivateGradEpilogue<kKind, kGated, e5m2, kLean>>(launch, op.gemm, args);
-    start<e4m3, ActivateGradEpilogue<kKind, kGated, e4m3, kLean>>(launch, op.gemm, args);
+      return start<TensorScaling, e5m2, ActivateGradEpilogue<kKind, kGated, e5m2, kLean>>(launch, op.gemm, args);
+    start<TensorScaling, e4m3, ActivateGradEpilogue<kKind, kGated, e4m3, kLean>>(launch, op.gemm, args);
   });
   args.target.add_column_sums(launch, rest.dx);
 }
 
 void run(const Launch& launch, const GemmCrossEntropy& op) {
-  auto* partial_sums = launch.scratch.as<float2>();
-  const auto vocab = static_cast<int>(op.loss.vocab);
-  const SoftmaxEpilogue::Arguments args{partial_sums, static_cast<int>(op.gemm.out.rows), vocab};
-  op.gemm.bias ? start<DType::e4m3, SoftmaxEpilogue, true>(launch, op.gemm, args)
-               : start<DType::e4m3, SoftmaxEpilogue>(launch, op.gemm, args);
-  finish_cross_entropy(launch, op.loss, partial_sums, static_cast<int>(ceil_div(vocab, kTile)));
+  has_block_scales(op.gemm) ? run_blockwise(launch, op) : run_cross_entropy<TensorScaling>(launch, op);
 }
 
 }  // namespace quaver::cuda::fused

@@ -5,8 +5,14 @@
 namespace quaver::cuda {
 namespace {
 
-// With two dimensions, `count` is 1.
-CUtensorMap describe(const Tensor& tensor, int dimensions, int64_t count, int box_rows) {
+// One of the dimensions after that of the columns.
+struct Dimension {
+  int64_t count;
+  int64_t rows_apart;
+  int box;
+};
+
+CUtensorMap describe(const Tensor& tensor, std::initializer_list<Dimension> outer) {
   // Looked up at run time, so that the program starts where there is no driver.
   static const auto encode = [] {
     void* function = nullptr;
@@ -15,12 +21,15 @@ CUtensorMap describe(const Tensor& tensor, int dimensions, int64_t count, int bo
     return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(function);
   }();
   const int64_t width = size_of(tensor.dtype);
-  const auto rows = static_cast<cuuint64_t>(tensor.rows / count);
-  const auto pitch = static_cast<cuuint64_t>(tensor.stride * width);
-  const cuuint64_t shape[] = {static_cast<cuuint64_t>(tensor.cols), rows, static_cast<cuuint64_t>(count)};
-  const cuuint64_t stride[] = {pitch, rows * pitch};
-  const cuuint32_t box[] = {static_cast<cuuint32_t>(kSwizzleBytes / width), static_cast<cuuint32_t>(box_rows),
-                            1};
+  cuuint64_t shape[3] = {static_cast<cuuint64_t>(tensor.cols)};
+  cuuint64_t stride[2] = {};
+  cuuint32_t box[3] = {static_cast<cuuint32_t>(kSwizzleBytes / width)};
+  int dimensions = 1;
+  for (const Dimension& dimension : outer) {
+    stride[dimensions - 1] = dimension.rows_apart * tensor.stride * width;
+    shape[dimensions] = dimension.count;
+    box[dimensions++] = dimension.box;
+  }
   const cuuint32_t steps[] = {1, 1, 1};
   // Only sums depend on more of the type than its width, and they are in BF16.
   const CUtensorMapDataType type =
@@ -35,10 +44,17 @@ CUtensorMap describe(const Tensor& tensor, int dimensions, int64_t count, int bo
 
 }  // namespace
 
-CUtensorMap tensor_map(const Tensor& tensor, int box_rows) { return describe(tensor, 2, 1, box_rows); }
+CUtensorMap tensor_map(const Tensor& tensor, int box_rows) {
+  return describe(tensor, {{tensor.rows, 1, box_rows}});
+}
 
 CUtensorMap stack_map(const Tensor& stack, int64_t count, int box_rows) {
-  return describe(stack, 3, count, box_rows);
+  return describe(stack, {{stack.rows / count, 1, box_rows}, {count, stack.rows / count, 1}});
+}
+
+CUtensorMap columns_map(const Tensor& columns) {
+  if (!columns) return {};
+  return describe(columns, {{columns.rows / kRun, kRun, kRun}, {kRun, 1, kRun}});
 }
 
 }  // namespace quaver::cuda

@@ -11,9 +11,20 @@ namespace quaver::cuda {
 constexpr int kWarpgroup = 128;
 // Tiles have rows of this many bytes, whose 16-byte chunks are permuted by the row: TMA's 128-byte swizzle.
 constexpr int kSwizzleBytes = 128;
+constexpr int kMostSharedBytes = 227 << 10;  // of a block
 
 __device__ inline uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+// The dynamic shared memory of a block that is in no cluster and has no other. The compiler would work its
+// address out from the block's place in a cluster, with a slow instruction, wherever it is short of registers.
+template <typename T>
+__device__ T& lone_shared_memory() {
+  constexpr uint32_t kReservedBytes = 1024;
+  extern __shared__ __align__(1024) std::byte lone_memory[];
+  if (shared_address(lone_memory) != kReservedBytes) __trap();
+  return *static_cast<T*>(__cvta_shared_to_generic(kReservedBytes));
 }
 
 // The offset of a chunk in a swizzled tile, which is aligned to 1024 bytes.
@@ -27,6 +38,19 @@ __device__ inline uint4 load_shared(uint32_t address) {
                : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
                : "r"(address));
   return v;
+}
+
+__device__ inline void store_shared(uint32_t address, uint32_t word) {
+  asm volatile("st.shared.b32 [%0], %1;" ::"r"(address), "r"(word) : "memory");
+}
+
+__device__ inline void store_shared(uint32_t address, const uint4& v) {
+  asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w)
+               : "memory");
+}
+
+__device__ inline uint32_t word_of(const uint4& four, int i) {
+  return i == 0 ? four.x : i == 1 ? four.y : i == 2 ? four.z : four.w;
 }
 
 // Four 8 x 8 matrices of 16-bit values, from the layout of an accumulator. Lane i gives row i % 8 of matrix i
@@ -140,6 +164,12 @@ class Barrier {
   uint64_t state_;
 };
 
+// One arrival for the whole warp.
+__device__ inline void signal(Barrier& barrier) {
+  __syncwarp();
+  if (elect_one()) barrier.arrive();
+}
+
 // A place in a ring of buffers, with the parity of its lap.
 template <int kSize>
 struct RingPosition {
@@ -158,6 +188,9 @@ struct RingPosition {
 CUtensorMap tensor_map(const Tensor& tensor, int box_rows);
 // Likewise for `count` matrices, one below the other. A box ends with its own matrix.
 CUtensorMap stack_map(const Tensor& stack, int64_t count, int box_rows);
+// Likewise for a transposed FP8 form, if it is present, with boxes of 64 rows. Row 8 a + b of one lies at row
+// 8 b + a in shared memory, so that threads that hold a run of columns each write to different banks.
+CUtensorMap columns_map(const Tensor& columns);
 
 __device__ inline void load_box(const CUtensorMap& map, int row, int col, uint32_t to, Barrier& done) {
   asm volatile(
@@ -221,6 +254,16 @@ __device__ inline void store_stacked_box(const CUtensorMap& map, int matrix, int
       : "memory");
 }
 
+// For a columns_map. Like store_box's, it leaves the cache first.
+__device__ inline void store_columns(const CUtensorMap& map, int row, int col, uint32_t from) {
+  asm volatile(
+      "{.reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0;"
+      " cp.async.bulk.tensor.3d.global.shared::cta.bulk_group.L2::cache_hint [%0, {%1, %2, %3}], [%4], policy;"
+      " cp.async.bulk.commit_group;}" ::"l"(&map),
+      "r"(col), "r"(row / kRun), "r"(0), "r"(from)
+      : "memory");
+}
+
 // Waits until this thread's stores have read their shared memory.
 __device__ inline void await_store_reads() { asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory"); }
 
@@ -229,6 +272,12 @@ __device__ inline void await_store_reads() { asm volatile("cp.async.bulk.wait_gr
 __device__ inline uint64_t tile_descriptor(uint32_t address, uint64_t next_tile = 0) {
   constexpr uint64_t kEightRows = 8 * kSwizzleBytes / 16;
   return (address & 0x3FFFF) / 16 | next_tile / 16 << 16 | kEightRows << 32 | uint64_t{1} << 62;
+}
+
+// Likewise for rows of 16 bytes with no swizzle, where 8 rows lie `eight_rows` bytes after those before. A
+// product reduces over 32 bytes, and so reads each row twice.
+__device__ inline uint64_t narrow_descriptor(uint32_t address, uint64_t eight_rows) {
+  return (address & 0x3FFFF) / 16 | eight_rows / 16 << 32;
 }
 
 __device__ inline void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
@@ -245,6 +294,12 @@ template <int kCount>
 __device__ void pin(float (&accumulator)[kCount]) {
 #pragma unroll
   for (float& value : accumulator) asm volatile("" : "+f"(value)::"memory");
+}
+
+template <int kCount>
+__device__ void pin(uint32_t (&words)[kCount]) {
+#pragma unroll
+  for (uint32_t& word : words) asm volatile("" : "+r"(word)::"memory");
 }
 
 // clang-format off
@@ -324,6 +379,14 @@ __device__ inline void multiply_bf16_registers(float (&d)[64], const uint32_t* a
   asm volatile(QUAVER_BF16_PRODUCT(128) "{" QUAVER_FIRST_64 "}, {%64, %65, %66, %67}, %68, 1, 1, 1, 1;"
                : QUAVER_32_SUMS(0), QUAVER_32_SUMS(32)
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
+}
+
+// One warp's d [16, 8] += a [16, 16] b [8, 16]^T in BF16, all in registers.
+__device__ inline void multiply_in_warp(float* d, const uint32_t* a, const uint32_t* b) {
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9},"
+      " {%0, %1, %2, %3};"
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
 }
 
 // d [64, 64] = a [64, 16] b [64, 16]^T in BF16, or d += that, with a in registers likewise.
