@@ -127,15 +127,15 @@ Rotate AttentionBlock::rotation(const Step& step, const AttentionContext& contex
 }
 
 void AttentionBlock::attend(const Step& step, const AttentionContext& context, Saved& saved) const {
-  saved.projected = input_.linear().forward(step, saved.input.x);
+  const auto turning = [&](const Tensor& projected) { return rotation(step, context, projected, false); };
+  saved.projected = context.angles && !qk_norm_ ? input_.linear().forward_and_turn(step, saved.input.x, turning)
+                                                : input_.linear().forward(step, saved.input.x);
   if (qk_norm_) {
     const Tensor x = queries_and_keys(saved.projected);
     saved.normalized = step.new_tensor(x.rows, x.cols);
-    qk_norm_->forward(step, x, rotation(step, context, saved.normalized, false), saved.norms);
+    qk_norm_->forward(step, x, turning(saved.normalized), saved.norms);
     // A cache takes keys and values side by side.
     if (context.cache != nullptr) step.run(Cast{std::exchange(saved.normalized, {}), {.wide = x}});
-  } else if (context.angles) {
-    step.run(rotation(step, context, saved.projected, false));
   }
   if (context.memory) {
     saved.memory = memory_->input_from(step, context.memory);

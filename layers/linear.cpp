@@ -130,6 +130,15 @@ Tensor Linear::forward(const Step& step, Operand& x, const Then<CrossEntropy>& n
   return y;
 }
 
+Tensor Linear::forward_and_turn(const Step& step, Operand& x,
+                                const std::function<Rotate(const Tensor&)>& turning) const {
+  const bool fused = fuses(kFprop);
+  const Gemm gemm = fused ? form_->fprop(step, gemms_, x, bias()) : Gemm{};
+  Tensor y = fused ? LinearGemms::unpadded(gemm, x) : forward(step, x);
+  fused ? step.run(GemmRotate{gemm, turning(y)}) : step.run(turning(y));
+  return y;
+}
+
 Tensor Linear::backward(const Step& step, Operand dy, Operand x, const InputGradTarget& dx, bool more) const {
   Tensor result = form_->backward(step, gemms_, std::move(dy), std::move(x), dx);
   if (!more) weight_gradient_ready();

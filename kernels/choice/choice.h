@@ -19,6 +19,7 @@ bool deals_by_query_head(const AttentionInputs& in);
 Choice choose(const Gemm& op, const Target& target);
 Choice choose(const GemmActivate& op, const Target& target);
 Choice choose(const GemmActivateGrad& op, const Target& target);
+Choice choose(const GemmRotate& op, const Target& target);
 Choice choose(const GemmCrossEntropy& op, const Target& target);
 Choice choose(const StackedGemm& op, const Target& target);
 

@@ -46,16 +46,24 @@ Choice fused_unless(const Card& card, const Gemm& gemm, std::string obstacle, bo
   return {kernel, std::move(obstacle)};
 }
 
-}  // namespace
-
-// No cause is given, since cuBLASLt is no slow path for a product alone.
-Choice choose(const Gemm& op, const Target& target) {
+// For what gains only a little from the fused GEMM. No cause is given, since cuBLASLt is no slow path then.
+Choice fused_if_long(const Card& card, const Gemm& op, bool gains) {
   constexpr int64_t kFewestRows = 4096;
-  const bool fuses = op.bias && op.out.rows >= kFewestRows && target.card.sm90() &&
-                     op.a.data.dtype == DType::e4m3 && op.b.data.dtype == DType::e4m3 &&
-                     op.b.layout == ScaleLayout::tensor &&
+  const bool fuses = gains && op.out.rows >= kFewestRows && card.sm90() && op.a.data.dtype == DType::e4m3 &&
+                     op.b.data.dtype == DType::e4m3 && op.b.layout == ScaleLayout::tensor &&
                      product_obstacle(op).empty();
   return {fuses ? Kernel::sm90_fused_gemm : Kernel::only};
+}
+
+}  // namespace
+
+Choice choose(const Gemm& op, const Target& target) { return fused_if_long(target.card, op, bool{op.bias}); }
+
+Choice choose(const GemmRotate& op, const Target& target) {
+  const Tensor& angles = op.rotate.angles;
+  return fused_if_long(target.card, op.gemm,
+                       (angles.cols == 64 || angles.cols == 128) && is_packed(angles) &&
+                           op.gemm.out.cols % angles.cols == 0 && op.rotate.x.rows == op.gemm.out.rows);
 }
 
 Choice choose(const GemmActivate& op, const Target& target) {

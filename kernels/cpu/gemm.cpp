@@ -70,6 +70,11 @@ void run(const GemmActivateGrad& op) {
   run(op.activate);
 }
 
+void run(const GemmRotate& op) {
+  run(op.gemm);
+  run(op.rotate);
+}
+
 void run(const GemmCrossEntropy& op) {
   run(op.gemm);
   run(op.loss);

@@ -16,6 +16,7 @@ void run(const Activate& op);
 void run(const ActivateGrad& op);
 void run(const GemmActivate& op);
 void run(const GemmActivateGrad& op);
+void run(const GemmRotate& op);
 void run(const AddNorm& op);
 void run(const AddNormGrad& op);
 void run(const Rotate& op);

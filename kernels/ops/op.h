@@ -19,7 +19,7 @@ namespace quaver {
 // Every op. Each backend has one `run` overload for each.
 using Op =
     std::variant<Zero, Initialize, Cast, Blend, MeasureScale, BlockCast, UpdateScales, Gemm, Activate,
-                 ActivateGrad, GemmActivate, GemmActivateGrad, AddNorm, AddNormGrad, Rotate, RotateCast,
+                 ActivateGrad, GemmActivate, GemmActivateGrad, AddNorm, AddNormGrad, Rotate, GemmRotate, RotateCast,
                  NormRotate, NormRotateGrad, Attention, AttentionGrad, AttentionGradCast, RelativeBias,
                  RelativeBiasGrad, Embed, EmbedGrad, CrossEntropy, GemmCrossEntropy, NumberRows, PlaceIds,
                  ZeroOtherRows, MergeLosses, Tanh, TanhGrad, MeanRows, MeanRowsGrad, WeighPairs, SumSquares,

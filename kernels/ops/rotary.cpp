@@ -31,6 +31,14 @@ Cost Rotate::check() const {
 }
 std::string Rotate::label() const { return fmt::format("rotate {}x{}", x.rows, x.cols); }
 
+Cost GemmRotate::check() const {
+  Checker("gemm_rotate")
+      .require(rotate.x.data == gemm.out.data && rotate.x.stride == gemm.out.stride && !rotate.inverse,
+               "the rotation must turn the product forward");
+  return gemm.check() + rotate.check();
+}
+std::string GemmRotate::label() const { return gemm.label() + " +rotate"; }
+
 Cost RotateCast::check() const {
   Checker("rotate").require(rotate.x.data == cast.x.data && rotate.x.stride == cast.x.stride &&
                                 rotate.x.rows == cast.x.rows && !cast.y.wide,

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/ops/casts.h"
+#include "kernels/ops/gemm.h"
 
 // What is done to each head of the queries and keys, of width d, before attention: a norm and a rotation.
 namespace quaver {
@@ -14,6 +14,15 @@ struct Rotate {
   Tensor positions;  // [N] int32; if absent, a row's position is its index modulo `sequence`
   int64_t sequence = 1;
   bool inverse = false;  // turns back, which is also the gradient
+
+  Cost check() const;
+  std::string label() const;
+};
+
+// The two ops in turn, which a device may fuse. rotate.x is the first columns of gemm.out.
+struct GemmRotate {
+  Gemm gemm;
+  Rotate rotate;
 
   Cost check() const;
   std::string label() const;

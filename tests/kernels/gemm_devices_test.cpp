@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "kernels/choice/choice.h"
-#include "tests/kernels/op_case.h"
+#include "tests/kernels/attention_scenes.h"
 
 namespace quaver::test {
 namespace {
@@ -90,6 +90,29 @@ TEST(Devices, Fp8GemmWithABiasOverManyRows) {
     t.run(op, Kernel::sm90_fused_gemm);
     t.expect("out", op.out, fp8_product(bf16));
   });
+}
+
+// With `listed` the rows have positions of their own, and the product a bias.
+void compare_rotation(const Shape& s, int64_t head, int64_t turned, bool listed) {
+  compare_devices(fmt::format("{}, heads of {}", s.name(), head), [&](OpCase& t) {
+    const Gemm gemm{fp8_input(t, e4m3, s.m, s.k),
+                    fp8_input(t, e4m3, s.n, s.k),
+                    t.output(bf16, s.m, s.n),
+                    listed ? t.normal(bf16, 1, s.n, 8) : Tensor{},
+                    false,
+                    true};
+    const Rotate rotate{gemm.out.col_range(0, turned), unit_angles(t, 77, head),
+                        listed ? t.random_ints(s.m, 0, 77) : Tensor{}, 75};
+    t.run(GemmRotate{gemm, rotate}, Kernel::sm90_fused_gemm);
+    t.expect("out", gemm.out, fp8_product(bf16));
+  });
+}
+
+TEST(Devices, GemmWithRotation) {
+  for (const bool listed : {false, true}) {
+    compare_rotation({4099, 448, 144}, 64, 320, listed);
+    compare_rotation({4400, 640, 144}, 128, 384, listed);
+  }
 }
 
 // Large enough for its kernels to be timed, which must leave the sum alone.
@@ -311,6 +334,7 @@ TEST(Races, FusedGemms) {
   compare_activation({256, 256, 528}, Activation::gelu_tanh, false);
   compare_activation({256, 256, 528}, Activation::silu, true);
   compare_activation({256, 256, 144}, Activation::silu, true, Written::all, 0.25F);
+  compare_rotation({4100, 192, 16}, 64, 128, true);
   compare_cross_entropy({256, 400, 528}, false);
   compare_cross_entropy({16, 256 * 140, 16}, true);  // a cluster takes several tiles
 }

@@ -13,6 +13,7 @@ namespace {
 std::vector<Tensor*> sums_of(Gemm& /*op*/) { return {}; }
 std::vector<Tensor*> sums_of(GemmActivate& /*op*/) { return {}; }
 std::vector<Tensor*> sums_of(GemmActivateGrad& op) { return {&op.activate.dx.column_sums}; }
+std::vector<Tensor*> sums_of(GemmRotate& /*op*/) { return {}; }
 std::vector<Tensor*> sums_of(GemmCrossEntropy& op) { return {&op.loss.dlogits.column_sums, &op.loss.state}; }
 
 // The same product may be faster fused with one form of its result, and not with another.
@@ -23,6 +24,7 @@ std::vector<int64_t> with_result(const Gemm& gemm, const CastOut& result) {
 }
 std::vector<int64_t> signature_of(const GemmActivate& op) { return with_result(op.gemm, op.activate.y); }
 std::vector<int64_t> signature_of(const GemmActivateGrad& op) { return with_result(op.gemm, op.activate.dx); }
+std::vector<int64_t> signature_of(const GemmRotate& op) { return with_result(op.gemm, {}); }
 std::vector<int64_t> signature_of(const GemmCrossEntropy& op) {
   return with_result(op.gemm, op.loss.dlogits);
 }
@@ -35,7 +37,7 @@ void GemmDispatch::run_apart(const Launch& launch, const Op& op) {
     cublas_.run(launch, op);
   } else {
     const auto& [gemm, rest] = op;
-    cublas_.run(launch, gemm);
+    run(launch, gemm);
     cuda::run(launch, rest);
   }
 }
@@ -66,6 +68,7 @@ void GemmDispatch::dispatch(const Launch& launch, const Op& op) {
 void GemmDispatch::run(const Launch& launch, const Gemm& op) { dispatch(launch, op); }
 void GemmDispatch::run(const Launch& launch, const GemmActivate& op) { dispatch(launch, op); }
 void GemmDispatch::run(const Launch& launch, const GemmActivateGrad& op) { dispatch(launch, op); }
+void GemmDispatch::run(const Launch& launch, const GemmRotate& op) { dispatch(launch, op); }
 void GemmDispatch::run(const Launch& launch, const GemmCrossEntropy& op) { dispatch(launch, op); }
 
 void GemmDispatch::run(const Launch& launch, const StackedGemm& op) {

@@ -12,6 +12,7 @@ class GemmDispatch {
   void run(const Launch& launch, const Gemm& op);
   void run(const Launch& launch, const GemmActivate& op);
   void run(const Launch& launch, const GemmActivateGrad& op);
+  void run(const Launch& launch, const GemmRotate& op);
   void run(const Launch& launch, const GemmCrossEntropy& op);
   void run(const Launch& launch, const StackedGemm& op);
 

@@ -25,6 +25,7 @@ void fast::run_by_query_head(const Launch& /*launch*/, Kernel /*kernel*/, const 
 void fused::run(const Launch& /*launch*/, const Gemm& op) { refuse(op.label()); }
 void fused::run(const Launch& /*launch*/, const GemmActivate& op) { refuse(op.label()); }
 void fused::run(const Launch& /*launch*/, const GemmActivateGrad& op) { refuse(op.label()); }
+void fused::run(const Launch& /*launch*/, const GemmRotate& op) { refuse(op.label()); }
 void fused::run(const Launch& /*launch*/, const GemmCrossEntropy& op) { refuse(op.label()); }
 void stacked::run(const Launch& /*launch*/, const StackedGemm& op) { refuse(op.label()); }
 

@@ -50,8 +50,7 @@ struct BlockScaling {
     __syncwarp();
   }
 
-  // One warpgroup adds while the other multiplies. The loader works while its own products run, and so on
-  // the stage of the step before.
+  // One warpgroup adds while the other multiplies.
   template <DType kTypeOfA, bool kBiased>
   __device__ static void multiply(const Args& args, Shared<BlockScaling>& shared, int warp, float factor) {
     const int own_row = warp * 16 + threadIdx.x % kWarp / 4;  // and the one 8 below

@@ -46,6 +46,7 @@ struct Args {
   float bias_scale;
   bool causal;
   BoundedArgs bounded;
+  int zero = 0;
 };
 
 // Some tiles of one head's queries, one for each warpgroup. The last may lie past the head's end.
@@ -318,8 +319,8 @@ class Worker {
       };
       if (__builtin_expect(!weigh(step, false), 0)) {
         score_again(q, scores);
-        // The shuffle keeps the compiler from holding on to what the first try worked out.
-        weigh(__shfl_sync(kWholeWarp, step, 0), true);
+        // The zero keeps the compiler from holding on to what the first try worked out.
+        weigh(step + args_.zero, true);
       }
       pin(out);
       begin_products();
@@ -434,7 +435,8 @@ class Worker {
     for (int i = 0; i < L::kPanels; ++i) writer_.stage_codes(codes(i), &out[32 * i]);
     sync_threads(1 + group, kWarpgroup);
 #pragma unroll
-    for (int i = 0; i < L::kPanels; ++i) writer_.write_codes(codes(i), row, col + i * kPanel, rows);
+    for (int i = 0; i < L::kPanels; ++i)
+      writer_.write_codes(ResultWriter::read_codes(codes(i)), row, col + i * kPanel, rows);
   }
 
   const Args& args_;

@@ -30,10 +30,6 @@ enum class Masking : uint8_t { regular, bounded, dropping };
 // Calls `body<head width, masking, biased>()`.
 template <typename Body>
 void with_variant(Kernel kernel, const AttentionInputs& in, Body body) {
-#ifdef MICRO
-  if (in.head_dim() == 128) return body.template operator()<128, Masking::regular, false>();
-  return body.template operator()<64, Masking::regular, false>();
-#else
   const auto with_masking = [&]<Masking kMasking>() {
     if (in.head_dim() == 2 * kPanel) return body.template operator()<2 * kPanel, kMasking, false>();
     if (in.bias) return body.template operator()<kPanel, kMasking, true>();
@@ -42,7 +38,6 @@ void with_variant(Kernel kernel, const AttentionInputs& in, Body body) {
   if (kernel == Kernel::sm90_attention) return with_masking.template operator()<Masking::regular>();
   if (in.dropout.active()) return with_masking.template operator()<Masking::dropping>();
   with_masking.template operator()<Masking::bounded>();
-#endif
 }
 
 // The relative bias. Word i of `pairs` has entries i and i + 1, since a thread holds two neighbouring scores.

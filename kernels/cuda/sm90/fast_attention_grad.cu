@@ -15,12 +15,6 @@ namespace {
 
 using namespace grad;
 
-#ifndef PIPE
-#define PIPE 0
-#endif
-#ifndef VAR
-#define VAR 0
-#endif
 constexpr int kTurnBarriers = 3;  // the first of two; 1 and 2 are the warpgroups' own
 
 // One warp of the two warpgroups that compute.
@@ -29,6 +23,9 @@ class Worker {
   // A thread's share of a step's scores, in pairs, and of a block's dk or dv.
   static constexpr int kPairs = L::kQueries / 4;
   static constexpr int kSums = L::kWidth / 2;
+  // A step then starts the next one's scores before it hands over dq. That takes more registers, and the other
+  // variants measure no faster for it.
+  static constexpr bool kLooksAhead = !L::kBounded && L::kPanels == 1 && !kBiased;
 
  public:
   __device__ Worker(const Args& args, typename L::Shared& shared, int warp)
@@ -44,11 +41,11 @@ class Worker {
         shared_.keys_loaded[key_ring_.index].wait(key_ring_.parity);
         const int last_head = (keys.kv_head + 1) * (args_.heads / args_.kv_heads) - 1;
         float scores[2 * kPairs];
-#if PIPE
-        begin_scores(scores);
-        await_products<0>();
-        pin(scores);
-#endif
+        if constexpr (kLooksAhead) {
+          begin_scores(scores);
+          await_products<0>();
+          pin(scores);
+        }
         for_each_query_block(args_, keys, [&](int head, int block) {
           step({args_.causal ? block * L::kQueries - keys.block * kBlock : kBlock, keys.visible,
                 keys.distance(args_, head, block), head == last_head && block == keys.end_query_block - 1,
@@ -104,9 +101,9 @@ class Worker {
   __device__ int group() const { return warp_ / 4; }
   __device__ int own_key() const { return warp_ * kWarpRows + lane_ / 4; }
 
-  // The warpgroups take turns at the exponentials, which keeps them out of step.
-  __device__ void take_turn() const { if (!(VAR & 1)) sync_threads(kTurnBarriers + group(), 2 * kWarpgroup); }
-  __device__ void pass_turn() const { if (!(VAR & 1)) arrive_at(kTurnBarriers + 1 - group(), 2 * kWarpgroup); }
+  // Turns at the exponentials keep the warpgroups out of step. Those that look ahead do better without.
+  __device__ void take_turn() const { if (!kLooksAhead) sync_threads(kTurnBarriers + group(), 2 * kWarpgroup); }
+  __device__ void pass_turn() const { if (!kLooksAhead) arrive_at(kTurnBarriers + 1 - group(), 2 * kWarpgroup); }
 
   __device__ void step(const Place& place, float (&scores)[2 * kPairs], float (&dk)[kSums], float (&dv)[kSums]) {
     const int stage = ring_.index;
@@ -122,36 +119,27 @@ class Worker {
     }
     int2 seen[2];
     if constexpr (L::kBounded) load_bounds(place, seen);
-    if (PIPE) begin_products(); else begin_scores(scores);
+    if (kLooksAhead) begin_products(); else begin_scores(scores);
     start_scores(dp, shared_.v, dout, 1);
     const bool edge = L::kBounded && is_edge(place, seen);
     uint32_t key_words[2];
 #pragma unroll
     for (int i = 0; L::kDrops && i < 2; ++i)
       key_words[i] = __ldg(args_.bounded.bounds.key_words + place.first_key + word_index(own_key()) + 2 * i);
-    if (!PIPE) await_products<1>();
+    if (!kLooksAhead) await_products<1>();
     take_turn();
     pin(scores);
     if (edge) hide_by_bounds(place, scores);
     probabilities(scores, place, bias, dropper(key_words), p);
-    if (VAR & 2) pin(p);
     pass_turn();
 
     const auto start_dv = [&] {
 #pragma unroll
       for (int i = 0; i < kPairs / 4; ++i) multiply_bf16_registers(dv, &p[4 * i], dout + i * kDown);
     };
-    const auto store_ds = [&] {
-      if constexpr (kBiased) await_helpers();
-#pragma unroll
-      for (int i = 0; i < kPairs / 4; ++i) {
-        store_rows(shared_address(shared_.ds[stage][i / 4]) + warp_ * kWarpRows * kSwizzleBytes, i % 4,
-                   &ds[4 * i]);
-      }
-    };
-    if (!PIPE) await_late_ds();
+    if (!kLooksAhead) await_late_ds();
     begin_products();
-    if (!PIPE) start_late_dq(dq);
+    if (!kLooksAhead) start_late_dq(dq);
     // dS needs P whole, and dv needs it dropped. The registers hold only one of the two, so dv then goes
     // later.
     if constexpr (!L::kDrops) start_dv();
@@ -161,63 +149,54 @@ class Worker {
     if (place.last) signal(shared_.values_free);
     score_gradients(dp, p, ds);
 
-    if (PIPE) await_late_ds();
-    if (VAR & 4) store_ds();
+    if (kLooksAhead) await_late_ds();
     begin_products();
     if constexpr (L::kDrops) start_dv();
 #pragma unroll
     for (int i = 0; i < kPairs / 4; ++i) multiply_bf16_registers(dk, &ds[4 * i], q + i * kDown);
-    if (PIPE) start_late_dq(dq);
+    if (kLooksAhead) start_late_dq(dq);
     commit_products();
-    if (!(VAR & 4)) store_ds();
+    if constexpr (kBiased) await_helpers();
+#pragma unroll
+    for (int i = 0; i < kPairs / 4; ++i) {
+      store_rows(shared_address(shared_.ds[stage][i / 4]) + warp_ * kWarpRows * kSwizzleBytes, i % 4,
+                 &ds[4 * i]);
+    }
     await_products<1>();
-#if PIPE
-    frees_keys_ = late_keys_ != key_ring_.index;
+    const int read_keys = late_keys_;
     late_keys_ = key_ring_.index;
     ring_.advance();
-    if (PIPE == 2) {
-      if (!place.last) shared_.queries_loaded[ring_.index].wait(ring_.parity);
-      begin_scores(scores, false);
-      await_products<1>();
-      settle(dq);
+    const auto send_dq = [&] {
+      hand_over(dq, stage);
+      if (read_keys != key_ring_.index) signal(shared_.keys_free[read_keys]);
+    };
+    if constexpr (!kLooksAhead) {
+      send_dq();
+      await_products<0>();
+      release_queries(stage);
     } else if (place.last) {
       await_products<0>();
-      settle(dq);
+      release_queries(stage);
+      send_dq();
 #pragma unroll
-      for (float& score : scores) score = 0;
+      for (float& score : scores) score = 0;  // or else the old ones would be kept
     } else {
       begin_scores(scores);
       await_products<1>();
-      settle(dq);
+      release_queries(stage);
+      send_dq();
       await_products<0>();
+      pin(scores);
     }
-    await_products<0>();
-    pin(scores);
     pin(dk);
     pin(dv);
-#else
-    hand_over(dq, stage);
-    if (late_keys_ != key_ring_.index) signal(shared_.keys_free[late_keys_]);
-    await_products<0>();
-    pin(dk);
-    pin(dv);
-    release_queries(stage);
-    late_keys_ = key_ring_.index;
-    ring_.advance();
-#endif
   }
 
-  __device__ void begin_scores(float (&scores)[2 * kPairs], bool waits = true) const {
-    if (waits) shared_.queries_loaded[ring_.index].wait(ring_.parity);
+  __device__ void begin_scores(float (&scores)[2 * kPairs]) const {
+    shared_.queries_loaded[ring_.index].wait(ring_.parity);
     begin_products();
     start_scores(scores, shared_.k[key_ring_.index],
                  tile_descriptor(shared_address(shared_.q_dout[ring_.index]), L::kQueryPanelBytes), 0);
-  }
-
-  __device__ void settle(float (&dq)[32]) const {
-    release_queries(ring_.index ^ 1);
-    hand_over(dq, ring_.index ^ 1);
-    if (frees_keys_) signal(shared_.keys_free[key_ring_.index ^ 1]);
   }
 
   // With dropout every lane arrives, as each has read the terms itself: racecheck accepts no arrival on its
@@ -396,13 +375,17 @@ class Worker {
       casts_dk ? writer_.stage_codes(stage, &dk[32 * panel]) : sync_threads(1 + group(), kWarpgroup);
       writer_.stage_codes(stage + ResultWriter::kCodeBytes, &dv[32 * panel]);
       sync_threads(1 + group(), kWarpgroup);
-      if (casts_dk) writer_.write_codes(stage, row, col, rows);
-      writer_.write_codes(stage + ResultWriter::kCodeBytes, row, dv_col + col, rows);
+      const ResultWriter::Codes codes[] = {ResultWriter::read_codes(stage),
+                                           ResultWriter::read_codes(stage + ResultWriter::kCodeBytes)};
       if (args_.dkv_sums != nullptr) {
-        if (casts_dk) ResultWriter::add_column_sums(&dk[32 * panel], args_.dkv_sums + col);
-        ResultWriter::add_column_sums(&dv[32 * panel], args_.dkv_sums + dv_col + col);
+        const float2 sums[] = {ResultWriter::column_sums(&dk[32 * panel]),
+                               ResultWriter::column_sums(&dv[32 * panel])};
+        if (casts_dk) ResultWriter::add_to(args_.dkv_sums + col, sums[0]);
+        ResultWriter::add_to(args_.dkv_sums + dv_col + col, sums[1]);
       }
       sync_threads(1 + group(), kWarpgroup);
+      if (casts_dk) writer_.write_codes(codes[0], row, col, rows);
+      writer_.write_codes(codes[1], row, dv_col + col, rows);
     }
   }
 
@@ -412,7 +395,6 @@ class Worker {
   int lane_;
   ResultWriter writer_;
   RingPosition<2> key_ring_, ring_;
-  bool frees_keys_ = false;
   int late_keys_ = 0;  // the buffer that has the last step's keys
 };
 

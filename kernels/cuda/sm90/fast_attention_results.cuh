@@ -32,24 +32,47 @@ class ResultWriter {
     }
   }
 
-  // Leaves a warp's FP8 codes in `stage`, of kCodeBytes. Once the warpgroup has met, write_codes sends them.
+  // Leaves a warp's FP8 codes in `stage`, of kCodeBytes. Once the warpgroup has met, they can be read.
   __device__ void stage_codes(uint32_t stage, const float* sums) {
     sink_.e5m2 ? encode<true>(stage, sums) : encode<false>(stage, sums);
   }
 
-  __device__ void write_codes(uint32_t stage, int row, int col, int rows) const {
-    if (sink_.rows) write_rows(stage, row, col, rows);
-    if (sink_.columns) write_columns(stage, row, col, rows);
+  // A thread's share of both forms, on its way from the stage to memory. Loads are slow to return, so all are
+  // made before the first is used.
+  struct Codes {
+    uint4 rows[2];
+    uint32_t columns[8];
+  };
+
+  // Of the transposed form a warp takes 16 columns, and a thread 16 rows of two of them, two rows a word.
+  __device__ static Codes read_codes(uint32_t stage) {
+    Codes codes;
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      codes.rows[i] = load_shared(stage + place(own_row(i), lane() % 4));
+      const int source = lane() % 8 / 2 * 16 + 8 * i + lane() / 8 * 2 + lane() % 2;
+      load_transposed_matrices(stage + place(source, warp()), &codes.columns[4 * i]);
+    }
+    return codes;
   }
 
-  // Adds the sums of a warp's rows to 64 totals.
-  __device__ static void add_column_sums(const float* sums, float* totals) {
+  __device__ void write_codes(const Codes& codes, int row, int col, int rows) const {
+    if (sink_.rows) write_rows(codes.rows, row, col, rows);
+    if (sink_.columns) write_columns(codes.columns, row, col, rows);
+  }
+
+  // The sums of a warp's rows, two columns a lane.
+  __device__ static float2 column_sums(const float* sums) {
     float columns[16];
 #pragma unroll
     for (int i = 0; i < 16; ++i) columns[i] = sums[i / 2 * 4 + i % 2] + sums[i / 2 * 4 + 2 + i % 2];
     scatter_sums<4>(columns);
-    atomicAdd(totals + 2 * lane(), columns[0]);
-    atomicAdd(totals + 2 * lane() + 1, columns[1]);
+    return {columns[0], columns[1]};
+  }
+
+  __device__ static void add_to(float* totals, float2 sums) {
+    atomicAdd(totals + 2 * lane(), sums.x);
+    atomicAdd(totals + 2 * lane() + 1, sums.y);
   }
 
   __device__ void finish() const {
@@ -61,6 +84,8 @@ class ResultWriter {
  private:
   __device__ static int lane() { return threadIdx.x % kWarp; }
   __device__ static int warp() { return threadIdx.x % kWarpgroup / kWarp; }
+
+  __device__ static int own_row(int i) { return warp() * kWarpRows + 8 * i + lane() / 4; }
 
   // The offset of a row's 16 codes. Their pairs come from its two runs in turn, as a thread holds them.
   // Neither eight neighbouring rows nor the eight that write_columns reads together share a bank.
@@ -86,26 +111,19 @@ class ResultWriter {
     }
   }
 
-  __device__ void write_rows(uint32_t stage, int row, int col, int rows) const {
+  __device__ void write_rows(const uint4 (&runs)[2], int row, int col, int rows) const {
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
-      const int own = warp() * kWarpRows + 8 * i + lane() / 4;
+      const int own = own_row(i);
       if (own >= rows) continue;
-      const uint4 mixed = load_shared(stage + place(own, lane() % 4));
+      const uint4& mixed = runs[i];
       *reinterpret_cast<uint4*>(sink_.rows.at<uint8_t>(row + own, col + lane() % 4 * 16)) = {
           __byte_perm(mixed.x, mixed.y, 0x5410), __byte_perm(mixed.z, mixed.w, 0x5410),
           __byte_perm(mixed.x, mixed.y, 0x7632), __byte_perm(mixed.z, mixed.w, 0x7632)};
     }
   }
 
-  // A warp takes 16 columns, and a thread 16 rows of two of them, two rows a word.
-  __device__ void write_columns(uint32_t stage, int row, int col, int rows) const {
-    uint32_t words[8];
-#pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      const int source = lane() % 8 / 2 * 16 + 8 * i + lane() / 8 * 2 + lane() % 2;
-      load_transposed_matrices(stage + place(source, warp()), &words[4 * i]);
-    }
+  __device__ void write_columns(const uint32_t (&words)[8], int row, int col, int rows) const {
     if (lane() % 4 * 16 >= rows) return;
     const int first = col + warp() * 16 + lane() / 4 % 2 * kRun + lane() / 8 * 2;
 #pragma unroll

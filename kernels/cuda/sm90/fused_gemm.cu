@@ -241,11 +241,7 @@ template <typename Activating, typename Body>
 void with_compiled(const Gemm& gemm, const Activating& op, const CastOut& out, Body body) {
   const bool lean = out.rows && out.rows.dtype == gemm.a.data.dtype && !out.wide && !op.dropout.active();
   with_fusable(op, [&]<Activation kKind, bool kGated>() {
-#ifdef MICRO
-    if constexpr (kKind == (kGated ? Activation::silu : Activation::gelu_tanh)) body.template operator()<kKind, kGated, true>(); (void)lean;
-#else
     lean ? body.template operator()<kKind, kGated, true>() : body.template operator()<kKind, kGated, false>();
-#endif
   });
 }
 
@@ -272,7 +268,6 @@ void run(const Launch& launch, const GemmActivateGrad& op) {
   const ActivateGrad& rest = op.activate;
   ActivationArguments args(launch, rest, rest.dx);
   args.prefetches = op.gemm.a.reduced() < 2048;
-  if (getenv("PF")) args.prefetches = !args.prefetches;
   with_compiled(op.gemm, rest, rest.dx, [&]<Activation kKind, bool kGated, bool kLean>() {
     if (op.gemm.a.data.dtype == e5m2)
       return start<TensorScaling, e5m2, ActivateGradEpilogue<kKind, kGated, e5m2, kLean>>(launch, op.gemm, args);

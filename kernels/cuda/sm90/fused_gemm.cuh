@@ -47,13 +47,26 @@ struct Shared {
   __device__ int index_after(uint32_t turn) { return __shfl_sync(kWholeWarp, queue.after(turn), 0); }
 };
 
-// Fills the stages in the order in which they will be multiplied. A whole warp runs it. The first block's
+// Fills the stages in the order in which they will be multiplied. A whole warp runs it, while its own products
+// run, and so refills the stage of the step before. The first block's
 // also draws the next pair of tiles as it begins on one, and posts it after one round, when the answer has
 // long come.
 template <typename Scaling>
 class Loader {
  public:
-  // Moves on to the next load.
+  // Waits until both blocks are done with the next stage, and refills it if any work is left. The waits at
+  // the end keep this block alive while the other still signals its barriers.
+  __device__ void refill(const Args& args, Shared<Scaling>& shared) {
+    advance(args, shared);
+    shared.consumed[ring_.index].wait(ring_.parity ^ 1);
+    if (busy_ && elect_one()) {
+      Scaling::load(args, tile_, round_, step_, shared.stages[ring_.index], shared.scales[ring_.index],
+                    shared.loaded[ring_.index]);
+    }
+    __syncwarp();
+  }
+
+ private:
   __device__ void advance(const Args& args, Shared<Scaling>& shared) {
     const bool deals = blockIdx.x % 2 == 0 && threadIdx.x % kWarp == 0;
     ring_.advance();
@@ -74,23 +87,6 @@ class Loader {
     ++turn_;
   }
 
-  // Waits until both blocks are done with that load's stage, and refills it if any work is left. The waits at
-  // the end keep this block alive while the other still signals its barriers.
-  __device__ void load(const Args& args, Shared<Scaling>& shared) const {
-    shared.consumed[ring_.index].wait(ring_.parity ^ 1);
-    if (busy_ && elect_one()) {
-      Scaling::load(args, tile_, round_, step_, shared.stages[ring_.index], shared.scales[ring_.index],
-                    shared.loaded[ring_.index]);
-    }
-    __syncwarp();
-  }
-
-  __device__ void refill(const Args& args, Shared<Scaling>& shared) {
-    advance(args, shared);
-    load(args, shared);
-  }
-
- private:
   RingPosition<Scaling::kStages> ring_{-1};
   bool busy_ = true;
   uint32_t turn_ = 0;

@@ -11,6 +11,7 @@ namespace quaver::cuda::fused {
 void run(const Launch& launch, const Gemm& op);
 void run(const Launch& launch, const GemmActivate& op);
 void run(const Launch& launch, const GemmActivateGrad& op);
+void run(const Launch& launch, const GemmRotate& op);
 void run(const Launch& launch, const GemmCrossEntropy& op);
 
 // What those call for block scales.

@@ -141,6 +141,10 @@ class OwnBand {
     asm volatile("st.global.v2.b32 [%0], {%1, %2};" ::"l"(at(r, cols)), "r"(codes.x), "r"(codes.y));
   }
 
+  __device__ void store(int r, uint32_t cols, const uint4& run) const {
+    __stcs(reinterpret_cast<uint4*>(at(r, cols)), run);
+  }
+
  private:
   __device__ uint32_t pitch() const { return static_cast<uint32_t>(view_.stride) * sizeof(T); }
 

@@ -296,12 +296,6 @@ __device__ void pin(float (&accumulator)[kCount]) {
   for (float& value : accumulator) asm volatile("" : "+f"(value)::"memory");
 }
 
-template <int kCount>
-__device__ void pin(uint32_t (&words)[kCount]) {
-#pragma unroll
-  for (uint32_t& word : words) asm volatile("" : "+r"(word)::"memory");
-}
-
 // clang-format off
 #define QUAVER_8_SUMS(i) "+f"(d[i]), "+f"(d[(i) + 1]), "+f"(d[(i) + 2]), "+f"(d[(i) + 3]), \
                          "+f"(d[(i) + 4]), "+f"(d[(i) + 5]), "+f"(d[(i) + 6]), "+f"(d[(i) + 7])

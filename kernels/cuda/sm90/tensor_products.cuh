@@ -2,9 +2,6 @@
 
 #include "kernels/cuda/sm90/fused_gemm.cuh"
 
-#ifndef MODE
-#define MODE 1
-#endif
 namespace quaver::cuda::fused {
 
 // The fused GEMM's products with one scale for each input. A warpgroup takes a half of the tile, and the sums
@@ -36,7 +33,7 @@ struct TensorScaling {
   }
 
   // Each step's products are awaited at once, while the other warpgroup's run. With only three stages, a load
-  // is in time only if it starts as soon as its stage has been read.
+  // is in time only if its stage is released as soon as it has been read.
   template <DType kTypeOfA, bool kBiased>
   __device__ static void multiply(const Args& args, Shared<TensorScaling>& shared, int warp, float factor) {
     const int half = warp / 4;
@@ -45,12 +42,11 @@ struct TensorScaling {
     Loader<TensorScaling> loader;
     const bool loads = warp == kTeamWarps - 1;
 #pragma unroll 1
-    for (int stage = MODE == 2; loads && stage < kStages; ++stage) loader.refill(args, shared);
+    for (int stage = 1; loads && stage < kStages; ++stage) loader.refill(args, shared);
     RingPosition<kStages> ring;
     for (int index = TileOrder::first(), turn = 0; index < args.order.pairs(); ++turn) {
       const ProductWriter<kBiased> writer(args, index, half);
       float sums[2][64];  // the upper and the lower 64 rows
-      [[maybe_unused]] int previous = 0;
 #pragma unroll 1
       for (int step = 0; step < args.depth_steps; ++step, ring.advance()) {
         const uint64_t a = tile_descriptor(shared_address(shared.stages[ring.index].a));
@@ -63,30 +59,18 @@ struct TensorScaling {
           multiply_fp8<kTypeOfA>(sums[1], a + kBoxBytes / 2 / 16 + 2 * k, b + 2 * k, step + k > 0);
         }
         commit_products();
-#if MODE == 0
-        await_products<1>();
-        if (step > 0) { release(shared.consumed[previous]); if (loads) loader.refill(args, shared); }
-        previous = ring.index;
-#else
-        if (MODE == 2 && loads) loader.refill(args, shared);
-        if (MODE == 1 && loads) loader.advance(args, shared);
+        if (loads) loader.refill(args, shared);
         await_products<0>();
         release(shared.consumed[ring.index]);
-        if (MODE == 1 && loads) loader.load(args, shared);
-#endif
       }
       index = shared.index_after(turn);
-#if MODE == 0
-      await_products<0>();
-      release(shared.consumed[previous]); if (loads) loader.refill(args, shared);
-#endif
       pin(sums[0]);
       pin(sums[1]);
       shared.product_free[half].wait(~turn & 1);
       writer.write(sums, scale, shared_address(shared.team.product[2 * half]) + warp % 4 * 16 * kSwizzleBytes);
       signal(shared.product_ready[half]);
     }
-    if (MODE == 2 && loads) loader.refill(args, shared);
+    if (loads) loader.refill(args, shared);
   }
 };
 
