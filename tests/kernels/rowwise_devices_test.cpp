@@ -256,7 +256,7 @@ TEST(Devices, Rotate) {
 
 TEST(Devices, RotateWithCast) {
   for_shapes(
-      "", {{300, 128}, {51, 64}, {51, 16}, {18, 48}}, [](OpCase& t, DType dtype, int64_t n, int64_t d) {
+      "", {{300, 128}, {384, 64}, {384, 128}, {51, 64}, {51, 16}, {18, 48}}, [](OpCase& t, DType dtype, int64_t n, int64_t d) {
         const Cast cast{t.normal(dtype, n, 4 * d),
                         t.cast_out(dtype, n, 4 * d, {.fp8 = true, .sums = true}, e5m2)};
         const Tensor positions = d == 64 ? t.random_ints(n, 0, static_cast<int32_t>(n / 3)) : Tensor{};
@@ -298,7 +298,7 @@ TEST(Devices, Embeddings) {
 }
 
 TEST(Devices, CrossEntropy) {
-  for_shapes("", {{135, 400}, {3, 50304}, {18, 37}}, [](OpCase& t, DType dtype, int64_t n, int64_t d) {
+  for_shapes("", {{135, 400}, {256, 384}, {3, 50304}, {18, 37}}, [](OpCase& t, DType dtype, int64_t n, int64_t d) {
     const int64_t vocab = d - 21;
     const CrossEntropy op{t.normal(dtype, n, d, 3),
                           vocab,

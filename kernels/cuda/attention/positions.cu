@@ -62,6 +62,7 @@ __global__ void rotate_kernel(const __grid_constant__ RotateArgs args) {
 // comes from the cache.
 template <typename Access>
 struct RotatingProducer : ProducerBase<Access> {
+  static constexpr bool kOftenLean = true;
   struct Loaded {
     typename Access::Raw own, partner;
   };

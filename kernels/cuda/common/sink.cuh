@@ -98,6 +98,13 @@ class SinkWriter {
     return codes;
   }
 
+  // The same, for a sink that is known to have an E5M2 form by rows, and no wide one.
+  __device__ uint2 write_e5m2(int64_t row, int col, Values& v) {
+    const uint2 codes = quantize_run<true>(v, scale_, amax_);
+    *reinterpret_cast<uint2*>(sink_.rows.template at<uint8_t>(row, col)) = codes;
+    return codes;
+  }
+
   // Called by whole warps.
   __device__ void finish() const {
     if (sink_.record_amax) raise_amax(&sink_.slot->amax, amax_);

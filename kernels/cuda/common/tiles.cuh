@@ -20,6 +20,7 @@ struct ProducerBase {
   // The column ranges that it writes side by side: 2 for the gradients of a gate and its other factor.
   static constexpr int kParts = 1;
   static constexpr bool kColumnSums = true;  // whether it may be asked for them
+  static constexpr bool kOftenLean = false;  // it gets kernels for the lean case; see produce_tile
   static constexpr int kRowsInFlight = kBand;
   static constexpr int kResidentBlocks = Access::kApproximate ? 3 : 1;
 
@@ -120,8 +121,9 @@ __device__ void write_column_sums(TransposeStage& stage, const TileTarget& targe
   }
 }
 
-// For a block of kTileThreads that takes one tile, by its index in row order.
-template <typename Producer>
+// For a block of kTileThreads that takes one tile, by its index in row order. In the lean case all tiles are
+// whole, and the forms are both FP8 ones in E5M2, as a gradient's mostly are. That takes half the instructions.
+template <bool kLean = false, typename Producer>
 __device__ void produce_tile(const Producer& producer, const TileTarget& target, int index) {
   __shared__ TransposeStage stage;
   const int thread = threadIdx.x;
@@ -132,7 +134,7 @@ __device__ void produce_tile(const Producer& producer, const TileTarget& target,
   constexpr int kParts = Producer::kParts;
   constexpr int kInFlight = Producer::kRowsInFlight;
   const int run = thread % kTileRuns;
-  const bool inside = first_col + run * kRun < target.cols;
+  const bool inside = kLean || first_col + run * kRun < target.cols;
   const int col = first_col + (inside ? run * kRun : 0);
   const auto column = producer.column(col);
   Values sums[kParts] = {};
@@ -147,18 +149,20 @@ __device__ void produce_tile(const Producer& producer, const TileTarget& target,
     for (int r = 0; r < kBand; ++r) {
 #pragma unroll
       for (int i = 0; r % kInFlight == 0 && i < kInFlight; ++i)
-        loaded[i] = producer.load(min(top + r + i, target.rows - 1), col);
-      if (!inside || top + r >= target.rows) continue;
+        loaded[i] = producer.load(kLean ? top + r + i : min(top + r + i, target.rows - 1), col);
+      if (!kLean && (!inside || top + r >= target.rows)) continue;
       Values values[kParts];
       producer.compute(column, loaded[r % kInFlight], top + r, col, values);
 #pragma unroll
       for (int part = 0; part < kParts; ++part) {
 #pragma unroll
         for (int i = 0; Producer::kColumnSums && i < kRun; ++i) sums[part][i] += values[part][i];
-        codes[part][r] = writer.write(top + r, part * target.cols + col, values[part]);
+        const int left = part * target.cols + col;
+        codes[part][r] = kLean ? writer.write_e5m2(top + r, left, values[part])
+                               : writer.write(top + r, left, values[part]);
       }
     }
-    if (!target.sink.columns) continue;
+    if (!kLean && !target.sink.columns) continue;
     // The stage holds both passes of one part, or one pass of two.
 #pragma unroll
     for (int part = 0; part < kParts; ++part)
@@ -176,17 +180,22 @@ __device__ void produce_tile(const Producer& producer, const TileTarget& target,
     write_column_sums(stage, target, sums, tile_row, first_col);
 }
 
-template <typename Producer>
+template <bool kLean, typename Producer>
 __global__ void __launch_bounds__(kTileThreads, Producer::kResidentBlocks)
     tile_kernel(const __grid_constant__ Producer producer, const __grid_constant__ TileTarget target) {
-  produce_tile(producer, target, block_from_last());
+  produce_tile<kLean>(producer, target, block_from_last());
 }
 
 // With two parts, `cols` must be a multiple of kRun.
 template <typename Producer>
 void produce(const Launch& launch, const Producer& producer, const CastOut& out, int64_t rows, int64_t cols) {
   const TileTarget target(launch, out, rows, cols);
-  tile_kernel<<<target.tiles(), kTileThreads, 0, launch.stream>>>(producer, target);
+  auto* kernel = tile_kernel<false, Producer>;
+  if constexpr (Producer::kOftenLean && std::is_same_v<typename Producer::Access, Packed<DType::bf16>>) {
+    if (rows % kTile == 0 && cols % kTile == 0 && !out.wide && out.rows && out.columns && target.sink.e5m2)
+      kernel = tile_kernel<true, Producer>;
+  }
+  kernel<<<target.tiles(), kTileThreads, 0, launch.stream>>>(producer, target);
   target.add_column_sums(launch, out);
 }
 

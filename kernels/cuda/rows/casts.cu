@@ -8,6 +8,7 @@ constexpr int kThreads = 256;
 
 template <typename Access, typename Source = Access>
 struct CastProducer : ProducerBase<Access> {
+  static constexpr bool kOftenLean = true;
   static constexpr int kResidentBlocks = 4;
   using Loaded = typename Source::Raw;
   View x;

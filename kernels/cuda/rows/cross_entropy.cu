@@ -74,6 +74,7 @@ __global__ void sum_losses_kernel(const float2* losses, int rows, StepState* sta
 
 template <typename Access>
 struct GradientProducer : ProducerBase<Access> {
+  static constexpr bool kOftenLean = true;
   static constexpr int kResidentBlocks = Access::kApproximate ? 4 : 1;
   struct Loaded {
     typename Access::Raw raw;

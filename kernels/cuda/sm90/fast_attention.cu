@@ -40,7 +40,8 @@ struct Args {
   const int32_t* key_lengths;
   BiasPairs bias;
   int heads, heads_per_key_head, query_tiles, key_tiles;
-  int query_blocks, units_per_head;
+  int query_blocks;
+  RegularOrder order;
   UnitCounter counter;
   float scale;  // of scores, for base 2
   float bias_scale;
@@ -62,40 +63,37 @@ struct Queries {
   }
 };
 
-// Under a causal mask a regular unit of work is an early and a late block of queries, the second in reverse,
-// so that all units and all warpgroups have the same work. Of an odd number of blocks, the last is as long as
-// a pair.
+// Heads go from the last to the first, for the reason given at block_from_last. A unit's second block is reversed, so
+// that under a causal mask all warpgroups have the same work.
 template <typename L>
 struct RegularUnits {
-  // {its place in the head, head, sample, the keys' length}
+  // {sample, head, its blocks, the keys' length}
   __device__ static int4 describe(const Args& args, int index) {
-    const int head = index / args.units_per_head;
+    const int2 unit = args.order.at(index);
+    const int head = args.order.heads - 1 - unit.x;
     const int sample = head / args.heads;
     const int keys = args.key_tiles * kGroupRows;
-    return {index % args.units_per_head, head % args.heads, sample,
+    return {sample, head % args.heads, unit.y,
             args.key_lengths != nullptr ? min(keys, args.key_lengths[sample]) : keys};
   }
 
   template <typename Body>
   __device__ static void run(const Args& args, const int4& unit, bool /*odd*/, Body& body) {
-    const int pairs = args.causal ? args.query_blocks / 2 : 0;
-    const int early = unit.x;
-#pragma unroll 1
-    for (int i = 0; i < (early < pairs ? 2 : 1); ++i) {
-      const int block = early >= pairs ? early + pairs : i == 0 ? early : 2 * pairs - 1 - early;
-      const int tile = block * L::kGroups;
-      Queries queries{unit.z, unit.y, tile, tile + L::kGroups - 1, unit.w, i == 1};
+    args.order.for_each_block(unit.z, [&](int from_last, bool second) {
+      const int tile = (args.query_blocks - 1 - from_last) * L::kGroups;
+      Queries queries{unit.x, unit.y, tile, tile + L::kGroups - 1, unit.w, second};
       queries.end_step = queries.regular_steps(args, queries.last_tile);
       body(queries);
-    }
+    });
   }
 };
 
+// They go from the last to the first too, which in one long sample is also the longest first.
 template <typename L>
 struct BoundedUnits {
   // {first tile, head, first step, end step}
   __device__ static int4 describe(const Args& args, int index) {
-    const int2 unit = unit_at<8>(index, args.query_blocks, args.heads);
+    const int2 unit = unit_at<8>(args.counter.units - 1 - index, args.query_blocks, args.heads);
     const int tile = unit.x * L::kGroups;
     const int own = min(tile + static_cast<int>(threadIdx.x) % kWarp % L::kGroups, args.query_tiles - 1);
     const int4 steps = __ldg(args.bounded.bounds.query_tiles + own);
@@ -109,15 +107,13 @@ struct BoundedUnits {
   }
 };
 
-// From the last to the first, for the reason given at block_from_last. In one long bounded sample that is
-// also the longest first.
 template <typename L, bool kLeads, typename Body>
 __device__ void for_each_query_block(const Args& args, typename L::Shared& shared, Body body) {
   using Units = std::conditional_t<L::kBounded, BoundedUnits<L>, RegularUnits<L>>;
   const auto run = [&](const int4& unit, bool odd = false) { Units::run(args, unit, odd, body); };
   if constexpr (kLeads) {
     shared.queue.lead(
-        args.counter, [&](int index) { return Units::describe(args, args.counter.units - 1 - index); }, run);
+        args.counter, [&](int index) { return Units::describe(args, index); }, run);
   } else {
     shared.queue.follow(run);
   }
@@ -485,7 +481,7 @@ void start(const Launch& launch, const Attention& op) {
   const AttentionInputs& in = op.in;
   const int64_t samples = L::kBounded ? 1 : in.batch;
   const auto query_blocks = static_cast<int>(ceil_div(in.q.rows / samples, L::kGroups * kGroupRows));
-  const int units_per_head = in.causal && !L::kBounded ? (query_blocks + 1) / 2 : query_blocks;
+  const RegularOrder order(launch, samples * in.heads, query_blocks, in.causal && !L::kBounded);
   Tensor scratch = launch.scratch;
   const Args args{tensor_map(in.q, kGroupRows),
                   tensor_map(in.k, kGroupRows),
@@ -499,8 +495,8 @@ void start(const Launch& launch, const Attention& op) {
                   static_cast<int>(ceil_div(in.q.rows / samples, kGroupRows)),
                   static_cast<int>(ceil_div(in.k.rows / samples, kGroupRows)),
                   query_blocks,
-                  units_per_head,
-                  {launch.counter, static_cast<int>(samples * in.heads) * units_per_head},
+                  order,
+                  {launch.counter, order.units()},
                   in.scale * kLog2E,
                   1 / in.scale,
                   in.causal,

@@ -12,6 +12,9 @@
 // What the two passes of our own attention share.
 namespace quaver::cuda::fast {
 
+#ifndef TAIL
+#define TAIL 2
+#endif
 // A head lies in shared memory as one or two panels: swizzled tiles of this many columns.
 constexpr int kPanel = kSwizzleBytes / 2;
 constexpr int kWarpRows = 16;
@@ -39,6 +42,41 @@ void with_variant(Kernel kernel, const AttentionInputs& in, Body body) {
   if (in.dropout.active()) return with_masking.template operator()<Masking::dropping>();
   with_masking.template operator()<Masking::bounded>();
 }
+
+// The order of the work on regular samples. A head has blocks, of which the first is the longest under a causal
+// mask. A unit is then a long block and a short one. But the last heads go block by block, the longest first, so
+// that all multiprocessors finish together.
+struct RegularOrder {
+  int heads = 0;  // of all samples
+  int blocks = 0;
+  int units_per_head = 0;
+  int last_heads = 0;
+
+  RegularOrder() = default;
+  RegularOrder(const Launch& launch, int64_t all_heads, int head_blocks, bool causal)
+      : heads(static_cast<int>(all_heads)),
+        blocks(head_blocks),
+        units_per_head(causal ? (blocks + 1) / 2 : blocks),
+        last_heads(causal && TAIL ? std::min(heads, TAIL * launch.multiprocessors / blocks + 1) : 0) {}
+
+  int units() const { return (heads - last_heads) * units_per_head + last_heads * blocks; }
+
+  // A unit's head, and its blocks in one word: twice the longer one's index, and 1 if there is another.
+  __device__ int2 at(int index) const {
+    const int late = index - (heads - last_heads) * units_per_head;
+    if (late >= 0) return {heads - last_heads + late % last_heads, 2 * (late / last_heads)};
+    const int block = index % units_per_head;
+    return {index / units_per_head, 2 * block + (block < blocks - units_per_head ? 1 : 0)};
+  }
+
+  // Calls `body(block, whether it is the second)` for such a word.
+  template <typename Body>
+  __device__ void for_each_block(int word, Body body) const {
+#pragma unroll 1
+    for (int i = 0; i <= (word & 1); ++i)
+      body(i == 1 ? blocks - 1 - (word >> 1) : word >> 1, i == 1);
+  }
+};
 
 // The relative bias. Word i of `pairs` has entries i and i + 1, since a thread holds two neighbouring scores.
 // There is a finite margin at both ends, which the hidden scores of an edge tile read.

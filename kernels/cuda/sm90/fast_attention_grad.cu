@@ -495,7 +495,7 @@ void start(const Launch& launch, const AttentionGrad& op, const KeyFinish& finis
   const auto kv_heads = static_cast<int>(op.dk.cols / L::kWidth);
   const auto query_blocks = static_cast<int>(ceil_div(in.q.rows / samples, L::kQueries));
   const auto key_blocks = static_cast<int>(ceil_div(in.k.rows / samples, kBlock));
-  const int units_per_head = in.causal && !L::kBounded ? (key_blocks + 1) / 2 : key_blocks;
+  const RegularOrder order(launch, samples * kv_heads, key_blocks, in.causal && !L::kBounded);
   Tensor scratch = launch.scratch;
   const int64_t steps = samples * heads * query_blocks;
   auto* terms = take<typename L::Terms>(scratch, steps);
@@ -521,8 +521,8 @@ void start(const Launch& launch, const AttentionGrad& op, const KeyFinish& finis
                   query_blocks,
                   key_blocks,
                   static_cast<int>(op.dk.cols / in.k.cols),
-                  units_per_head,
-                  {launch.counter, static_cast<int>(samples) * kv_heads * units_per_head},
+                  order,
+                  {launch.counter, order.units()},
                   in.scale,
                   1 / in.scale,
                   in.causal,

@@ -81,7 +81,7 @@ struct Args {
   float* dbias;
   int heads, kv_heads, query_blocks, key_blocks;
   int copies;  // of each head of k and v among `kv_heads`, which counts those of dk and dv
-  int units_per_head;
+  RegularOrder order;
   UnitCounter counter;
   float scale, inverse_scale;
   bool causal;
@@ -102,28 +102,22 @@ struct Keys {
   }
 };
 
-// Under a causal mask a regular unit of work is an early and a late block of keys, so that all units are
-// equal.
 template <typename L>
 struct RegularUnits {
-  // {the early block, head, sample, the keys' length}
+  // {sample, head, its blocks, the keys' length}
   __device__ static int4 describe(const Args& args, int index) {
-    const int head = index / args.units_per_head;
-    const int sample = head / args.kv_heads;
-    return {index % args.units_per_head, head % args.kv_heads, sample,
+    const int2 unit = args.order.at(index);
+    const int sample = unit.x / args.kv_heads;
+    return {sample, unit.x % args.kv_heads, unit.y,
             args.key_lengths != nullptr ? args.key_lengths[sample] : INT_MAX};
   }
 
   template <typename Body>
   __device__ static void run(const Args& args, const int4& unit, Body& body) {
-#pragma unroll 1
-    for (int block = unit.x;;) {
-      body(Keys{unit.z, unit.y, block, unit.w - block * kBlock, args.causal ? block * L::kPanels : 0,
+    args.order.for_each_block(unit.z, [&](int block, bool /*second*/) {
+      body(Keys{unit.x, unit.y, block, unit.w - block * kBlock, args.causal ? block * L::kPanels : 0,
                 args.query_blocks});
-      const int other = args.key_blocks - 1 - block;
-      if (!args.causal || other <= block) return;
-      block = other;
-    }
+    });
   }
 };
 

@@ -26,6 +26,7 @@ struct Args {
   CUtensorMap a, b, out;
   View a_scales, b_scales;
   int height, width, depth_steps;
+  int half_step;  // the last, if its second half is all padding; else -1
   TileOrder order;
   View bias;
 };
@@ -232,6 +233,7 @@ void start(const Launch& launch, const Gemm& op, const typename Epilogue::Argume
                   static_cast<int>(op.out.rows),
                   static_cast<int>(op.out.cols),
                   static_cast<int>(ceil_div(op.a.reduced(), kDepth)),
+                  (op.a.reduced() - 1) % kDepth < kDepth / 2 ? static_cast<int>(op.a.reduced() / kDepth) : -1,
                   {{band_pairs * col_tiles},
                    {{band_pairs}, {std::max(row_pairs % band_pairs, 1)}},
                    row_pairs / band_pairs,

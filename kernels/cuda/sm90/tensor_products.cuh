@@ -52,13 +52,16 @@ struct TensorScaling {
         const uint64_t a = tile_descriptor(shared_address(shared.stages[ring.index].a));
         const uint64_t b = a + (1 + half) * (kBoxBytes / 16);
         shared.loaded[ring.index].wait(ring.parity);
-        begin_products();
+        const auto start = [&]<int kLength>() {
+          begin_products();
 #pragma unroll
-        for (int k = 0; k < kDepth / 32; ++k) {
-          multiply_fp8<kTypeOfA>(sums[0], a + 2 * k, b + 2 * k, step + k > 0);
-          multiply_fp8<kTypeOfA>(sums[1], a + kBoxBytes / 2 / 16 + 2 * k, b + 2 * k, step + k > 0);
-        }
-        commit_products();
+          for (int k = 0; k < kLength / 32; ++k) {
+            multiply_fp8<kTypeOfA>(sums[0], a + 2 * k, b + 2 * k, step + k > 0);
+            multiply_fp8<kTypeOfA>(sums[1], a + kBoxBytes / 2 / 16 + 2 * k, b + 2 * k, step + k > 0);
+          }
+          commit_products();
+        };
+        step == args.half_step ? start.template operator()<kDepth / 2>() : start.template operator()<kDepth>();
         if (loads) loader.refill(args, shared);
         await_products<0>();
         release(shared.consumed[ring.index]);
