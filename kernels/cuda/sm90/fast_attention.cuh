@@ -12,9 +12,6 @@
 // What the two passes of our own attention share.
 namespace quaver::cuda::fast {
 
-#ifndef TAIL
-#define TAIL 2
-#endif
 // A head lies in shared memory as one or two panels: swizzled tiles of this many columns.
 constexpr int kPanel = kSwizzleBytes / 2;
 constexpr int kWarpRows = 16;
@@ -57,7 +54,7 @@ struct RegularOrder {
       : heads(static_cast<int>(all_heads)),
         blocks(head_blocks),
         units_per_head(causal ? (blocks + 1) / 2 : blocks),
-        last_heads(causal && TAIL ? std::min(heads, TAIL * launch.multiprocessors / blocks + 1) : 0) {}
+        last_heads(causal ? std::min(heads, 2 * launch.multiprocessors / blocks + 1) : 0) {}
 
   int units() const { return (heads - last_heads) * units_per_head + last_heads * blocks; }
 

@@ -8,7 +8,7 @@
 // products are taken transposed, keys down and queries across, so that P and dS feed the sums for dv and dk
 // straight from registers. dq needs the dS of both warpgroups, so it goes through shared memory and is
 // computed one step late: neither warpgroup then waits for the other, and one's exponentials overlap the
-// other's products. TMA adds each block's share to dq in place, in BF16. Helper warps read the same dS
+// other's products. The softmax's shift and dout . out are subtracted within the products. TMA adds each block's share to dq in place, in BF16. Helper warps read the same dS
 // for the bias's gradient, so that no sample's is ever stored.
 namespace quaver::cuda::fast {
 namespace {
