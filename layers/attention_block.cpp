@@ -128,8 +128,9 @@ Rotate AttentionBlock::rotation(const Step& step, const AttentionContext& contex
 
 void AttentionBlock::attend(const Step& step, const AttentionContext& context, Saved& saved) const {
   const auto turning = [&](const Tensor& projected) { return rotation(step, context, projected, false); };
-  saved.projected = context.angles && !qk_norm_ ? input_.linear().forward_and_turn(step, saved.input.x, turning)
-                                                : input_.linear().forward(step, saved.input.x);
+  saved.projected = context.angles && !qk_norm_
+                        ? input_.linear().forward_and_turn(step, saved.input.x, turning)
+                        : input_.linear().forward(step, saved.input.x);
   if (qk_norm_) {
     const Tensor x = queries_and_keys(saved.projected);
     saved.normalized = step.new_tensor(x.rows, x.cols);

@@ -56,7 +56,8 @@ class Linear {
   Tensor forward(const Step& step, Operand& x, const Then<Activate>& next) const;
   Tensor forward(const Step& step, Operand& x, const Then<CrossEntropy>& next) const;
   // `turning` makes the op that turns y in place.
-  Tensor forward_and_turn(const Step& step, Operand& x, const std::function<Rotate(const Tensor&)>& turning) const;
+  Tensor forward_and_turn(const Step& step, Operand& x,
+                          const std::function<Rotate(const Tensor&)>& turning) const;
 
   // Adds to the gradients and returns dx. The weight's gradient is then ready, unless this pass has `more`
   // calls.

@@ -19,11 +19,11 @@ namespace quaver {
 // Every op. Each backend has one `run` overload for each.
 using Op =
     std::variant<Zero, Initialize, Cast, Blend, MeasureScale, BlockCast, UpdateScales, Gemm, Activate,
-                 ActivateGrad, GemmActivate, GemmActivateGrad, AddNorm, AddNormGrad, Rotate, GemmRotate, RotateCast,
-                 NormRotate, NormRotateGrad, Attention, AttentionGrad, AttentionGradCast, RelativeBias,
-                 RelativeBiasGrad, Embed, EmbedGrad, CrossEntropy, GemmCrossEntropy, NumberRows, PlaceIds,
-                 ZeroOtherRows, MergeLosses, Tanh, TanhGrad, MeanRows, MeanRowsGrad, WeighPairs, SumSquares,
-                 FinishStep, AdamW, MuonMomentum, NormalizeStack, StackedGemm, MuonDescent, Recast,
-                 ChangeMeta, Transpose, Pack, AddPackets, Collectives, Fork, Join>;
+                 ActivateGrad, GemmActivate, GemmActivateGrad, AddNorm, AddNormGrad, Rotate, GemmRotate,
+                 RotateCast, NormRotate, NormRotateGrad, Attention, AttentionGrad, AttentionGradCast,
+                 RelativeBias, RelativeBiasGrad, Embed, EmbedGrad, CrossEntropy, GemmCrossEntropy, NumberRows,
+                 PlaceIds, ZeroOtherRows, MergeLosses, Tanh, TanhGrad, MeanRows, MeanRowsGrad, WeighPairs,
+                 SumSquares, FinishStep, AdamW, MuonMomentum, NormalizeStack, StackedGemm, MuonDescent,
+                 Recast, ChangeMeta, Transpose, Pack, AddPackets, Collectives, Fork, Join>;
 
 }  // namespace quaver

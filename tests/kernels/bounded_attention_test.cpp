@@ -140,6 +140,18 @@ TEST(Devices, AttentionWithDropoutOverWholeSamples) {
   }
 }
 
+TEST(Devices, AttentionThatDropsEverything) {
+  compare({.name = "no survivors",
+           .queries = 128,
+           .keys = 128,
+           .heads = 2,
+           .kv_heads = 2,
+           .width = 64,
+           .dropout = 1,
+           .kernel = Kernel::sm90_bounded_attention},
+          bf16);
+}
+
 TEST(Devices, PackedAttentionWithCasts) {
   for (Scene scene : packed_scenes()) {
     scene.kernel = Kernel::sm90_bounded_attention;

@@ -130,9 +130,9 @@ TEST(Devices, BlockwiseGemm) {
     for (const Shape& s : {Shape{256, 384, 640}, Shape{48, 80, 400}, Shape{16, 16, 16}}) {
       compare_devices(fmt::format("{} layout {}", s.name(), static_cast<int>(b_layout)), [&](OpCase& t) {
         const bool wgrad = b_layout == ScaleLayout::strips;
-        const Gemm op{block_input(t, e4m3, s.m, s.k, ScaleLayout::strips), block_input(t, e4m3, s.n, s.k, b_layout),
-                      t.normal(wgrad ? f32 : bf16, s.m, s.n), wgrad ? Tensor{} : t.normal(bf16, 1, s.n),
-                      wgrad};
+        const Gemm op{block_input(t, e4m3, s.m, s.k, ScaleLayout::strips),
+                      block_input(t, e4m3, s.n, s.k, b_layout), t.normal(wgrad ? f32 : bf16, s.m, s.n),
+                      wgrad ? Tensor{} : t.normal(bf16, 1, s.n), wgrad};
         t.run(op);
         t.expect("out", op.out, fp8_product(op.out.dtype));
       });
@@ -272,9 +272,11 @@ std::vector<float> read_strips(Device& device, const Tensor& codes, const Tensor
 // A difference in the last place of an amax can double a scale, so the devices are compared on what the codes
 // stand for.
 void expect_strips(OpCase& t, const std::string& name, const BlockCast& cast) {
-  for (const auto& [codes, scales] : {std::pair{cast.rows, cast.row_scales}, {cast.columns, cast.column_scales}}) {
+  for (const auto& [codes, scales] :
+       {std::pair{cast.rows, cast.row_scales}, {cast.columns, cast.column_scales}}) {
     if (!codes) continue;
-    t.expect_codes(name + " " + codes.describe(), codes.dtype, read_strips(t.device(), codes, scales), {5e-3});
+    t.expect_codes(name + " " + codes.describe(), codes.dtype, read_strips(t.device(), codes, scales),
+                   {5e-3});
   }
   t.expect_value(name + "'s amax", t.device().fetch<ScaleSlot>(cast.watcher)[0].amax, {2e-2});
 }
@@ -321,7 +323,8 @@ TEST(Devices, BlockwiseGemmWithActivation) {
 }
 
 TEST(Devices, BlockwiseGemmWithCrossEntropy) {
-  for (const Shape& s : {Shape{512, 512, 656}, Shape{336, 400, 208}, Shape{16, 80, 16}, Shape{1040, 14000, 16}}) {
+  for (const Shape& s :
+       {Shape{512, 512, 656}, Shape{336, 400, 208}, Shape{16, 80, 16}, Shape{1040, 14000, 16}}) {
     for (const bool biased : {false, true}) compare_cross_entropy(s, biased, true);
   }
 }

@@ -43,7 +43,9 @@ double last_place_of(DType dtype) {
 }
 
 // A difference of e before rounding tips a share e / step of the codes, each by a whole step.
-Tolerance after_rounding(Tolerance before, DType fp8) { return {std::sqrt(before.relative * last_place_of(fp8))}; }
+Tolerance after_rounding(Tolerance before, DType fp8) {
+  return {std::sqrt(before.relative * last_place_of(fp8))};
+}
 
 }  // namespace
 
@@ -173,7 +175,8 @@ void OpCase::expect(const std::string& name, const CastOut& out, Tolerance toler
   EXPECT_EQ(wrong, 0) << name << " on " << device_.name() << ": the transposed form differs";
 }
 
-void OpCase::expect_codes(const std::string& name, DType fp8, std::vector<float> values, Tolerance tolerance) {
+void OpCase::expect_codes(const std::string& name, DType fp8, std::vector<float> values,
+                          Tolerance tolerance) {
   results_.push_back({name, fp8, std::move(values), after_rounding(tolerance, fp8)});
 }
 

@@ -255,15 +255,15 @@ TEST(Devices, Rotate) {
 }
 
 TEST(Devices, RotateWithCast) {
-  for_shapes(
-      "", {{300, 128}, {384, 64}, {384, 128}, {51, 64}, {51, 16}, {18, 48}}, [](OpCase& t, DType dtype, int64_t n, int64_t d) {
-        const Cast cast{t.normal(dtype, n, 4 * d),
-                        t.cast_out(dtype, n, 4 * d, {.fp8 = true, .sums = true}, e5m2)};
-        const Tensor positions = d == 64 ? t.random_ints(n, 0, static_cast<int32_t>(n / 3)) : Tensor{};
-        t.run(
-            RotateCast{{cast.x.col_range(0, 3 * d), t.normal(f32, n / 3, d), positions, n / 3, true}, cast});
-        t.expect("y", cast.y, rounding_of(dtype));
-      });
+  for_shapes("", {{300, 128}, {384, 64}, {384, 128}, {51, 64}, {51, 16}, {18, 48}},
+             [](OpCase& t, DType dtype, int64_t n, int64_t d) {
+               const Cast cast{t.normal(dtype, n, 4 * d),
+                               t.cast_out(dtype, n, 4 * d, {.fp8 = true, .sums = true}, e5m2)};
+               const Tensor positions = d == 64 ? t.random_ints(n, 0, static_cast<int32_t>(n / 3)) : Tensor{};
+               t.run(RotateCast{{cast.x.col_range(0, 3 * d), t.normal(f32, n / 3, d), positions, n / 3, true},
+                                cast});
+               t.expect("y", cast.y, rounding_of(dtype));
+             });
 }
 
 TEST(Devices, RelativeBias) {
@@ -298,20 +298,21 @@ TEST(Devices, Embeddings) {
 }
 
 TEST(Devices, CrossEntropy) {
-  for_shapes("", {{135, 400}, {256, 384}, {3, 50304}, {18, 37}}, [](OpCase& t, DType dtype, int64_t n, int64_t d) {
-    const int64_t vocab = d - 21;
-    const CrossEntropy op{t.normal(dtype, n, d, 3),
-                          vocab,
-                          t.random_ints(n, -1, static_cast<int32_t>(vocab)),
-                          t.output(f32, n, 2),
-                          t.cast_out(dtype, n, d, {n == 135, true, true}, e5m2, 4096),
-                          t.batch_state(),
-                          t.device().place(StepState{.loss_sum = 1, .loss_scale = 4})};
-    t.run(op);
-    t.expect("losses", op.losses, {1e-6});
-    t.expect("dlogits", op.dlogits, rounding_of(dtype));
-    t.expect_value("loss", t.device().fetch<StepState>(op.state)[0].loss_sum, {1e-6});
-  });
+  for_shapes("", {{135, 400}, {256, 384}, {3, 50304}, {18, 37}},
+             [](OpCase& t, DType dtype, int64_t n, int64_t d) {
+               const int64_t vocab = d - 21;
+               const CrossEntropy op{t.normal(dtype, n, d, 3),
+                                     vocab,
+                                     t.random_ints(n, -1, static_cast<int32_t>(vocab)),
+                                     t.output(f32, n, 2),
+                                     t.cast_out(dtype, n, d, {n == 135, true, true}, e5m2, 4096),
+                                     t.batch_state(),
+                                     t.device().place(StepState{.loss_sum = 1, .loss_scale = 4})};
+               t.run(op);
+               t.expect("losses", op.losses, {1e-6});
+               t.expect("dlogits", op.dlogits, rounding_of(dtype));
+               t.expect_value("loss", t.device().fetch<StepState>(op.state)[0].loss_sum, {1e-6});
+             });
 }
 
 }  // namespace

@@ -166,8 +166,7 @@ __global__ void __launch_bounds__(kTileThreads, 2)
   const int col_tiles = (target.cols + kTile - 1) / kTile;
   Values dgamma[1] = {};
   produce_tile(HeadGradProducer<kWidth>{{}, args, dgamma[0]}, target, index);
-  write_column_sums(stage, sums, dgamma,
-                    index / col_tiles, index % col_tiles * kTile);
+  write_column_sums(stage, sums, dgamma, index / col_tiles, index % col_tiles * kTile);
 }
 
 // A warp's hold on one head of any type and width. A lane has every 32nd pair.

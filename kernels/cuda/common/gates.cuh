@@ -19,7 +19,8 @@ __device__ float hyperbolic_tangent(float x) {
   return x;
 }
 
-// Every activation is z * (1 + t) / 2, for a t that rises from -1 to 1. These forms take the fewest operations.
+// Every activation is z * (1 + t) / 2, for a t that rises from -1 to 1. These forms take the fewest
+// operations.
 struct TwiceActivated {
   float value;
   float slope_less_one;

@@ -91,8 +91,8 @@ class TransposeStage {
 };
 
 template <int kParts>
-__device__ void write_column_sums(TransposeStage& stage, const TileTarget& target, const Values (&sums)[kParts],
-                                  int tile_row, int first_col) {
+__device__ void write_column_sums(TransposeStage& stage, const TileTarget& target,
+                                  const Values (&sums)[kParts], int tile_row, int first_col) {
   const int thread = threadIdx.x;
   constexpr int kWarps = kTileThreads / kWarp;
   float* warp_sums = stage.as_floats();  // [kWarps, kParts, kTile]
@@ -106,8 +106,7 @@ __device__ void write_column_sums(TransposeStage& stage, const TileTarget& targe
       both[i] = (upper ? sums[part][4 + i] : sums[part][i]) +
                 __shfl_xor_sync(kWholeWarp, upper ? sums[part][i] : sums[part][4 + i], kTileRuns);
     }
-    float* own = warp_sums + (thread / kWarp * kParts + part) * kTile + thread % kTileRuns * kRun +
-                 upper * 4;
+    float* own = warp_sums + (thread / kWarp * kParts + part) * kTile + thread % kTileRuns * kRun + upper * 4;
     *reinterpret_cast<float4*>(own) = {both[0], both[1], both[2], both[3]};
   }
   __syncthreads();
@@ -122,7 +121,8 @@ __device__ void write_column_sums(TransposeStage& stage, const TileTarget& targe
 }
 
 // For a block of kTileThreads that takes one tile, by its index in row order. In the lean case all tiles are
-// whole, and the forms are both FP8 ones in E5M2, as a gradient's mostly are. That takes half the instructions.
+// whole, and the forms are both FP8 ones in E5M2, as a gradient's mostly are. That takes half the
+// instructions.
 template <bool kLean = false, typename Producer>
 __device__ void produce_tile(const Producer& producer, const TileTarget& target, int index) {
   __shared__ TransposeStage stage;
@@ -163,7 +163,7 @@ __device__ void produce_tile(const Producer& producer, const TileTarget& target,
       }
     }
     if (!kLean && !target.sink.columns) continue;
-    // The stage holds both passes of one part, or one pass of two.
+      // The stage holds both passes of one part, or one pass of two.
 #pragma unroll
     for (int part = 0; part < kParts; ++part)
       stage.put(run, kParts == 1 ? band : part * kPassBands + band - first_band, codes[part]);

@@ -66,8 +66,8 @@ struct BlockScaling {
         float sums[1][64] = {};
 #pragma unroll 1
         for (int step = 0; step < args.depth_steps; ++step, ring.advance()) {
-          const uint64_t a = tile_descriptor(shared_address(shared.stages[ring.index].a) +
-                                             warp / 4 * (kBoxBytes / 2));
+          const uint64_t a =
+              tile_descriptor(shared_address(shared.stages[ring.index].a) + warp / 4 * (kBoxBytes / 2));
           const uint64_t b = tile_descriptor(shared_address(shared.stages[ring.index].b));
           float terms[64];
           shared.loaded[ring.index].wait(ring.parity);

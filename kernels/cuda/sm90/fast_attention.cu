@@ -63,8 +63,8 @@ struct Queries {
   }
 };
 
-// Heads go from the last to the first, for the reason given at block_from_last. A unit's second block is reversed, so
-// that under a causal mask all warpgroups have the same work.
+// Heads go from the last to the first, for the reason given at block_from_last. A unit's second block is
+// reversed, so that under a causal mask all warpgroups have the same work.
 template <typename L>
 struct RegularUnits {
   // {sample, head, its blocks, the keys' length}
@@ -285,7 +285,8 @@ class Worker {
       const auto load_words = [&](int at) {
 #pragma unroll
         for (int i = 0; L::kDrops && i < 2; ++i)
-          words[i] = __ldg(reinterpret_cast<const uint4*>(bounded.bounds.key_words) + at * 8 + i * 4 + lane() % 4);
+          words[i] =
+              __ldg(reinterpret_cast<const uint4*>(bounded.bounds.key_words) + at * 8 + i * 4 + lane() % 4);
       };
       load_words(step);
       const auto drop = [&](int i, float& low, float& high) {

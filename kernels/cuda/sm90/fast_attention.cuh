@@ -40,9 +40,9 @@ void with_variant(Kernel kernel, const AttentionInputs& in, Body body) {
   with_masking.template operator()<Masking::bounded>();
 }
 
-// The order of the work on regular samples. A head has blocks, of which the first is the longest under a causal
-// mask. A unit is then a long block and a short one. But the last heads go block by block, the longest first, so
-// that all multiprocessors finish together.
+// The order of the work on regular samples. A head has blocks, of which the first is the longest under a
+// causal mask. A unit is then a long block and a short one. But the last heads go block by block, the longest
+// first, so that all multiprocessors finish together.
 struct RegularOrder {
   int heads = 0;  // of all samples
   int blocks = 0;
@@ -70,8 +70,7 @@ struct RegularOrder {
   template <typename Body>
   __device__ void for_each_block(int word, Body body) const {
 #pragma unroll 1
-    for (int i = 0; i <= (word & 1); ++i)
-      body(i == 1 ? blocks - 1 - (word >> 1) : word >> 1, i == 1);
+    for (int i = 0; i <= (word & 1); ++i) body(i == 1 ? blocks - 1 - (word >> 1) : word >> 1, i == 1);
   }
 };
 

@@ -8,8 +8,9 @@
 // products are taken transposed, keys down and queries across, so that P and dS feed the sums for dv and dk
 // straight from registers. dq needs the dS of both warpgroups, so it goes through shared memory and is
 // computed one step late: neither warpgroup then waits for the other, and one's exponentials overlap the
-// other's products. The softmax's shift and dout . out are subtracted within the products. TMA adds each block's share to dq in place, in BF16. Helper warps read the same dS
-// for the bias's gradient, so that no sample's is ever stored.
+// other's products. The softmax's shift and dout . out are subtracted within the products. TMA adds each
+// block's share to dq in place, in BF16. Helper warps read the same dS for the bias's gradient, so that no
+// sample's is ever stored.
 namespace quaver::cuda::fast {
 namespace {
 
@@ -23,8 +24,8 @@ class Worker {
   // A thread's share of a step's scores, in pairs, and of a block's dk or dv.
   static constexpr int kPairs = L::kQueries / 4;
   static constexpr int kSums = L::kWidth / 2;
-  // A step then starts the next one's scores before it hands over dq. That takes more registers, and the other
-  // variants measure no faster for it.
+  // A step then starts the next one's scores before it hands over dq. That takes more registers, and the
+  // other variants measure no faster for it.
   static constexpr bool kLooksAhead = !L::kBounded && L::kPanels == 1 && !kBiased;
 
  public:
@@ -102,10 +103,15 @@ class Worker {
   __device__ int own_key() const { return warp_ * kWarpRows + lane_ / 4; }
 
   // Turns at the exponentials keep the warpgroups out of step. Those that look ahead do better without.
-  __device__ void take_turn() const { if (!kLooksAhead) sync_threads(kTurnBarriers + group(), 2 * kWarpgroup); }
-  __device__ void pass_turn() const { if (!kLooksAhead) arrive_at(kTurnBarriers + 1 - group(), 2 * kWarpgroup); }
+  __device__ void take_turn() const {
+    if (!kLooksAhead) sync_threads(kTurnBarriers + group(), 2 * kWarpgroup);
+  }
+  __device__ void pass_turn() const {
+    if (!kLooksAhead) arrive_at(kTurnBarriers + 1 - group(), 2 * kWarpgroup);
+  }
 
-  __device__ void step(const Place& place, float (&scores)[2 * kPairs], float (&dk)[kSums], float (&dv)[kSums]) {
+  __device__ void step(const Place& place, float (&scores)[2 * kPairs], float (&dk)[kSums],
+                       float (&dv)[kSums]) {
     const int stage = ring_.index;
     const uint64_t q = tile_descriptor(shared_address(shared_.q_dout[stage]), L::kQueryPanelBytes);
     const uint64_t dout = q + kTileBytes / 16;
@@ -119,7 +125,7 @@ class Worker {
     }
     int2 seen[2];
     if constexpr (L::kBounded) load_bounds(place, seen);
-    if (kLooksAhead) begin_products(); else begin_scores(scores);
+    kLooksAhead ? begin_products() : begin_scores(scores);
     start_scores(dp, shared_.v, dout, 1);
     const bool edge = L::kBounded && is_edge(place, seen);
     uint32_t key_words[2];
@@ -205,7 +211,8 @@ class Worker {
     L::kDrops ? shared_.queries_free[stage].arrive() : signal(shared_.queries_free[stage]);
   }
 
-  // The products of this warpgroup's keys with q, or of its values with dout, less the `offset`-th of Offsets.
+  // The products of this warpgroup's keys with q, or of its values with dout, less the `offset`-th of
+  // Offsets.
   __device__ void start_scores(float (&scores)[2 * kPairs], const void* block, uint64_t queries,
                                int offset) const {
     // The zero stops the assembler from keeping every descriptor between steps, and spilling for it.
@@ -215,7 +222,8 @@ class Worker {
     for (int i = 0; i < L::kWidth / 16; ++i)
       multiply_bf16(scores, own + along(i, kTileBytes), queries + along(i, L::kQueryPanelBytes), i > 0);
     multiply_bf16(scores, narrow_descriptor(shared_address(shared_.pickers[offset]), 0),
-                  narrow_descriptor(shared_address(shared_.terms[ring_.index].offsets), 8 * sizeof(Offsets)), true);
+                  narrow_descriptor(shared_address(shared_.terms[ring_.index].offsets), 8 * sizeof(Offsets)),
+                  true);
     commit_products();
   }
 
@@ -465,8 +473,9 @@ __global__ void __launch_bounds__(256)
         L::kBounded ? bounded.stat_index(row, head, heads) : int64_t{index} * L::kQueries + own;
     const float stat = own < rows ? stats[at] : 0;
     // A query that sees no key has minus infinity, which its hidden scores must not be taken from.
-    terms[index].offsets[own].shift =
-        in_pieces(stat == -INFINITY ? 0 : (logf(scale * bounded.survivor_scale) - stat) / scale);
+    const float shift = stat == -INFINITY ? 0 : (logf(scale * bounded.survivor_scale) - stat) / scale;
+    // With no survivors it is infinite, and dP's product takes it times zero.
+    terms[index].offsets[own].shift = in_pieces(fmaxf(shift, -FLT_MAX / 4));
     if constexpr (L::kDrops) terms[index].words[word_index(own)] = bounded.query_word(row, head);
   }
 #pragma unroll

@@ -15,7 +15,8 @@ __device__ void load_blocks(const Args& args, typename L::Shared& shared) {
     const int kv_head = keys.kv_head / args.copies;
     if (elect_one()) {
       keys_loaded.arrive_expecting(sizeof shared.k[0] + sizeof shared.v);
-      load_head<L::kPanels>(args.k, keys.row(args), kv_head, shared.k[key_ring.index], kTileBytes, keys_loaded);
+      load_head<L::kPanels>(args.k, keys.row(args), kv_head, shared.k[key_ring.index], kTileBytes,
+                            keys_loaded);
     }
     bool first = true;
     for_each_query_block(args, keys, [&](int head, int block) {
@@ -36,7 +37,8 @@ __device__ void load_blocks(const Args& args, typename L::Shared& shared) {
       // The values have one buffer, which is free later than all that the first step needs besides.
       first = false;
       shared.values_free.wait(key_ring.index ^ 1);
-      if (elect_one()) load_head<L::kPanels>(args.v, keys.row(args), kv_head, shared.v, kTileBytes, keys_loaded);
+      if (elect_one())
+        load_head<L::kPanels>(args.v, keys.row(args), kv_head, shared.v, kTileBytes, keys_loaded);
     });
     key_ring.advance();
   });

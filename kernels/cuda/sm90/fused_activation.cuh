@@ -50,8 +50,8 @@ __device__ void differentiate(const uint4& x, const Values& other, Values& half_
   }
 }
 
-// Calls a box of x into the L2 cache. Of a band's eight threads, four take a row each, and if gated the others
-// take the other factor's.
+// Calls a box of x into the L2 cache. Of a band's eight threads, four take a row each, and if gated the
+// others take the other factor's.
 template <bool kGated>
 class Prefetcher {
  public:

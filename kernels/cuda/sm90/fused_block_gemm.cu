@@ -62,7 +62,8 @@ class BlockWriter {
     for (int box = 0; box < 2; ++box) {
       const int left = col + box * kBoxCols;
       if (args_.column_scales) team_.send(args_.columns, box, row, left);
-      if (sums_wanted) team_.write_sums(box, 1, args_.sums.partials + int64_t{row / kTile} * args_.in.width + left);
+      if (sums_wanted)
+        team_.write_sums(box, 1, args_.sums.partials + int64_t{row / kTile} * args_.in.width + left);
     }
     __syncwarp();
     turn_ ^= 1;
@@ -75,14 +76,16 @@ class BlockWriter {
  private:
   static constexpr bool kE5m2 = kType == DType::e5m2;
 
-  // measured_scale's power of two, by the bits alone: both types end at 1.75 times a power of two. It stops at
-  // 2^126, so that the inverse is a normal number.
+  // measured_scale's power of two, by the bits alone: both types end at 1.75 times a power of two. It stops
+  // at 2^126, so that the inverse is a normal number.
   __device__ static float scale_of(float amax) {
     constexpr int kLargestExponent = kE5m2 ? 15 : 8;
     const int exponent = (__float_as_int(fabsf(amax)) + 0x1FFFFF) >> 23;
     return usable_amax(fabsf(amax)) ? __int_as_float(min(254 + kLargestExponent - exponent, 253) << 23) : 1;
   }
-  __device__ static float inverse_of(float scale) { return __int_as_float((254 << 23) - __float_as_int(scale)); }
+  __device__ static float inverse_of(float scale) {
+    return __int_as_float((254 << 23) - __float_as_int(scale));
+  }
 
   __device__ void write_rows(const Held& held, int row, int col) {
     float scales[kBand];
@@ -159,7 +162,8 @@ class BlockWriter {
       *args_.column_scales.at<float4>(0, (row / kTile * args_.column_scales.stride + first) / 4) = {
           inverse_of(own[0]), inverse_of(own[1]), inverse_of(own[2]), inverse_of(own[3])};
     }
-    const uint32_t pairs[] = {Pair<DType::bf16>::pack(own[0], own[1]), Pair<DType::bf16>::pack(own[2], own[3])};
+    const uint32_t pairs[] = {Pair<DType::bf16>::pack(own[0], own[1]),
+                              Pair<DType::bf16>::pack(own[2], own[3])};
 #pragma unroll
     for (int word = 0; word < 8; ++word) {
       const uint32_t scales = __shfl_sync(kWholeWarp, pairs[word % 2], word / 2 * kBoxRuns + team_.run());
@@ -244,7 +248,8 @@ class ActivateGradEpilogue {
     uint4 x[kBand][kParts];
     const auto request = [&](int box, int r) {
 #pragma unroll
-      for (int part = 0; part < kParts; ++part) x[r][part] = source_.load(r, box * kBoxCols + part * in_.width);
+      for (int part = 0; part < kParts; ++part)
+        x[r][part] = source_.load(r, box * kBoxCols + part * in_.width);
     };
     source_.move_to(tile.row(), col);
 #pragma unroll

@@ -145,8 +145,8 @@ class ActivateEpilogue {
   uint4 bias_;
 };
 
-// The rows of x are called into registers a box early, and may be called into the cache a box before that. Any
-// earlier, and the results in between would push them out again.
+// The rows of x are called into registers a box early, and may be called into the cache a box before that.
+// Any earlier, and the results in between would push them out again.
 template <Activation kKind, bool kGated, DType kType, bool kLean>
 class ActivateGradEpilogue {
   static constexpr int kParts = kGated ? 2 : 1;
@@ -211,8 +211,7 @@ class ActivateGradEpilogue {
  private:
   __device__ void request(int r) {
 #pragma unroll
-    for (int part = 0; part < kParts; ++part)
-      x_[r][part] = source_.load(r, part * args_.in.width);
+    for (int part = 0; part < kParts; ++part) x_[r][part] = source_.load(r, part * args_.in.width);
   }
 
   const Arguments& args_;
@@ -270,7 +269,8 @@ void run(const Launch& launch, const GemmActivateGrad& op) {
   args.prefetches = op.gemm.a.reduced() < 2048;
   with_compiled(op.gemm, rest, rest.dx, [&]<Activation kKind, bool kGated, bool kLean>() {
     if (op.gemm.a.data.dtype == e5m2)
-      return start<TensorScaling, e5m2, ActivateGradEpilogue<kKind, kGated, e5m2, kLean>>(launch, op.gemm, args);
+      return start<TensorScaling, e5m2, ActivateGradEpilogue<kKind, kGated, e5m2, kLean>>(launch, op.gemm,
+                                                                                          args);
     start<TensorScaling, e4m3, ActivateGradEpilogue<kKind, kGated, e4m3, kLean>>(launch, op.gemm, args);
   });
   args.target.add_column_sums(launch, rest.dx);

@@ -48,10 +48,9 @@ struct Shared {
   __device__ int index_after(uint32_t turn) { return __shfl_sync(kWholeWarp, queue.after(turn), 0); }
 };
 
-// Fills the stages in the order in which they will be multiplied. A whole warp runs it, while its own products
-// run, and so refills the stage of the step before. The first block's
-// also draws the next pair of tiles as it begins on one, and posts it after one round, when the answer has
-// long come.
+// Fills the stages in the order in which they will be multiplied. A whole warp runs it, while its own
+// products run, and so refills the stage of the step before. The first block's also draws the next pair of
+// tiles as it begins on one, and posts it after one round, when the answer has long come.
 template <typename Scaling>
 class Loader {
  public:

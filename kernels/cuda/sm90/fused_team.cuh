@@ -119,7 +119,8 @@ class Team {
 template <typename T>
 class OwnBand {
  public:
-  __device__ OwnBand(const View& view, uint32_t row, uint32_t col) : view_(view), first_(view.at<T>(row, col)) {
+  __device__ OwnBand(const View& view, uint32_t row, uint32_t col)
+      : view_(view), first_(view.at<T>(row, col)) {
     asm volatile("" : "+l"(first_));
   }
 
@@ -135,7 +136,9 @@ class OwnBand {
   }
 
   // For what is read once.
-  __device__ uint4 load(int r, uint32_t cols) const { return __ldcs(reinterpret_cast<const uint4*>(at(r, cols))); }
+  __device__ uint4 load(int r, uint32_t cols) const {
+    return __ldcs(reinterpret_cast<const uint4*>(at(r, cols)));
+  }
 
   __device__ void store(int r, uint32_t cols, const uint2& codes) const {
     asm volatile("st.global.v2.b32 [%0], {%1, %2};" ::"l"(at(r, cols)), "r"(codes.x), "r"(codes.y));

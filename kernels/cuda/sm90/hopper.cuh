@@ -18,7 +18,8 @@ __device__ inline uint32_t shared_address(const void* pointer) {
 }
 
 // The dynamic shared memory of a block that is in no cluster and has no other. The compiler would work its
-// address out from the block's place in a cluster, with a slow instruction, wherever it is short of registers.
+// address out from the block's place in a cluster, with a slow instruction, wherever it is short of
+// registers.
 template <typename T>
 __device__ T& lone_shared_memory() {
   constexpr uint32_t kReservedBytes = 1024;
@@ -45,7 +46,8 @@ __device__ inline void store_shared(uint32_t address, uint32_t word) {
 }
 
 __device__ inline void store_shared(uint32_t address, const uint4& v) {
-  asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w)
+  asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(v.x), "r"(v.y), "r"(v.z),
+               "r"(v.w)
                : "memory");
 }
 
@@ -258,7 +260,8 @@ __device__ inline void store_stacked_box(const CUtensorMap& map, int matrix, int
 __device__ inline void store_columns(const CUtensorMap& map, int row, int col, uint32_t from) {
   asm volatile(
       "{.reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0;"
-      " cp.async.bulk.tensor.3d.global.shared::cta.bulk_group.L2::cache_hint [%0, {%1, %2, %3}], [%4], policy;"
+      " cp.async.bulk.tensor.3d.global.shared::cta.bulk_group.L2::cache_hint [%0, {%1, %2, %3}], [%4], "
+      "policy;"
       " cp.async.bulk.commit_group;}" ::"l"(&map),
       "r"(col), "r"(row / kRun), "r"(0), "r"(from)
       : "memory");

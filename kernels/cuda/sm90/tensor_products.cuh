@@ -61,7 +61,8 @@ struct TensorScaling {
           }
           commit_products();
         };
-        step == args.half_step ? start.template operator()<kDepth / 2>() : start.template operator()<kDepth>();
+        step == args.half_step ? start.template operator()<kDepth / 2>()
+                               : start.template operator()<kDepth>();
         if (loads) loader.refill(args, shared);
         await_products<0>();
         release(shared.consumed[ring.index]);
@@ -70,7 +71,8 @@ struct TensorScaling {
       pin(sums[0]);
       pin(sums[1]);
       shared.product_free[half].wait(~turn & 1);
-      writer.write(sums, scale, shared_address(shared.team.product[2 * half]) + warp % 4 * 16 * kSwizzleBytes);
+      writer.write(sums, scale,
+                   shared_address(shared.team.product[2 * half]) + warp % 4 * 16 * kSwizzleBytes);
       signal(shared.product_ready[half]);
     }
     if (loads) loader.refill(args, shared);
