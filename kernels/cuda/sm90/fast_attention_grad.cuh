@@ -46,17 +46,19 @@ struct Layout {
 
   // Steps take turns at the two halves of everything but k and v.
   struct Shared {
-    std::byte k[2][kPanels][kTileBytes];
-    std::byte v[kPanels][kTileBytes];
-    std::byte q_dout[2][2][kTileBytes];
-    std::byte ds[2][kQueries / kPanel][kTileBytes];  // [keys, 64 queries] each, times the scale
-    std::byte dq[2][2][kGroupBytes];                 // each warpgroup's share of the step before
-    Terms terms[2];
-    uint4 pickers[2][8];  // rows that pick each of the Offsets
     Barrier keys_loaded[2], keys_free[2], values_free, queries_loaded[2], queries_free[2];
     // A step's dS and dq: in memory; visible to the tensor cores; no longer read by the helpers.
     Barrier written[2], published[2], sent[2];
     UnitQueue queue;
+    // These two must not come last: memcheck takes a product's input to be dense, and so longer than they
+    // are.
+    alignas(128) uint4 pickers[2][8];  // rows that pick each of the Offsets
+    Terms terms[2];
+    alignas(1024) std::byte k[2][kPanels][kTileBytes];
+    std::byte v[kPanels][kTileBytes];
+    std::byte q_dout[2][2][kTileBytes];
+    std::byte ds[2][kQueries / kPanel][kTileBytes];  // [keys, 64 queries] each, times the scale
+    std::byte dq[2][2][kGroupBytes];                 // each warpgroup's share of the step before
   };
 
   // The warpgroups share dq by its queries if a head has one panel, and else by its panels.

@@ -209,13 +209,13 @@ __global__ void __cluster_dims__(2, 1, 1) __launch_bounds__(kThreads, 1)
   }
 }
 
-// Each band reads all of b. A small b stays in L2, and a low band then writes longer runs of each row. One
-// that is too large to stay, like a head's, wants as few bands as leave 8 MiB of a there.
+// Each band reads all of b. A small b stays in L2, and a low band then writes longer runs of each row. Any
+// other wants as few bands as leave 8 MiB of a there.
 inline int band_pairs_for(const Gemm& op) {
   constexpr int64_t kMiB = 1 << 20;
   if (op.b.data.bytes() <= 4 * kMiB) return 4;
-  if (op.b.data.bytes() <= 32 * kMiB) return 8;
-  return static_cast<int>(std::clamp<int64_t>(8 * kMiB / (2 * kTile * op.a.reduced()), 8, 32));
+  const int64_t most = op.b.data.bytes() <= 32 * kMiB ? 16 : 32;
+  return static_cast<int>(std::clamp<int64_t>(8 * kMiB / (2 * kTile * op.a.reduced()), 8, most));
 }
 
 // For a paired epilogue, a tile's second half lies N / 2 columns after its first.
