@@ -33,7 +33,8 @@ std::string activation_obstacle(const Gemm& gemm, const Activating& op, const Ca
     return fmt::format("the MLP's width, {}, is no multiple of {}", gemm.out.cols, kFusedTile);
   if (!is_fusable(op.kind, op.gated)) return "no fused kernel has this activation";
   if (op.gated && (op.bias || out.column_sums)) return "a gated MLP has a bias";
-  return is_packed_bf16(op.x) && is_packed_bf16(op.bias) && is_packed_bf16(out.wide)
+  return is_packed_bf16(op.x) && is_packed_bf16(op.bias) && is_packed_bf16(out.wide) &&
+                 is_packed(op.then.row_scales) && is_packed(op.then.column_scales)
              ? ""
              : "a tensor is not aligned";
 }
