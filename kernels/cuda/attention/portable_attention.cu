@@ -1,6 +1,7 @@
 #include "kernels/cuda/attention/attention_args.cuh"
 #include "kernels/cuda/attention/tiled_args.h"
 #include "kernels/cuda/common/softmax.cuh"
+#include "kernels/cuda/common/warp_product.cuh"
 #include "kernels/cuda/ops.h"
 
 // The kernels of tiled_attention.cuh, with the instructions of compute capability 8.0.
@@ -35,11 +36,7 @@ struct GpuWarp {
 
   // [16, 8] += [16, 16] [16, 8]
   __device__ static void multiply(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
-    asm volatile(
-        "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9},"
-        " {%0, %1, %2, %3};"
-        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+    multiply_in_warp(sums, a, b0, b1);
   }
 };
 

@@ -64,6 +64,16 @@ __device__ inline uint4 transpose_bytes(uint32_t a, uint32_t b, uint32_t c, uint
 // A thread takes this many consecutive rows at a time, which makes a word of each transposed column.
 constexpr int kBand = 4;
 
+// Calls `put(i, word)` with a band's codes in each column of a run.
+template <typename Put>
+__device__ void for_each_column(const uint2 (&codes)[kBand], Put put) {
+  const uint4 low = transpose_bytes(codes[0].x, codes[1].x, codes[2].x, codes[3].x);
+  const uint4 high = transpose_bytes(codes[0].y, codes[1].y, codes[2].y, codes[3].y);
+  const uint32_t words[] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+#pragma unroll
+  for (int i = 0; i < kRun; ++i) put(i, words[i]);
+}
+
 struct Sink {
   View wide;
   View rows;

@@ -59,11 +59,8 @@ struct TileTarget {
 class TransposeStage {
  public:
   __device__ void put(int run, int word, const uint2 (&codes)[kBand]) {
-    const uint4 low = transpose_bytes(codes[0].x, codes[1].x, codes[2].x, codes[3].x);
-    const uint4 high = transpose_bytes(codes[0].y, codes[1].y, codes[2].y, codes[3].y);
-    const uint32_t words[] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
-#pragma unroll
-    for (int i = 0; i < kRun; ++i) words_[run * kRun + i][word ^ (2 * run)] = words[i];
+    for_each_column(codes,
+                    [&](int i, uint32_t column) { words_[run * kRun + i][word ^ (2 * run)] = column; });
   }
 
   // A thread writes the four words from `first_word(thread)` of several columns, below column `cols`. They
@@ -121,8 +118,8 @@ __device__ void write_column_sums(TransposeStage& stage, const TileTarget& targe
 }
 
 // For a block of kTileThreads that takes one tile, by its index in row order. In the lean case all tiles are
-// whole, and the forms are both FP8 ones in E5M2, as a gradient's mostly are. That takes half the
-// instructions.
+// whole, and the forms are both FP8 ones in E5M2, as a gradient's mostly are. It then needs no bounds
+// and no branches on the forms.
 template <bool kLean = false, typename Producer>
 __device__ void produce_tile(const Producer& producer, const TileTarget& target, int index) {
   __shared__ TransposeStage stage;

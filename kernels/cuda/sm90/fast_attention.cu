@@ -1,3 +1,4 @@
+#include "kernels/cuda/common/warp_product.cuh"
 #include "kernels/cuda/sm90/fast_attention.h"
 #include "kernels/cuda/sm90/fast_attention_results.cuh"
 
@@ -349,8 +350,8 @@ class Worker {
       for (int run = 0; run < kGroupRows / 8; ++run) {
         uint32_t k[4];
         load_matrices((own ^ i % 2 * 64) + i / 2 * kGroupBytes + 8 * run * kSwizzleBytes, k);
-        multiply_in_warp(&scores[4 * run], &q[8 * i], k);
-        multiply_in_warp(&scores[4 * run], &q[8 * i + 4], k + 2);
+        multiply_in_warp(&scores[4 * run], &q[8 * i], k[0], k[1]);
+        multiply_in_warp(&scores[4 * run], &q[8 * i + 4], k[2], k[3]);
       }
     }
   }

@@ -541,7 +541,7 @@ void start(const Launch& launch, const AttentionGrad& op, const KeyFinish& finis
   const auto kernel = in.key_lengths ? attention_grad_kernel<L, kBiased, !L::kBounded>
                                      : attention_grad_kernel<L, kBiased, false>;
   constexpr int kBytes = sizeof(typename L::Shared);
-  static_assert(kBytes <= kMostSharedBytes);
+  static_assert(kBytes <= kHopper.shared_bytes());
   check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kBytes),
         "cudaFuncSetAttribute");
   kernel<<<std::min(launch.multiprocessors, args.counter.units), 3 * kWarpgroup, kBytes, launch.stream>>>(

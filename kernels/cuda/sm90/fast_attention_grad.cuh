@@ -13,7 +13,7 @@ constexpr int kWorkerWarps = 8;
 constexpr int kBiasWarps = 3;
 
 // What a query's scores and dP are taken less. The tensor cores subtract them, as one more step of those
-// products: to load them and subtract would take the workers twice as long. Each is negated, and is the sum
+// products, since the workers' loads are slow beside those. Each is negated, and is the sum
 // of three BF16 values and a zero.
 struct Offsets {
   // The softmax's log denominator over the scale, lowered so that P comes out times the scale, and times the

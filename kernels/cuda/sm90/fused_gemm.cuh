@@ -242,7 +242,7 @@ void start(const Launch& launch, const Gemm& op, const typename Epilogue::Argume
                   op.bias};
   const auto kernel = gemm_kernel<Scaling, kTypeOfA, Epilogue, kBiased>;
   constexpr int kBytes = sizeof(Shared<Scaling>);
-  static_assert(kBytes <= kMostSharedBytes);
+  static_assert(kBytes <= kHopper.shared_bytes());
   check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kBytes),
         "cudaFuncSetAttribute");
   const int clusters = std::min(launch.multiprocessors / 2, args.order.counter.units);

@@ -60,11 +60,7 @@ class Team {
   }
 
   __device__ void stage_rows(int stage, const uint2 (&codes)[kBand]) const {
-    const uint4 low = transpose_bytes(codes[0].x, codes[1].x, codes[2].x, codes[3].x);
-    const uint4 high = transpose_bytes(codes[0].y, codes[1].y, codes[2].y, codes[3].y);
-    const uint32_t words[] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
-#pragma unroll
-    for (int i = 0; i < kRun; ++i) stage_column(stage, i, words[i]);
+    for_each_column(codes, [&](int i, uint32_t column) { stage_column(stage, i, column); });
   }
 
   // From the band's sums of a run to the warp's sums of two columns.

@@ -11,7 +11,6 @@ namespace quaver::cuda {
 constexpr int kWarpgroup = 128;
 // Tiles have rows of this many bytes, whose 16-byte chunks are permuted by the row: TMA's 128-byte swizzle.
 constexpr int kSwizzleBytes = 128;
-constexpr int kMostSharedBytes = 227 << 10;  // of a block
 
 __device__ inline uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
@@ -376,14 +375,6 @@ __device__ inline void multiply_bf16_registers(float (&d)[64], const uint32_t* a
   asm volatile(QUAVER_BF16_PRODUCT(128) "{" QUAVER_FIRST_64 "}, {%64, %65, %66, %67}, %68, 1, 1, 1, 1;"
                : QUAVER_32_SUMS(0), QUAVER_32_SUMS(32)
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
-}
-
-// One warp's d [16, 8] += a [16, 16] b [8, 16]^T in BF16, all in registers.
-__device__ inline void multiply_in_warp(float* d, const uint32_t* a, const uint32_t* b) {
-  asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9},"
-      " {%0, %1, %2, %3};"
-      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
 }
 
 // d [64, 64] = a [64, 16] b [64, 16]^T in BF16, or d += that, with a in registers likewise.
